@@ -1,0 +1,100 @@
+//! What the tests need of a place to keep a store, and helpers for driving one directly.
+
+use std::path::PathBuf;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ringpool::spill::store::{Delivery, Outcome, Record, Settlement};
+use ringpool::spill::{RedbStore, Store};
+use tempfile::TempDir;
+
+pub(crate) const DONE: Outcome = Outcome::Done {
+    remember: Duration::MAX,
+};
+
+pub(crate) trait Backend {
+    type Store: Store;
+
+    fn open(&self) -> Self::Store;
+}
+
+pub(crate) struct File(TempDir);
+
+impl File {
+    pub(crate) fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub(crate) fn path(&self) -> PathBuf {
+        self.0.path().join("spill.redb")
+    }
+}
+
+impl Backend for File {
+    type Store = RedbStore;
+
+    fn open(&self) -> RedbStore {
+        RedbStore::open(self.path()).unwrap()
+    }
+}
+
+#[track_caller]
+pub(crate) fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline, "timed out waiting until {what}");
+        thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// Appends each key with itself as the body.
+pub(crate) fn append(store: &mut impl Store, keys: &[&str]) -> Vec<bool> {
+    let record = |key: &&str| Record {
+        key: key.to_string(),
+        body: key.as_bytes().to_vec(),
+    };
+    store
+        .append(&keys.iter().map(record).collect::<Vec<_>>())
+        .unwrap()
+}
+
+/// Waits until exactly these keys have been claimed, in this order.
+#[track_caller]
+pub(crate) fn claim<const N: usize>(store: &mut impl Store, keys: [&str; N]) -> [Delivery; N] {
+    let mut claimed = Vec::new();
+    eventually("the records are claimed", || {
+        claimed.extend(store.claim(N - claimed.len()).unwrap().deliveries);
+        claimed.len() == N
+    });
+    assert_eq!(
+        claimed
+            .iter()
+            .map(|delivery| &delivery.record.key)
+            .collect::<Vec<_>>(),
+        keys
+    );
+    claimed.try_into().unwrap()
+}
+
+#[track_caller]
+pub(crate) fn assert_nothing_to_claim(store: &mut impl Store) {
+    assert_eq!(store.claim(usize::MAX).unwrap().deliveries, []);
+}
+
+pub(crate) fn settle(store: &mut impl Store, delivery: &Delivery, outcome: Outcome) {
+    let key = delivery.record.key.clone();
+    store
+        .settle(&[Settlement {
+            id: delivery.id,
+            key,
+            outcome,
+        }])
+        .unwrap();
+}
+
+pub(crate) fn dead(attempts: u32, error: &str) -> Outcome {
+    Outcome::Dead {
+        attempts,
+        error: error.to_owned(),
+    }
+}
