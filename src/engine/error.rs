@@ -1,0 +1,50 @@
+//! The error for a pool that cannot be built or resized.
+
+use std::error::Error;
+use std::fmt;
+
+/// A setting that a pool cannot be built or resized with. Its text names the setting, its value
+/// and what is wrong.
+///
+/// ```
+/// let error = ringpool::Pool::builder("io").core(4).max(2).capacity(8).build().unwrap_err();
+/// assert_eq!(error.to_string(), "invalid `max` (2): it must be at least `core`, which is 4");
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BuildError {
+    setting: String,
+    value: String,
+    problem: String,
+}
+
+impl BuildError {
+    /// An error for a policy to return from [`attach`](crate::policy::Policy::attach).
+    pub fn setting(
+        name: impl Into<String>,
+        value: impl fmt::Display,
+        problem: impl fmt::Display,
+    ) -> Self {
+        Self {
+            setting: name.into(),
+            value: value.to_string(),
+            problem: problem.to_string(),
+        }
+    }
+
+    /// The name of the setting at fault.
+    pub fn name(&self) -> &str {
+        &self.setting
+    }
+}
+
+impl fmt::Display for BuildError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "invalid `{}` ({}): {}",
+            self.setting, self.value, self.problem
+        )
+    }
+}
+
+impl Error for BuildError {}

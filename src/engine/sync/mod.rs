@@ -1,0 +1,6 @@
+//! Every primitive that the protocols rest on, so that loom can stand in for them.
+
+#[cfg(not(ringpool_loom))]
+mod real;
+#[cfg(not(ringpool_loom))]
+pub(crate) use real::*;

@@ -1,0 +1,66 @@
+//! The primitives of a real build.
+
+use std::sync::PoisonError;
+use std::time::Duration;
+
+pub(crate) use crossbeam_queue::{ArrayQueue, SegQueue};
+pub(crate) use crossbeam_utils::Backoff;
+pub(crate) use std::hint::spin_loop;
+pub(crate) use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+pub(crate) use std::sync::{MutexGuard, OnceLock};
+pub(crate) use std::{thread, thread_local};
+
+/// How many submitters can be inside a gate at once.
+pub(crate) const STRIPES: usize = 32;
+
+/// How many times a spinning worker looks for a task before it looks at ctl and the clock.
+pub(crate) const POLLS: u32 = 128;
+
+/// A mutex without poisoning: no critical section here leaves its data half-changed.
+#[derive(Debug, Default)]
+pub(crate) struct Mutex<T>(std::sync::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(std::sync::Mutex::new(value))
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Condvar(std::sync::Condvar);
+
+impl Condvar {
+    /// Waits until `done` holds or `timeout` passes, and says whether it holds.
+    pub(crate) fn wait_until<T>(
+        &self,
+        guard: MutexGuard<'_, T>,
+        timeout: Duration,
+        mut done: impl FnMut(&T) -> bool,
+    ) -> bool {
+        let waited = self.0.wait_timeout_while(guard, timeout, |v| !done(v));
+        !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
+    }
+
+    pub(crate) fn notify_all(&self) {
+        self.0.notify_all();
+    }
+}
+
+/// `std::cell::UnsafeCell` with loom's interface.
+#[repr(transparent)]
+pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
+
+impl<T> UnsafeCell<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(std::cell::UnsafeCell::new(value))
+    }
+
+    #[inline(always)]
+    pub(crate) fn with_mut<R>(&self, f: impl FnOnce(*mut T) -> R) -> R {
+        f(self.0.get())
+    }
+}

@@ -1,0 +1,13 @@
+//! Tasks, what travels with them, and the ways they end.
+
+mod job;
+mod join;
+mod options;
+mod outcome;
+mod receipt;
+
+pub use self::job::Job;
+pub use self::join::{JoinError, JoinHandle};
+pub use self::options::Options;
+pub use self::outcome::{Admission, Loss, Reason, Rejected};
+pub use self::receipt::{Ending, Receipt};

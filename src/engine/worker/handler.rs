@@ -1,0 +1,85 @@
+//! What a worker does with a task.
+
+/// Handles the tasks of one worker. Any `FnMut(T)` is a handler.
+///
+/// It is made on the worker's thread and never leaves it, so it need not be `Send`. If any of its
+/// methods panics, it is dropped without a further call and the factory makes a new one. Every
+/// handler is dropped before the pool terminates.
+///
+/// ```
+/// use std::io::{BufWriter, Stdout, Write, stdout};
+/// use ringpool::{Handler, Pool};
+///
+/// struct Lines(BufWriter<Stdout>);
+///
+/// impl Handler<String> for Lines {
+///     fn handle(&mut self, line: String) {
+///         writeln!(self.0, "{line}").expect("stdout is open");
+///     }
+///
+///     fn end_of_batch(&mut self) {
+///         self.0.flush().expect("stdout is open");
+///     }
+/// }
+///
+/// let log = Pool::single("log", 1024).build_with(|_| Lines(BufWriter::new(stdout())))?;
+/// log.submit("started".to_owned())?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub trait Handler<T> {
+    /// Handles one task.
+    fn handle(&mut self, task: T);
+
+    /// What the worker calls. Override it to fail a task without unwinding: an `Err` is counted
+    /// and reported as a panic with that message would be, but the handler and its batch are kept.
+    #[inline]
+    fn try_handle(&mut self, task: T) -> Result<(), String> {
+        self.handle(task);
+        Ok(())
+    }
+
+    /// Follows each run of tasks: when the queue runs dry, after
+    /// [`max_batch`](crate::Builder::max_batch) tasks, for a [`flush`](crate::Pool::flush), and
+    /// before the worker leaves.
+    fn end_of_batch(&mut self) {}
+
+    /// Called every [`tick_every`](crate::Builder::tick_every), busy or idle, between tasks.
+    fn tick(&mut self) {}
+
+    /// Whether a task's work may be unfinished until [`end_of_batch`](Self::end_of_batch). If so, a
+    /// replayed task is not reported as completed before then. It is `false` for closures.
+    fn buffers(&self) -> bool {
+        true
+    }
+}
+
+impl<T, F: FnMut(T)> Handler<T> for F {
+    #[inline]
+    fn handle(&mut self, task: T) {
+        self(task);
+    }
+
+    fn buffers(&self) -> bool {
+        false
+    }
+}
+
+/// Tells a handler factory which worker it is making a handler for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WorkerInfo {
+    pub(super) index: usize,
+    pub(super) cpu: Option<usize>,
+}
+
+impl WorkerInfo {
+    /// The lowest number that was free when the worker started, so below the `max` of that time.
+    /// Two handlers with the same index never exist at once.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// The CPU that the worker is pinned to, if it is.
+    pub fn cpu(&self) -> Option<usize> {
+        self.cpu
+    }
+}

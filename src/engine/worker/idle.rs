@@ -1,0 +1,146 @@
+//! A worker with no task: it polls, sleeps, and decides when to retire.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use super::{Handler, Retire, Worker, WorkerInfo};
+use crate::engine::clock::{NEVER, nanos};
+use crate::engine::ctl::{Snapshot, State};
+use crate::engine::settings::Wait;
+use crate::engine::sync::{POLLS, spin_loop, thread};
+
+/// How many spins a worker holds back for when it has caught up with a stream of tasks.
+const PAUSE: u32 = 64;
+
+impl<T: 'static, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Worker<'_, '_, T, F, H> {
+    /// The queue had nothing.
+    #[inline]
+    pub(super) fn run_dry(&mut self) {
+        let streaming = self.station.batch() > 1 && !self.offers_early;
+        self.station.end_batch();
+        if streaming {
+            // Polling right behind a producer takes each cache line from it while it is still
+            // writing. A lone task is never followed by a pause, so a round trip does not pay.
+            (0..PAUSE.min(POLLS)).for_each(|_| spin_loop());
+        } else {
+            self.offer();
+        }
+    }
+
+    /// Waits, with the mailbox offered, until it has run a task from it or has closed it.
+    #[inline]
+    pub(super) fn idle(&mut self) -> Result<(), Retire> {
+        let engine = self.engine;
+        let polls = match engine.settings.wait {
+            Wait::Spin | Wait::SpinThenPark(_) => POLLS,
+            Wait::Yield | Wait::Park => 1,
+        };
+        loop {
+            for _ in 0..polls {
+                if let Some(entry) = self.mailbox.take() {
+                    self.seat.desk.work.handed.bump();
+                    engine.pass_on_wake_up();
+                    return self.run(entry);
+                }
+                if engine.queue.has_ready() && self.mailbox.close() {
+                    return Ok(());
+                }
+                spin_loop();
+            }
+            self.between_polls()?;
+            if !self.mailbox.is_offered() {
+                return Ok(());
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn between_polls(&mut self) -> Result<(), Retire> {
+        let engine = self.engine;
+        let ctl = engine.ctl.load();
+        if self.should_retire(ctl) {
+            // Whoever holds the mailbox may be off its CPU, and then the attempt will fail.
+            if !self.seat.mailbox.looks_idle() {
+                thread::yield_now();
+            }
+            return Err(Retire(ctl));
+        }
+        engine.queue.release_due();
+        if self.has_come(self.next_tick) {
+            // A tick may be slow. Unless submitters count on this worker, let others take tasks.
+            if self.offers_early || self.mailbox.close() {
+                self.tick_if_due();
+            }
+            return Ok(());
+        }
+        match engine.settings.wait {
+            Wait::Spin => {}
+            Wait::Yield => thread::yield_now(),
+            Wait::Park => self.sleep(),
+            Wait::SpinThenPark(spin) => {
+                let until = self.idle_since().saturating_add(nanos(spin));
+                if self.has_come(until) {
+                    self.sleep();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn should_retire(&mut self, ctl: Snapshot) -> bool {
+        let engine = self.engine;
+        if ctl.dismisses() {
+            true
+        } else if ctl.state() == State::Shutdown {
+            engine.gate.wait_clear();
+            engine.queue.is_empty()
+        } else {
+            let retires_at = self.retires_at(ctl);
+            self.has_come(retires_at)
+        }
+    }
+
+    /// When the keep-alive ends. The last worker stays for as long as anything is queued.
+    fn retires_at(&mut self, ctl: Snapshot) -> u64 {
+        let engine = self.engine;
+        if !ctl.is_above_core() || ctl.workers() == 1 && !engine.queue.is_empty() {
+            return NEVER;
+        }
+        // SeqCst: pairs with the store in `set_keep_alive`.
+        self.idle_since()
+            .saturating_add(engine.keep_alive.load(SeqCst))
+    }
+
+    /// Announces the sleep, looks again at all that could end it, and only then parks.
+    fn sleep(&mut self) {
+        let engine = self.engine;
+        // SeqCst: pairs with the load in `has_sleepers`.
+        engine.sleepers.fetch_add(1, SeqCst);
+        let dozing = self.mailbox.doze();
+        let ctl = engine.ctl.load();
+        let next_due = engine.queue.next_due();
+        if !dozing || !ctl.is_running() || ctl.dismisses() {
+            // Another thread is about to settle this worker's next step.
+            thread::yield_now();
+        } else if !engine.queue.has_ready() {
+            match next_due.min(self.next_tick).min(self.retires_at(ctl)) {
+                NEVER => thread::park(),
+                time => thread::park_timeout(Duration::from_nanos(
+                    time.saturating_sub(engine.clock.now()),
+                )),
+            }
+        }
+        self.mailbox.rouse();
+        engine.sleepers.fetch_sub(1, Relaxed);
+    }
+
+    fn idle_since(&mut self) -> u64 {
+        *self
+            .idle_since
+            .get_or_insert_with(|| self.engine.clock.now())
+    }
+
+    fn has_come(&self, time: u64) -> bool {
+        time != NEVER && self.engine.clock.now() >= time
+    }
+}

@@ -1,0 +1,80 @@
+//! The JDK's four policies.
+
+use std::fmt;
+
+use super::{Compose, Pending, Policy, Verdict};
+use crate::Job;
+
+/// Returns the task to the caller. The default.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Abort;
+
+impl<T> Policy<T> for Abort {
+    #[inline]
+    fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
+        Err(task)
+    }
+}
+
+/// Runs the job on the submitting thread, which slows the producer to the pool's pace.
+///
+/// The job runs ahead of queued ones, and its panic reaches the caller. For typed tasks, use
+/// [`Inline`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CallerRuns;
+
+impl Policy<Job> for CallerRuns {
+    #[inline]
+    fn on_full<'a>(&self, job: Pending<'a, Job>) -> Verdict<'a, Job> {
+        job.run(Job::run)
+    }
+}
+
+/// [`CallerRuns`] for typed tasks: passes the task to this function on the submitting thread.
+#[derive(Clone, Copy)]
+pub struct Inline<F>(pub F);
+
+impl<T, F: Fn(T) + Send + Sync + 'static> Policy<T> for Inline<F> {
+    #[inline]
+    fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
+        task.run(&self.0)
+    }
+}
+
+impl<F> fmt::Debug for Inline<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Inline").finish_non_exhaustive()
+    }
+}
+
+/// Drops the new task, and reports it as [`Loss::Discarded`](crate::Loss::Discarded).
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Discard;
+
+impl<T> Policy<T> for Discard {
+    #[inline]
+    fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
+        task.discard()
+    }
+}
+
+/// Queues the new task in place of the oldest, which is reported as
+/// [`Loss::Evicted`](crate::Loss::Evicted).
+///
+/// It acts as [`Discard`] where there is nothing to evict: at capacity 0, or when every queued task
+/// has a higher priority.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DiscardOldest;
+
+impl<T> Policy<T> for DiscardOldest {
+    #[inline]
+    fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
+        task.evict_oldest().or_else(Pending::discard)
+    }
+}
+
+impl Compose for Abort {}
+impl Compose for CallerRuns {}
+impl<F> Compose for Inline<F> {}
+impl Compose for Discard {}
+impl Compose for DiscardOldest {}

@@ -1,0 +1,61 @@
+//! Chaining policies.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use super::{Figure, Link, Pending, Policy, Verdict};
+use crate::{BuildError, Reason};
+
+/// Gives a policy [`or`](Self::or). For your own, write `impl Compose for Mine {}`.
+///
+/// It is apart from [`Policy`] because a method there could not infer the task type.
+pub trait Compose: Sized {
+    /// A policy that passes to `next` each task that `self` hands back, unless the pool is closing.
+    fn or<B>(self, next: B) -> Or<Self, B> {
+        Or(self, next)
+    }
+}
+
+impl<T> Compose for Box<dyn Policy<T>> {}
+
+/// Two policies in a row, from [`Compose::or`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Or<A, B>(A, B);
+
+impl<A, B> Compose for Or<A, B> {}
+
+impl<T, A: Policy<T>, B: Policy<T>> Policy<T> for Or<A, B> {
+    #[inline]
+    fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
+        match self.0.on_full(task) {
+            Err(task) if task.reason() != Reason::Closing => self.1.on_full(task),
+            verdict => verdict,
+        }
+    }
+
+    #[inline]
+    fn screen(&self, task: &T) -> Result<(), Reason> {
+        self.0.screen(task)?;
+        self.1.screen(task)
+    }
+
+    fn wants_receipts(&self) -> bool {
+        self.0.wants_receipts() || self.1.wants_receipts()
+    }
+
+    fn attach(&mut self, link: &Link<T>) -> Result<(), BuildError> {
+        self.0.attach(link)?;
+        self.1.attach(link)
+    }
+
+    fn on_close(&self) {
+        // Termination waits for the second, so it must hear even if the first panics.
+        let first = catch_unwind(AssertUnwindSafe(|| self.0.on_close()));
+        self.1.on_close();
+        first.unwrap_or_else(|payload| resume_unwind(payload));
+    }
+
+    fn report(&self, figures: &mut Vec<Figure>) {
+        self.0.report(figures);
+        self.1.report(figures);
+    }
+}

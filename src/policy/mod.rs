@@ -1,0 +1,109 @@
+//! What happens to a task that finds the pool full.
+//!
+//! A policy is a type parameter of the pool, so it is inlined into `submit` and costs an accepted
+//! task nothing. Policies compose with [`or`](Compose::or), and the built-in ones use only what
+//! your own [`Policy`] can.
+
+mod basic;
+mod compose;
+mod link;
+mod pending;
+
+pub use self::basic::{Abort, CallerRuns, Discard, DiscardOldest, Inline};
+pub use self::compose::{Compose, Or};
+pub use self::link::Link;
+pub use self::pending::{Pending, Settled, Verdict};
+pub use crate::engine::stats::Figure;
+pub use crate::engine::task::{Ending, Receipt};
+use crate::{BuildError, Reason};
+
+/// Decides what becomes of a task that the pool cannot take.
+///
+/// A policy gets its verdict only by consuming the [`Pending`] task, so the engine keeps the ledger
+/// and no policy can lose a task in silence. It is never asked about a task that was refused as
+/// [`Closing`](Reason::Closing).
+///
+/// ```
+/// use ringpool::policy::{Pending, Policy, Verdict};
+///
+/// /// Drops debug lines, and hands every other line back.
+/// struct DropDebug;
+///
+/// impl Policy<String> for DropDebug {
+///     fn on_full<'a>(&self, line: Pending<'a, String>) -> Verdict<'a, String> {
+///         if line.task().starts_with("DEBUG") { line.discard() } else { Err(line) }
+///     }
+/// }
+///
+/// let log = ringpool::Pool::single("log", 1024).policy(DropDebug);
+/// let log = log.build_with(|_| |line: String| println!("{line}"))?;
+/// # Ok::<(), ringpool::BuildError>(())
+/// ```
+pub trait Policy<T>: Send + Sync + 'static {
+    /// Settles the task, or hands it back as `Err`. Runs on the submitting thread.
+    fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T>;
+
+    /// Can keep a task out of a pool that has room. Runs before every submit, of any kind.
+    ///
+    /// On `Err`, `submit` passes the task to [`on_full`](Self::on_full) with that reason, and it
+    /// cannot be offered to the pool from there. The methods that never ask the policy refuse it.
+    #[inline]
+    fn screen(&self, task: &T) -> Result<(), Reason> {
+        let _ = task;
+        Ok(())
+    }
+
+    /// Whether [`Link::replay`] will be given [`Receipt`]s. They make each slot of the ring larger.
+    fn wants_receipts(&self) -> bool {
+        false
+    }
+
+    /// Called once, as the pool is built. A policy that defers tasks clones the link here.
+    fn attach(&mut self, link: &Link<T>) -> Result<(), BuildError> {
+        let _ = link;
+        Ok(())
+    }
+
+    /// Called once, after shutdown has begun and the last [`Pending::defer`] has returned; also if
+    /// the build fails. It must not block, and must lead to every clone of the [`Link`] being
+    /// dropped: termination waits for that.
+    fn on_close(&self) {}
+
+    /// Adds the policy's own numbers, for [`Remote::figures`](crate::Remote::figures) and metrics.
+    fn report(&self, figures: &mut Vec<Figure>) {
+        let _ = figures;
+    }
+}
+
+/// Names any policy in a struct field, and serves pools that are built from a config file.
+impl<T: 'static> Policy<T> for Box<dyn Policy<T>> {
+    fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
+        (**self).on_full(task)
+    }
+
+    fn screen(&self, task: &T) -> Result<(), Reason> {
+        (**self).screen(task)
+    }
+
+    fn wants_receipts(&self) -> bool {
+        (**self).wants_receipts()
+    }
+
+    fn attach(&mut self, link: &Link<T>) -> Result<(), BuildError> {
+        (**self).attach(link)
+    }
+
+    fn on_close(&self) {
+        (**self).on_close();
+    }
+
+    fn report(&self, figures: &mut Vec<Figure>) {
+        (**self).report(figures);
+    }
+}
+
+impl<T> std::fmt::Debug for dyn Policy<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("dyn Policy")
+    }
+}

@@ -1,0 +1,256 @@
+//! The task that a policy is asked about, and all that it can do with it.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::time::{Duration, Instant};
+
+use super::Policy;
+use crate::engine::Engine;
+use crate::engine::admit::Attempt;
+use crate::engine::counters::Event;
+use crate::{Admission, Loss, Options, Reason, Rejected, Submitter};
+
+/// A policy's answer: the task is settled, or it is handed back, to the next policy or the caller.
+pub type Verdict<'a, T> = Result<Settled<'a>, Pending<'a, T>>;
+
+/// Proof that a [`Pending`] task was consumed. Only its methods make one.
+#[derive(Debug)]
+#[must_use]
+pub struct Settled<'a> {
+    admission: Admission,
+    /// Ties it to one call of `on_full`, so that it cannot be kept to answer another.
+    call: PhantomData<fn(&'a ()) -> &'a ()>,
+}
+
+impl Settled<'_> {
+    #[inline]
+    fn new(admission: Admission) -> Self {
+        Self {
+            admission,
+            call: PhantomData,
+        }
+    }
+
+    /// What the submit will return.
+    #[inline]
+    pub fn admission(&self) -> Admission {
+        self.admission
+    }
+}
+
+/// A task that the pool has not taken.
+///
+/// Each method that could settle it gives it back as `Err` if it cannot, and always does once its
+/// [`reason`](Self::reason) is [`Closing`](Reason::Closing). If it is dropped, as in a panic, it is
+/// reported as [`Loss::Discarded`](crate::Loss::Discarded).
+#[must_use]
+pub struct Pending<'a, T> {
+    engine: &'a Engine<T>,
+    /// `None` only on the way out of a method that consumes it.
+    task: Option<T>,
+    options: &'a Options,
+    reason: Reason,
+    /// Whether a screen has barred it from the pool.
+    screened: bool,
+}
+
+impl<'a, T> Pending<'a, T> {
+    /// Asks `policy` about a refused task, and counts a task that it hands back.
+    #[inline]
+    pub(crate) fn resolve(
+        engine: &'a Engine<T>,
+        policy: &impl Policy<T>,
+        refused: Rejected<T>,
+        options: &'a Options,
+        screened: bool,
+    ) -> Result<Admission, Rejected<T>> {
+        let reason = refused.reason();
+        let pending = Self {
+            engine,
+            task: Some(refused.into_inner()),
+            options,
+            reason,
+            screened,
+        };
+        let asks = reason == Reason::Saturated || screened && reason != Reason::Closing;
+        match if asks {
+            policy.on_full(pending)
+        } else {
+            Err(pending)
+        } {
+            Ok(settled) => Ok(settled.admission),
+            Err(mut pending) => {
+                engine.tally.count(Event::Rejected);
+                Err(Rejected::new(pending.take(), pending.reason))
+            }
+        }
+    }
+
+    /// The task.
+    #[inline]
+    pub fn task(&self) -> &T {
+        self.task
+            .as_ref()
+            .expect("a pending task is there until it is consumed")
+    }
+
+    /// Why it was last refused, which is what the caller is told if it is handed back.
+    #[inline]
+    pub fn reason(&self) -> Reason {
+        self.reason
+    }
+
+    /// Its priority, deadline and start time.
+    #[inline]
+    pub fn options(&self) -> Options {
+        *self.options
+    }
+
+    /// Changes the reason, unless it is [`Closing`](Reason::Closing).
+    #[inline]
+    pub fn because(mut self, reason: Reason) -> Self {
+        if self.reason != Reason::Closing {
+            self.reason = reason;
+        }
+        self
+    }
+
+    /// Offers it to the pool again.
+    pub fn offer(self) -> Verdict<'a, T> {
+        self.admit(|engine, task, options| engine.offer_with(task, options, Attempt::Again))
+    }
+
+    /// Blocks for `pause`, then offers it again. A shutdown cuts the pause short, and a worker of
+    /// this pool does not pause if no other could make room.
+    pub fn offer_after(self, pause: Duration) -> Verdict<'a, T> {
+        self.admit(|engine, task, options| engine.offer_after(task, options, pause))
+    }
+
+    /// Blocks until there is room, as [`submit_timeout`](crate::Pool::submit_timeout) does.
+    pub fn wait(self, timeout: Duration) -> Verdict<'a, T> {
+        self.admit(|engine, task, options| engine.wait_to_offer(task, options, timeout))
+    }
+
+    /// Queues it in place of the oldest task of the lowest priority, in one step. It never evicts a
+    /// task of a higher priority than its own.
+    pub fn evict_oldest(self) -> Verdict<'a, T> {
+        self.admit(|engine, task, options| engine.offer_with(task, options, Attempt::Evicting))
+    }
+
+    /// Passes it to `run` on this thread, and counts it in `ran_in_caller`. It is handed back if
+    /// its start time has not come, and lost as [`Expired`](crate::Loss::Expired), though counted
+    /// in `discarded`, if its deadline has passed.
+    #[inline]
+    pub fn run(self, run: impl FnOnce(T)) -> Verdict<'a, T> {
+        let is_ahead = |time| time > Instant::now();
+        if self.options.at.is_some_and(is_ahead) {
+            return Err(self);
+        }
+        if !self.options.deadline.is_none_or(is_ahead) {
+            return self.lose(Loss::Expired);
+        }
+        self.settle(Admission::RanInCaller, |engine, task, _| {
+            engine.tally.count(Event::RanInCaller);
+            run(task);
+            Ok(())
+        })
+    }
+
+    /// Offers it to another pool, whose own policy is not asked, so a task cannot go round in a
+    /// circle. A priority that `target` lacks is lowered to its highest; a deadline or a delay that
+    /// it cannot honour hands the task back.
+    pub fn forward<Q: Policy<T>>(self, target: &Submitter<T, Q>) -> Verdict<'a, T> {
+        let reason = self.reason;
+        self.settle(Admission::Forwarded, |engine, task, options| {
+            // The target's reason is not this pool's: it may be closing while this one is not.
+            let refused = |refused: Rejected<T>| Rejected::new(refused.into_inner(), reason);
+            target.take_forwarded(task, *options).map_err(refused)?;
+            engine.tally.count(Event::Forwarded);
+            Ok(())
+        })
+    }
+
+    /// Drops it, and reports it as [`Loss::Discarded`](crate::Loss::Discarded).
+    #[inline]
+    pub fn discard(self) -> Verdict<'a, T> {
+        self.lose(Loss::Discarded)
+    }
+
+    /// Passes it to `keep`, which holds it for later or returns it with a reason.
+    ///
+    /// The policy then owes the task to [`Link::replay`](super::Link::replay) or
+    /// [`Link::lose`](super::Link::lose), or to a store that outlives the pool. A shutdown waits
+    /// for `keep`, so it must be brief and must not call the pool.
+    #[inline]
+    pub fn defer(self, keep: impl FnOnce(T) -> Result<(), (T, Reason)>) -> Verdict<'a, T> {
+        self.settle(Admission::Deferred, |engine, task, _| {
+            let deferred = engine.defer(task, keep);
+            deferred.map_err(|(task, reason)| Rejected::new(task, reason))
+        })
+    }
+
+    #[inline]
+    fn lose(self, why: Loss) -> Verdict<'a, T> {
+        self.settle(Admission::Discarded, |engine, task, _| {
+            engine.discard(task, why);
+            Ok(())
+        })
+    }
+
+    #[inline]
+    fn admit(
+        self,
+        attempt: impl FnOnce(&Engine<T>, T, &Options) -> Result<(), Rejected<T>>,
+    ) -> Verdict<'a, T> {
+        if self.screened {
+            return Err(self);
+        }
+        self.settle(Admission::Accepted, attempt)
+    }
+
+    #[inline]
+    fn settle(
+        mut self,
+        admission: Admission,
+        attempt: impl FnOnce(&Engine<T>, T, &Options) -> Result<(), Rejected<T>>,
+    ) -> Verdict<'a, T> {
+        // The pool may have closed while an earlier policy held the task.
+        self.reason = self.engine.unless_closing(self.reason);
+        if self.reason == Reason::Closing {
+            return Err(self);
+        }
+        match attempt(self.engine, self.take(), self.options) {
+            Ok(()) => Ok(Settled::new(admission)),
+            Err(refused) => {
+                self.reason = refused.reason();
+                self.task = Some(refused.into_inner());
+                Err(self)
+            }
+        }
+    }
+
+    #[inline]
+    fn take(&mut self) -> T {
+        self.task
+            .take()
+            .expect("a pending task is there until it is consumed")
+    }
+}
+
+impl<T> Drop for Pending<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(task) = self.task.take() {
+            self.engine.discard(task, Loss::Discarded);
+        }
+    }
+}
+
+impl<T> fmt::Debug for Pending<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pending")
+            .field("reason", &self.reason)
+            .field("options", self.options)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,111 @@
+//! Waiting for room without blocking a thread.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+
+use crate::engine::Engine;
+use crate::engine::admit::Attempt;
+use crate::engine::counters::Event;
+use crate::engine::room::Place;
+use crate::engine::waiters::Wake;
+use crate::policy::Policy;
+use crate::{Loss, Options, Reason, Rejected};
+
+/// A task that waits for room, from [`submit_async`](crate::Pool::submit_async).
+///
+/// If it is dropped before it completes, the task is reported as [`Loss::Discarded`] and the next
+/// waiter gets its turn. To keep the task when another branch of a `select!` wins, poll it by
+/// `&mut` and then call [`into_inner`](Self::into_inner).
+///
+/// ```
+/// # futures_executor::block_on(async {
+/// let pool = ringpool::Pool::single("audit", 64).build_with(|_| |_: u64| {})?;
+/// pool.submit_async(7).await?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// # }).unwrap();
+/// ```
+#[must_use = "the task is not submitted until the future is polled"]
+pub struct SubmitFuture<'a, T> {
+    engine: &'a Engine<T>,
+    policy: &'a dyn Policy<T>,
+    /// `None` once it has completed.
+    task: Option<T>,
+    place: Place<'a, T>,
+}
+
+impl<'a, T> SubmitFuture<'a, T> {
+    pub(super) fn new(engine: &'a Engine<T>, policy: &'a dyn Policy<T>, task: T) -> Self {
+        Self {
+            engine,
+            policy,
+            task: Some(task),
+            place: Place::new(engine),
+        }
+    }
+
+    /// Stops waiting and returns the task, which counts as `rejected`. `None` if the future has
+    /// completed.
+    pub fn into_inner(mut self) -> Option<T> {
+        self.task
+            .take()
+            .inspect(|_| self.engine.tally.count(Event::Rejected))
+    }
+}
+
+impl<T: 'static> SubmitFuture<'_, T> {
+    fn attempt(&mut self, mut task: T, waker: &Waker) -> Poll<Result<(), Rejected<T>>> {
+        let engine = self.engine;
+        if !self.place.is_taken() {
+            if let Err(reason) = self.policy.screen(&task) {
+                return Poll::Ready(Err(Rejected::new(task, engine.unless_closing(reason))));
+            }
+            match engine.offer(task) {
+                Err(full) if full.reason() == Reason::Saturated => task = full.into_inner(),
+                outcome => return Poll::Ready(outcome),
+            }
+        }
+        self.place.join(Wake::Task(waker.clone()));
+        match engine.offer_with(task, &Options::new(), Attempt::Again) {
+            Err(full) if full.reason() == Reason::Saturated => {
+                self.task = Some(full.into_inner());
+                Poll::Pending
+            }
+            outcome => Poll::Ready(outcome),
+        }
+    }
+}
+
+impl<T: 'static> Future for SubmitFuture<'_, T> {
+    type Output = Result<(), Rejected<T>>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let task = self
+            .task
+            .take()
+            .expect("`SubmitFuture` polled after it completed");
+        let outcome = std::task::ready!(self.attempt(task, cx.waker()));
+        self.place.leave();
+        Poll::Ready(outcome.inspect_err(|_| self.engine.tally.count(Event::Rejected)))
+    }
+}
+
+/// The task is moved, never pinned.
+impl<T> Unpin for SubmitFuture<'_, T> {}
+
+impl<T> Drop for SubmitFuture<'_, T> {
+    fn drop(&mut self) {
+        self.place.leave();
+        if let Some(task) = self.task.take() {
+            self.engine.discard(task, Loss::Discarded);
+        }
+    }
+}
+
+impl<T> fmt::Debug for SubmitFuture<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SubmitFuture")
+            .field("completed", &self.task.is_none())
+            .finish_non_exhaustive()
+    }
+}

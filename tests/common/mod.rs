@@ -1,0 +1,86 @@
+//! What the integration tests share.
+
+#![allow(dead_code, reason = "each test binary uses a part of this")]
+
+use std::sync::{Arc, Condvar, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ringpool::Stats;
+
+/// How long a test waits for something that must happen. It is reached only on failure.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Polls until `condition` holds, and says whether it came to.
+pub(crate) fn comes_true(mut condition: impl FnMut() -> bool) -> bool {
+    let start = Instant::now();
+    while !condition() {
+        if start.elapsed() > PATIENCE {
+            return false;
+        }
+        thread::sleep(Duration::from_micros(100));
+    }
+    true
+}
+
+#[track_caller]
+pub(crate) fn wait_until(what: &str, condition: impl FnMut() -> bool) {
+    assert!(comes_true(condition), "gave up waiting until {what}");
+}
+
+/// Checks both equations of the ledger, for a pool at rest.
+#[track_caller]
+pub(crate) fn assert_ledger(s: &Stats) {
+    let answered = s.accepted + s.rejected + s.ran_in_caller + s.discarded + s.forwarded;
+    assert_eq!(s.submitted, answered + s.deferred, "{s:#?}");
+    let taken = s.completed + s.panicked + s.cancelled;
+    let lost = s.evicted + s.expired + s.shed + s.abandoned + s.drained;
+    let held = (s.queued + s.running) as u64;
+    assert_eq!(s.accepted + s.replayed, taken + lost + held, "{s:#?}");
+}
+
+/// Holds tasks until it is opened. It gives way after [`PATIENCE`], so a failed test cannot hang.
+#[derive(Clone, Default)]
+pub(crate) struct Latch(Arc<(Mutex<bool>, Condvar)>);
+
+impl Latch {
+    pub(crate) fn open(&self) {
+        *self.0.0.lock().unwrap() = true;
+        self.0.1.notify_all();
+    }
+
+    pub(crate) fn wait(&self) {
+        let (open, opened) = &*self.0;
+        drop(opened.wait_timeout_while(open.lock().unwrap(), PATIENCE, |open| !*open));
+    }
+}
+
+/// A list that any thread can add to.
+pub(crate) struct Log<T>(Arc<Mutex<Vec<T>>>);
+
+impl<T> Log<T> {
+    pub(crate) fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    pub(crate) fn push(&self, item: T) {
+        self.0.lock().unwrap().push(item);
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.lock().unwrap().len()
+    }
+
+    pub(crate) fn items(&self) -> Vec<T>
+    where
+        T: Clone,
+    {
+        self.0.lock().unwrap().clone()
+    }
+}
+
+impl<T> Clone for Log<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
