@@ -1,0 +1,57 @@
+//! What `record_latency` and each kind of queue cost beside the plain ring.
+
+use std::time::Duration;
+
+use ringpool::{Builder, Wait};
+
+use super::Row;
+use crate::compare::Comparison;
+use crate::contenders::{CAPACITY, Contender, ours};
+use crate::feeds::Retrying;
+use crate::measures::{Accepted, HandOff, Measure, Throughput};
+use crate::report::Unit::{self, MillionsPerSecond, Nanoseconds};
+use crate::tasks::Words;
+use crate::threads::Threads;
+
+const PLAIN: &str = "plain ring";
+/// Long enough that no task expires or is shed.
+const NEVER: Duration = Duration::from_secs(60);
+
+pub fn rows() -> Vec<Row> {
+    let flood = Throughput::<Words<1>, Retrying>::new(Threads::PAIR);
+    let trickle = HandOff::<1>(Duration::from_micros(10));
+    vec![
+        row("throughput", "Throughput", MillionsPerSecond, flood),
+        row(
+            "hand-off",
+            "Median hand-off, one task every 10 µs,",
+            Nanoseconds,
+            trickle,
+        ),
+        row("accepted", "An accepted submit", Nanoseconds, Accepted),
+    ]
+}
+
+fn row<M: Measure<Output = f64>>(id: &str, what: &str, unit: Unit, measure: M) -> Row {
+    let with = |name, set: fn(Builder<M::Task>) -> Builder<M::Task>| -> Contender<f64> {
+        ours::typed(name, measure, move |pool| set(pool.wait(Wait::Spin)))
+    };
+    let contenders = [
+        with(PLAIN, |pool| pool),
+        with("`record_latency`", |pool| pool.record_latency(true)),
+        with("`priorities(3)`", |pool| pool.priorities(3)),
+        with("`delays`", |pool| pool.delays(true)),
+        with("`deadlines`", |pool| pool.deadlines(true)),
+        with("`max_wait`", |pool| pool.max_wait(NEVER)),
+        with("`shed`", |pool| pool.shed(NEVER, NEVER)),
+        with("`eager_growth`", |pool| pool.eager_growth(true)),
+        with("`unbounded`", |pool| pool.unbounded()),
+    ];
+    let title = format!(
+        "{what} with one setting added to a spinning pool of `u64` tasks and capacity {CAPACITY}. \
+         The tasks carry no options, and none is lost."
+    );
+    Comparison::new(title, unit, contenders)
+        .against(&[PLAIN])
+        .row(format!("settings/{id}"))
+}
