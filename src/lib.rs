@@ -1,5 +1,7 @@
 //! A bounded worker pool on a ring buffer.
 
+#[cfg(feature = "config")]
+pub mod config;
 mod engine;
 #[cfg(feature = "plan")]
 pub mod plan;

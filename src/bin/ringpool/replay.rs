@@ -1,0 +1,97 @@
+//! `ringpool replay`.
+
+use std::{path::PathBuf, time::Duration};
+
+use serde_json::json;
+
+use crate::{
+    answer::Answer,
+    failure::Failure,
+    goals::Goals,
+    pools::Pools,
+    report::{self, Outputs, Page},
+    run::{self, Run},
+    trace::{self, Layout, Trace},
+    units,
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A CSV file with a header and one arrival to a row
+    trace: PathBuf,
+    /// Compress arrivals, service and the pool's timers by this factor. Figures are in the
+    /// trace's own time
+    #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = units::positive)]
+    speed: f64,
+    /// Exit with 1 if a run loses more than this share of the arrivals, such as 0.1%
+    #[arg(long, value_name = "SHARE", value_parser = units::share)]
+    max_loss: Option<f64>,
+    /// Exit with 1 if a run's p99 wait is longer than this
+    #[arg(long, value_name = "TIME", value_parser = units::duration)]
+    max_p99: Option<Duration>,
+    #[command(flatten)]
+    layout: Layout,
+    #[command(flatten)]
+    pools: Pools,
+    #[command(flatten)]
+    outputs: Outputs,
+}
+
+pub(crate) fn run(args: &Args) -> Result<Answer, Failure> {
+    let pools = args.pools.combinations()?;
+    let trace = Trace::read(&args.trace, &args.layout)?;
+    let arrivals = &trace.arrivals;
+    let runs = pools
+        .into_iter()
+        .map(|(name, config)| Run::new(name, config, arrivals, args.speed));
+    let runs = runs.collect::<Result<Vec<_>, _>>()?;
+    args.outputs.prepare()?;
+    let outcomes = runs
+        .into_iter()
+        .map(|run| run.execute(args.outputs.wants_logs()));
+    let outcomes = outcomes.collect::<Result<Vec<_>, _>>()?;
+
+    let span = trace::span(arrivals);
+    let work: f64 = arrivals
+        .iter()
+        .map(|arrival| arrival.service.as_secs_f64())
+        .sum();
+    let service = Duration::from_secs_f64(work / arrivals.len() as f64);
+    let summary = format!(
+        "{} arrivals over {} (column {}, read as {}), mean service {}, at {}× speed",
+        arrivals.len(),
+        units::time(span),
+        trace.time_column,
+        trace.time_kind,
+        units::time(service),
+        args.speed
+    );
+    let table = report::table("pool", &outcomes);
+    let goals = Goals {
+        loss: args.max_loss,
+        p99_wait: args.max_p99,
+    };
+    let broken = |run: &run::Outcome| Some(format!("{}: {}", run.name, goals.broken_by(run)?));
+    let broken_limits: Vec<_> = outcomes.iter().filter_map(broken).collect();
+
+    let file = args.trace.file_name().unwrap_or_default().display();
+    args.outputs.write(&outcomes, || {
+        Page::new(&format!("Replay of {file}"))
+            .paragraph(&summary)
+            .paragraphs(&broken_limits)
+            .table(&table)
+            .runs(&outcomes.iter().collect::<Vec<_>>())
+    })?;
+    Ok(Answer {
+        text: format!("{summary}\n\n{table}"),
+        json: json!({
+            "arrivals": arrivals.len(),
+            "span_ms": units::millis(span),
+            "mean_service_ms": units::millis(service),
+            "speed": args.speed,
+            "runs": outcomes.iter().map(report::json).collect::<Vec<_>>(),
+        }),
+        notes: Vec::from_iter(run::lag_note(&outcomes)),
+        broken_limits,
+    })
+}

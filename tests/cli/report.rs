@@ -1,0 +1,79 @@
+use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
+
+use crate::{COLUMNS, Dir, trace};
+
+#[test]
+fn the_page_is_self_contained_and_names_stay_text() {
+    let dir = Dir::new()
+        .with("a&b.csv", "<script>alert(1)</script>\n0\n0.001\n")
+        .with("c&d.toml", "name = '<script>'\nworkers = 1\ncapacity = 1");
+    dir.json("replay a&b.csv --time-column <script>alert(1)</script> --service 5ms --config c&d.toml --report page.html");
+    let page = dir.read("page.html");
+    assert_eq!(page.matches("<svg").count(), 4);
+    for text in ["&lt;script&gt;alert(1)", "a&amp;b.csv", "c&amp;d.toml"] {
+        assert!(page.contains(text), "{text}");
+    }
+    for text in ["<script", "://", "href", "src=", "NaN"] {
+        assert!(!page.contains(text), "{text}");
+    }
+}
+
+#[test]
+fn a_sweep_plots_the_knee_too() {
+    let dir = Dir::new();
+    let answer = dir.json("sweep --service 1ms --workers 1 --capacity 4 --tasks 100 --report page.html --hdr-logs logs");
+    assert_eq!(dir.read("page.html").matches("<svg").count(), 6);
+    let last = answer["runs"].as_array().unwrap().len();
+    assert!(dir.read(&format!("logs/{last}-wait.hlog")).contains("HIST"));
+}
+
+#[test]
+fn an_interval_of_a_log_has_none_of_the_one_before() {
+    let dir = Dir::with_trace(trace([(0, 500), (10_000, 2)]));
+    dir.json(&format!(
+        "replay {COLUMNS} --speed 1000 --workers 1 --capacity 1 --hdr-logs logs"
+    ));
+    let log = dir.read("logs/1-latency.hlog");
+    let interval = |entry: Result<_, _>| match entry.unwrap() {
+        LogEntry::Interval(i) => Some((i.start_timestamp().as_millis(), i.max().round())),
+        _ => None,
+    };
+    let intervals: Vec<_> = IntervalLogIterator::new(log.as_bytes())
+        .filter_map(interval)
+        .collect();
+    assert_eq!(intervals, [(500, 500.0), (10_000, 2.0)]);
+}
+
+#[test]
+fn a_path_that_cannot_be_written_fails_before_the_run() {
+    let dir = Dir::with_trace(trace([(0, 3_600_000)]));
+    dir.fails(
+        &format!("replay {COLUMNS} --capacity 1 --report no/page.html"),
+        4,
+        "page.html",
+    );
+    dir.fails(
+        &format!("replay {COLUMNS} --capacity 1 --hdr-logs trace.csv"),
+        4,
+        "trace.csv",
+    );
+}
+
+#[test]
+#[ignore = "needs Java and HdrHistogram's jar; .ci/hdr-logs runs it"]
+fn the_standard_log_processor_reads_the_logs() {
+    let dir = Dir::with_trace(trace((0..100).map(|i| (i * 200, i + 1))));
+    dir.json(&format!(
+        "replay {COLUMNS} --speed 1000 --workers 1 --capacity 1 --hdr-logs logs"
+    ));
+    let status = std::process::Command::new("java")
+        .args(["-cp", &std::env::var("HDRHISTOGRAM_JAR").unwrap()])
+        .args("org.HdrHistogram.HistogramLogProcessor -i logs/1-latency.hlog -o out".split(' '))
+        .current_dir(&dir.0)
+        .status();
+    assert!(status.unwrap().success());
+    let summary = dir.read("out.hgrm").replace(' ', "");
+    for text in ["Mean=50.50", "Max=100.0", "Totalcount=100]"] {
+        assert!(summary.contains(text), "{summary}");
+    }
+}

@@ -1,0 +1,99 @@
+use std::sync::mpsc::{self, Sender};
+
+use ringpool::{Admission, Executor, Job, Pool, Reason, policy::Policy};
+
+use crate::config;
+
+type Configured = Executor<Box<dyn Policy<Job>>>;
+
+/// A pool whose one worker is busy and whose one slot is taken, until the sender is dropped.
+fn full(policy: &str) -> (Configured, Sender<()>) {
+    let config = config(&format!(
+        "workers = 1\ncapacity = 1\nlazy_start = true\npolicy = {policy}"
+    ));
+    let pool = config.builder().unwrap().build().unwrap();
+    let (release, held) = mpsc::channel();
+    pool.try_submit(Job::new(move || held.recv().unwrap_or(())))
+        .unwrap();
+    pool.try_submit(Job::new(|| ())).unwrap();
+    (pool, release)
+}
+
+#[test]
+fn each_policy_does_what_it_says() {
+    for (policy, expected) in [
+        ("'abort'", Err(Reason::Saturated)),
+        ("[]", Err(Reason::Saturated)),
+        ("'caller_runs'", Ok(Admission::RanInCaller)),
+        ("'discard'", Ok(Admission::Discarded)),
+        ("'discard_oldest'", Ok(Admission::Accepted)),
+        (
+            "['abort', 'discard', 'caller_runs']",
+            Ok(Admission::Discarded),
+        ),
+    ] {
+        let (pool, _release) = full(policy);
+        assert_eq!(
+            pool.execute(|| ()).map_err(|rejected| rejected.reason()),
+            expected,
+            "{policy}"
+        );
+    }
+}
+
+#[test]
+fn sizes_default_as_the_builders_do() {
+    let builder = || Pool::builder("pool").capacity(1);
+    for (text, builder) in [
+        ("", builder()),
+        ("core = 3", builder().core(3)),
+        ("max = 1", builder().max(1)),
+        ("max = 1000", builder().max(1000)),
+    ] {
+        let expected = builder.build().unwrap().stats();
+        let config = config(&format!("capacity = 1\n{text}"));
+        assert_eq!(
+            config.sizes().unwrap(),
+            (expected.core, expected.max),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn a_value_out_of_range_names_its_key() {
+    for (text, key) in [
+        ("workers = 0", "workers"),
+        ("workers = 2\ncore = 1", "workers"),
+        ("core = 4\nmax = 2", "max"),
+        ("pin = []", "pin"),
+        ("pin = [1024]", "pin"),
+        ("priorities = 0", "priorities"),
+        ("max_batch = 0", "max_batch"),
+    ] {
+        let built = config(&format!("capacity = 1\n{text}"))
+            .builder()
+            .and_then(|b| b.build());
+        assert_eq!(built.unwrap_err().name(), key, "{text}");
+    }
+}
+
+#[test]
+fn typed_tasks_run_in_their_caller_only_with_a_function() {
+    let config = config("workers = 1\ncapacity = 0\nlazy_start = true\npolicy = 'caller_runs'");
+    assert_eq!(config.builder::<u32>().unwrap_err().name(), "policy");
+
+    let (ran, in_caller) = mpsc::channel();
+    let builder = config.builder_with_inline(move |_: mpsc::Receiver<()>| ran.send(()).unwrap());
+    let pool = builder
+        .unwrap()
+        .build_with(|_| |held: mpsc::Receiver<()>| held.recv().unwrap_or(()))
+        .unwrap();
+    let (_release, held) = mpsc::channel();
+    assert_eq!(pool.submit(held).unwrap(), Admission::Accepted);
+    assert_eq!(
+        pool.submit(mpsc::channel().1).unwrap(),
+        Admission::RanInCaller
+    );
+    assert_eq!(in_caller.try_recv(), Ok(()));
+}

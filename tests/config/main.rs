@@ -1,0 +1,14 @@
+//! Pools described in files.
+
+mod apply;
+mod build;
+#[path = "../common/mod.rs"]
+mod common;
+mod format;
+
+use ringpool::config::Config;
+
+#[track_caller]
+fn config(text: &str) -> Config {
+    toml::from_str(text).unwrap()
+}
