@@ -1,23 +1,40 @@
-//! The durable spill.
+#![doc = include_str!("../../docs/spill.md")]
 
+mod backlog;
+mod bell;
+mod codec;
+mod contain;
 mod error;
+mod fallible;
+mod handle;
+mod intake;
+mod outflow;
+mod policy;
+mod progress;
 mod redb;
 #[cfg(feature = "spill-redis")]
 mod redis;
+mod replayer;
+mod settings;
+mod shared;
 pub mod store;
 mod time;
+mod writer;
 
 pub use self::error::{Error, ErrorKind};
+pub use self::fallible::fallible;
+pub use self::handle::Handle;
+pub use self::policy::Spill;
 pub use self::redb::RedbStore;
 #[cfg(feature = "spill-redis")]
 pub use self::redis::RedisStore;
+pub use self::settings::Mode;
 pub use self::store::{DeadLetter, KeyState, Store, Usage};
 
 /// The version of the stored format that this release reads and writes.
 pub const FORMAT_VERSION: u8 = 1;
 
 /// A name that no other call, in any process, returns.
-#[cfg(feature = "spill-redis")]
 fn unique_name() -> String {
     use std::hash::{BuildHasher, RandomState};
 

@@ -1,12 +1,13 @@
 //! What the tests need of a place to keep a store, and helpers for driving one directly.
 
 use std::path::PathBuf;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ringpool::spill::store::{Delivery, Outcome, Record, Settlement};
 use ringpool::spill::{RedbStore, Store};
 use tempfile::TempDir;
+
+use crate::common::wait_until;
 
 pub(crate) const DONE: Outcome = Outcome::Done {
     remember: Duration::MAX,
@@ -38,15 +39,6 @@ impl Backend for File {
     }
 }
 
-#[track_caller]
-pub(crate) fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !condition() {
-        assert!(Instant::now() < deadline, "timed out waiting until {what}");
-        thread::sleep(Duration::from_millis(2));
-    }
-}
-
 /// Appends each key with itself as the body.
 pub(crate) fn append(store: &mut impl Store, keys: &[&str]) -> Vec<bool> {
     let record = |key: &&str| Record {
@@ -62,7 +54,7 @@ pub(crate) fn append(store: &mut impl Store, keys: &[&str]) -> Vec<bool> {
 #[track_caller]
 pub(crate) fn claim<const N: usize>(store: &mut impl Store, keys: [&str; N]) -> [Delivery; N] {
     let mut claimed = Vec::new();
-    eventually("the records are claimed", || {
+    wait_until("the records are claimed", || {
         claimed.extend(store.claim(N - claimed.len()).unwrap().deliveries);
         claimed.len() == N
     });

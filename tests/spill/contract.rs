@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 use ringpool::spill::store::{Outcome, Record};
 use ringpool::spill::{DeadLetter, KeyState, Store, Usage};
 
-use crate::backend::{
-    Backend, DONE, append, assert_nothing_to_claim, claim, dead, eventually, settle,
-};
+use crate::backend::{Backend, DONE, append, assert_nothing_to_claim, claim, dead, settle};
+use crate::common::wait_until;
 
 on_both_stores!(
     records_come_out_once_and_in_order,
@@ -80,7 +79,7 @@ fn a_done_key_is_forgotten_after_its_window(backend: &impl Backend) {
             remember: Duration::from_millis(30),
         },
     );
-    eventually("the key is forgotten", || {
+    wait_until("the key is forgotten", || {
         store.state("a").unwrap() == KeyState::Unknown
     });
     assert_eq!(append(store, &["a"]), [true]);

@@ -22,9 +22,18 @@ macro_rules! on_both_stores {
 }
 
 mod backend;
+#[path = "../common/mod.rs"]
+mod common;
 mod contract;
+mod delivery;
+mod faults;
+mod fixture;
+mod processes;
 mod redb_file;
 #[cfg(feature = "spill-redis")]
 mod redis_hosts;
+#[cfg(feature = "spill-redis")]
+mod redis_pools;
+mod rig;
 #[cfg(feature = "spill-redis")]
 mod server;

@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 use ringpool::spill::store::{Outcome, Record};
 use ringpool::spill::{ErrorKind, KeyState, RedisStore, Store, Usage};
 
-use crate::backend::{
-    Backend, DONE, append, assert_nothing_to_claim, claim, dead, eventually, settle,
-};
+use crate::backend::{Backend, DONE, append, assert_nothing_to_claim, claim, dead, settle};
+use crate::common::wait_until;
 use crate::server::{LEASE, Server};
 
 const STREAM: &str = "ringpool:{test}:stream";
@@ -65,7 +64,7 @@ fn a_live_host_keeps_its_claims_past_the_lease() {
     claim(&mut first, ["a"]);
     claim(&mut second, ["b"]);
     let start = Instant::now();
-    eventually("two leases have passed", || {
+    wait_until("two leases have passed", || {
         assert_nothing_to_claim(&mut first);
         assert_nothing_to_claim(&mut second);
         start.elapsed() > 2 * LEASE
@@ -120,7 +119,7 @@ fn claims_and_records_survive_a_restart() {
     append(&mut store, &["a", "b", "c"]);
     let [a, _] = claim(&mut store, ["a", "b"]);
     server.restart();
-    eventually("the store reconnects", || store.usage().is_ok());
+    wait_until("the store reconnects", || store.usage().is_ok());
     settle(&mut store, &a, DONE);
     claim(&mut store, ["c"]);
     claim(&mut server.open(), ["b", "c"]);
@@ -173,7 +172,7 @@ fn finished_work_and_dead_hosts_leave_nothing_behind() {
         },
     );
 
-    eventually("the dead host's consumer is deleted", || {
+    wait_until("the dead host's consumer is deleted", || {
         assert_nothing_to_claim(&mut store);
         server
             .run::<Vec<redis::Value>>(&["XINFO", "CONSUMERS", STREAM, "ringpool"])

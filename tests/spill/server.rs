@@ -8,7 +8,8 @@ use redis::{Client, FromRedisValue, RedisResult};
 use ringpool::spill::RedisStore;
 use tempfile::TempDir;
 
-use crate::backend::{Backend, eventually};
+use crate::backend::Backend;
+use crate::common::wait_until;
 
 pub(crate) const LEASE: Duration = Duration::from_secs(1);
 
@@ -63,7 +64,7 @@ impl Server {
     /// Reads the server's log, so that nothing is sent to a port that it failed to get.
     fn await_ready(&mut self) {
         let log = self.directory.path().join("log");
-        eventually("redis-server is ready", || {
+        wait_until("redis-server is ready", || {
             let text = std::fs::read_to_string(&log).unwrap_or_default();
             assert!(
                 self.process.try_wait().unwrap().is_none(),

@@ -82,7 +82,7 @@ impl RedbStore {
 
 impl Store for RedbStore {
     fn append(&mut self, records: &[Record]) -> Result<Vec<bool>, Error> {
-        self.write(|tables| records.iter().map(|record| tables.append(record)).collect())
+        self.write(|tables| tables.append(records))
     }
 
     fn claim(&mut self, max: usize) -> Result<Claim, Error> {

@@ -224,21 +224,34 @@ impl<'t> Tables<'t> {
         Ok(())
     }
 
-    pub(super) fn append(&mut self, Record { key, body }: &Record) -> Result<bool, Fault> {
-        if place(&self.keys, key.as_bytes())?.is_some_and(|place| !place.expired(self.now)) {
-            return Ok(false);
+    pub(super) fn append(&mut self, records: &[Record]) -> Result<Vec<bool>, Fault> {
+        let ids: Vec<u128> = records.iter().map(|_| self.new_id(0)).collect();
+        let mut added = vec![false; records.len()];
+
+        // In key order, each page of a large index is read and written once. The sort is stable, so
+        // the first of two equal keys is the one that is added.
+        let mut by_key: Vec<usize> = (0..records.len()).collect();
+        by_key.sort_by_key(|&at| &records[at].key);
+        for at in by_key {
+            let key = &records[at].key;
+            if place(&self.keys, key.as_bytes())?.is_none_or(|place| place.expired(self.now)) {
+                self.set_place(key, &Place::Pending { id: ids[at] })?;
+                added[at] = true;
+            }
         }
-        self.enqueue(
-            0,
-            &Pending {
-                key,
-                attempts: 0,
-                requeued: false,
-            },
-            body,
-        )?;
-        self.bytes += body.len() as u64;
-        Ok(true)
+
+        for ((Record { key, body }, id), &added) in records.iter().zip(ids).zip(&added) {
+            if added {
+                let head = Pending {
+                    key,
+                    attempts: 0,
+                    requeued: false,
+                };
+                self.pending.insert(id, &*join(&head, body))?;
+                self.bytes += body.len() as u64;
+            }
+        }
+        Ok(added)
     }
 
     pub(super) fn settle(&mut self, settlement: &Settlement) -> Result<(), Fault> {

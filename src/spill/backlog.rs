@@ -1,0 +1,137 @@
+//! What a submitter needs to know of the store, kept in atomics so that it never asks the store.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use crossbeam_utils::CachePadded;
+
+use super::{Error, ErrorKind, Usage, codec};
+use crate::Reason;
+
+/// What each task counts towards the quota besides its encoding.
+const OVERHEAD: u64 = 64;
+
+/// What a task with an encoding this long counts towards the quota.
+#[inline]
+pub(super) fn cost(length: usize) -> u64 {
+    length as u64 + OVERHEAD
+}
+
+/// The costs are running totals, and wrap. Submitters change only the first, so that a spilling
+/// submit pays for one atomic addition here.
+#[derive(Debug, Default)]
+pub(super) struct Backlog {
+    /// The cost of every task that was ever staged.
+    reserved: CachePadded<AtomicU64>,
+    /// The part of `reserved` that is staged no longer.
+    unstaged: AtomicU64,
+    /// `reserved` less what is staged or stored now. A commit leaves it alone, so the quota is
+    /// exact while tasks move from the ring to the store.
+    freed: AtomicU64,
+    pending: AtomicU64,
+    dead: AtomicU64,
+    failing: AtomicBool,
+    full: AtomicBool,
+}
+
+impl Backlog {
+    /// Takes `cost` out of the quota for a task that is about to be staged.
+    #[inline]
+    pub(super) fn reserve(&self, cost: u64, quota: u64) -> Result<(), Reason> {
+        if self.is_failing() {
+            let full = self.full.load(Relaxed);
+            return Err(if full {
+                Reason::SpillFull
+            } else {
+                Reason::SpillFailed
+            });
+        }
+        // Read first, so that it never covers more than `reserved` does. Pairs with `unstage` and
+        // `observe`.
+        let freed = self.freed.load(Acquire);
+        if self.reserved.fetch_add(cost, Relaxed).wrapping_sub(freed) + cost > quota {
+            self.cancel(cost);
+            return Err(Reason::SpillFull);
+        }
+        Ok(())
+    }
+
+    /// Undoes a `reserve` whose task was not staged.
+    #[inline]
+    pub(super) fn cancel(&self, cost: u64) {
+        self.reserved.fetch_sub(cost, Relaxed);
+    }
+
+    /// Ends a staged task, which is now either pending in the store or gone.
+    pub(super) fn unstage(&self, cost: u64, stored: bool) {
+        if stored {
+            self.add_pending();
+        } else {
+            // Pairs with `reserve` and `quota_used`.
+            self.freed.fetch_add(cost, Release);
+        }
+        // Pairs with `nothing_staged`, whose caller then sees the task as pending.
+        self.unstaged.fetch_add(cost, Release);
+    }
+
+    #[inline]
+    pub(super) fn nothing_staged(&self) -> bool {
+        // Pairs with `unstage`.
+        self.unstaged.load(Acquire) == self.reserved.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn is_drained(&self) -> bool {
+        self.nothing_staged() && self.pending() == 0
+    }
+
+    /// Counts a task that has become pending, ahead of the next `observe`.
+    pub(super) fn add_pending(&self) {
+        self.pending.fetch_add(1, Relaxed);
+    }
+
+    /// Takes in the store's own figures. Call it with the store locked, so that none is stale.
+    pub(super) fn observe(
+        &self,
+        Usage {
+            pending,
+            dead,
+            bytes,
+        }: Usage,
+    ) {
+        self.pending.store(pending, Relaxed);
+        self.dead.store(dead, Relaxed);
+        let stored = bytes + (pending + dead) * (OVERHEAD - codec::HEADER as u64);
+        // The load pairs with `unstage`; the store with `reserve` and `quota_used`.
+        self.freed
+            .store(self.unstaged.load(Acquire).wrapping_sub(stored), Release);
+    }
+
+    pub(super) fn set_health(&self, error: Option<&Error>) {
+        self.full.store(
+            error.is_some_and(|error| error.kind() == ErrorKind::Full),
+            Relaxed,
+        );
+        self.failing.store(error.is_some(), Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn is_failing(&self) -> bool {
+        self.failing.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn pending(&self) -> u64 {
+        self.pending.load(Relaxed)
+    }
+
+    pub(super) fn dead(&self) -> u64 {
+        self.dead.load(Relaxed)
+    }
+
+    pub(super) fn quota_used(&self) -> u64 {
+        // Pairs with `unstage` and `observe`.
+        let freed = self.freed.load(Acquire);
+        self.reserved.load(Relaxed).wrapping_sub(freed)
+    }
+}

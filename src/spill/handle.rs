@@ -1,0 +1,99 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::shared::{Shared, SharedStore};
+use super::{DeadLetter, Error, KeyState, Usage};
+
+/// Waits for durability, and inspects and manages the store of a [`Spill`](super::Spill).
+///
+/// Get one from [`Spill::handle`](super::Spill::handle) before the pool is built. It keeps the
+/// store open, and still works after the pool has terminated. Its methods block.
+#[derive(Clone)]
+pub struct Handle {
+    pub(super) shared: Arc<Shared>,
+    pub(super) store: Arc<SharedStore>,
+}
+
+impl Handle {
+    /// Waits until every task that this spill deferred before the call is durable.
+    ///
+    /// A task is durable once the store has committed it, or has found its key already there. Callers
+    /// that wait at the same time share a commit. This says nothing of tasks that were
+    /// [`Accepted`](crate::Admission::Accepted): they never reach the store.
+    ///
+    /// # Errors
+    ///
+    /// - [`TimedOut`](super::ErrorKind::TimedOut): the tasks are still staged, and may yet be stored.
+    /// - [`Lost`](super::ErrorKind::Lost): some deferred task was given up, because the pool closed
+    ///   while the store was failing, or because its `Serialize` worked at the submit and failed
+    ///   afterwards. Every later call fails too; [`state`](Self::state) still answers for each key.
+    pub fn wait_durable(&self, timeout: Duration) -> Result<(), Error> {
+        let mut ticket = 0;
+        if !self.shared.backlog.nothing_staged() {
+            ticket = self.shared.progress.take_ticket();
+            self.shared.nudge();
+        }
+        self.shared.progress.wait(ticket, timeout)
+    }
+
+    /// The state of an idempotency key. A task that is only staged is still
+    /// [`Unknown`](KeyState::Unknown), so call [`wait_durable`](Self::wait_durable) first.
+    pub fn state(&self, key: &str) -> Result<KeyState, Error> {
+        self.store.with(|store| store.state(key))
+    }
+
+    /// How much the store holds. Staged tasks are not counted.
+    pub fn usage(&self) -> Result<Usage, Error> {
+        self.store.with(|store| store.usage())
+    }
+
+    /// Up to `limit` dead letters, in the byte order of their keys. For the next page, pass the
+    /// last key as `after`.
+    pub fn dead_letters(
+        &self,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<DeadLetter>, Error> {
+        self.store.with(|store| store.dead_letters(after, limit))
+    }
+
+    /// Gives a dead letter a fresh set of attempts, behind the tasks now stored and without any
+    /// priority, deadline or delay it had. Returns `false` if no dead letter has this key.
+    pub fn requeue(&self, key: &str) -> Result<bool, Error> {
+        let found = self.store.with(|store| {
+            let found = store.requeue(key)?;
+            if found {
+                self.shared.backlog.add_pending();
+            }
+            Ok(found)
+        });
+        self.shared.nudge();
+        found
+    }
+
+    /// Deletes a dead letter, which frees its key and its share of the quota. Returns `false` if no
+    /// dead letter has this key.
+    pub fn remove_dead_letter(&self, key: &str) -> Result<bool, Error> {
+        let found = self.store.with(|store| {
+            let found = store.remove_dead_letter(key)?;
+            self.shared.backlog.observe(store.usage()?);
+            Ok(found)
+        });
+        self.shared.nudge();
+        found
+    }
+
+    /// Why the store is failing, if it is. New overflow is handed back until it works again.
+    pub fn store_error(&self) -> Option<Error> {
+        self.shared.progress.store_error()
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle")
+            .field("backlog", &self.shared.backlog)
+            .finish_non_exhaustive()
+    }
+}

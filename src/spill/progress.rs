@@ -1,0 +1,81 @@
+//! Lets callers wait until what they staged is in the store.
+//!
+//! A waiter takes a ticket. The writer notes the newest ticket, then how many tasks are staged, and
+//! reaches that ticket once it has committed that many.
+
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use super::{Error, ErrorKind};
+
+#[derive(Debug, Default)]
+pub(super) struct Progress {
+    state: Mutex<State>,
+    advanced: Condvar,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    issued: u64,
+    reached: u64,
+    store_error: Option<Error>,
+    loss: Option<Error>,
+}
+
+impl Progress {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn take_ticket(&self) -> u64 {
+        let mut state = self.lock();
+        state.issued += 1;
+        state.issued
+    }
+
+    /// The newest ticket, if it has not been reached.
+    pub(super) fn awaited(&self) -> Option<u64> {
+        let state = self.lock();
+        (state.issued > state.reached).then_some(state.issued)
+    }
+
+    pub(super) fn reach(&self, ticket: u64) {
+        self.lock().reached = ticket;
+        self.advanced.notify_all();
+    }
+
+    /// Ticket 0 is always reached.
+    pub(super) fn wait(&self, ticket: u64, timeout: Duration) -> Result<(), Error> {
+        let waited = self
+            .advanced
+            .wait_timeout_while(self.lock(), timeout, |state| state.reached < ticket);
+        let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        if let Some(loss) = &state.loss {
+            return Err(loss.clone());
+        }
+        if state.reached >= ticket {
+            return Ok(());
+        }
+        let cause = state
+            .store_error
+            .as_ref()
+            .map_or_else(|| "the writer is behind".to_owned(), Error::to_string);
+        let message = format!(
+            "staged tasks were not durable after {timeout:?}, and are still being written: {cause}"
+        );
+        Err(Error::new(ErrorKind::TimedOut, message))
+    }
+
+    pub(super) fn record_loss(&self, cause: &str) {
+        let message = format!("a deferred task was not stored and went to `on_loss`: {cause}");
+        self.lock().loss = Some(Error::new(ErrorKind::Lost, message));
+    }
+
+    pub(super) fn set_store_error(&self, error: Option<Error>) {
+        self.lock().store_error = error;
+    }
+
+    pub(super) fn store_error(&self) -> Option<Error> {
+        self.lock().store_error.clone()
+    }
+}

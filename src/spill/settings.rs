@@ -1,0 +1,128 @@
+use std::time::Duration;
+
+use super::store::Outcome;
+use crate::BuildError;
+
+const LARGEST_TASK: usize = 256 << 20;
+const LARGEST_STAGING_BYTES: u64 = 4 << 30;
+const MOST_IN_FLIGHT: usize = 1 << 20;
+
+/// Which tasks go through the store.
+///
+/// Only those that do are durable, checked against their key, and retried.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Those that find the pool full. A new task can overtake stored ones.
+    #[default]
+    Overflow,
+    /// Also every new task while any is staged or pending, so that none overtakes them.
+    Ordered,
+    /// All of them.
+    Always,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Settings {
+    pub(super) mode: Mode,
+    pub(super) staging: usize,
+    pub(super) quota: u64,
+    pub(super) max_task_size: usize,
+    pub(super) in_flight: usize,
+    pub(super) max_attempts: u32,
+    pub(super) first_backoff: Duration,
+    pub(super) longest_backoff: Duration,
+    pub(super) remember: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            mode: Mode::default(),
+            staging: 8192,
+            quota: 1 << 30,
+            max_task_size: 1 << 20,
+            in_flight: 256,
+            max_attempts: 5,
+            first_backoff: Duration::from_millis(100),
+            longest_backoff: Duration::from_secs(30),
+            remember: Duration::from_secs(600),
+        }
+    }
+}
+
+impl Settings {
+    /// `slot` is the size of one place in the staging ring.
+    pub(super) fn check(&self, slot: usize) -> Result<(), BuildError> {
+        let ranges = [
+            (
+                "staging",
+                self.staging as u64,
+                LARGEST_STAGING_BYTES / slot as u64,
+            ),
+            ("quota", self.quota, u64::MAX),
+            (
+                "max_task_size",
+                self.max_task_size as u64,
+                LARGEST_TASK as u64,
+            ),
+            ("in_flight", self.in_flight as u64, MOST_IN_FLIGHT as u64),
+            ("max_attempts", self.max_attempts.into(), u32::MAX.into()),
+        ];
+        for (name, value, most) in ranges {
+            if value == 0 {
+                return Err(BuildError::setting(
+                    name,
+                    value,
+                    "the spill needs at least 1",
+                ));
+            }
+            if value > most {
+                return Err(BuildError::setting(
+                    name,
+                    value,
+                    format!("the spill allows at most {most}"),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// What to do with a record whose handler has failed, after `earlier` failures.
+    pub(super) fn after_failure(&self, earlier: u32, error: String) -> Outcome {
+        let attempts = earlier.saturating_add(1);
+        if attempts >= self.max_attempts {
+            return Outcome::Dead { attempts, error };
+        }
+        Outcome::Retry {
+            attempts,
+            after: self.backoff(earlier),
+        }
+    }
+
+    pub(super) fn backoff(&self, earlier: u32) -> Duration {
+        // 94 doublings take a nanosecond to `Duration::MAX`.
+        let doubled =
+            (0..earlier.min(94)).fold(self.first_backoff, |wait, _| wait.saturating_mul(2));
+        doubled.min(self.longest_backoff)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn backoff_doubles_and_saturates_at_its_cap() {
+        let waits = [0, 1, 2, 200, u32::MAX]
+            .map(|earlier| Settings::default().backoff(earlier).as_millis());
+        assert_eq!(waits, [100, 200, 400, 30_000, 30_000]);
+
+        let widest = Settings {
+            first_backoff: Duration::from_nanos(1),
+            longest_backoff: Duration::MAX,
+            ..Settings::default()
+        };
+        assert_eq!(widest.backoff(200), Duration::MAX);
+    }
+}

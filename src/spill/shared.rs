@@ -1,0 +1,95 @@
+//! What the policy, its two threads and its handles have in common.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, PoisonError};
+
+use crossbeam_queue::SegQueue;
+
+use super::backlog::Backlog;
+use super::bell::Bell;
+use super::contain::contain;
+use super::progress::Progress;
+use super::store::Settlement;
+use super::{Error, ErrorKind, Store};
+
+#[derive(Debug, Default)]
+pub(super) struct Shared {
+    pub(super) backlog: Backlog,
+    pub(super) progress: Progress,
+    pub(super) counts: Counts,
+    /// How claimed records ended, on their way to the writer. At most `in_flight` long.
+    pub(super) settlements: SegQueue<Settlement>,
+    pub(super) bell: Bell,
+    /// The writer has work that is in neither of its queues.
+    pub(super) nudged: AtomicBool,
+    pub(super) closed: AtomicBool,
+}
+
+impl Shared {
+    pub(super) fn nudge(&self) {
+        self.nudged.store(true, SeqCst);
+        self.bell.ring();
+    }
+
+    /// Runs user code that has no caller to report to, and counts its panic.
+    pub(super) fn guard<R>(&self, user_code: impl FnOnce() -> R) -> Option<R> {
+        contain(user_code)
+            .inspect_err(|_| self.counts.hook_panics.add(1))
+            .ok()
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Counts {
+    pub(super) refused: Counter,
+    pub(super) stored: Counter,
+    pub(super) duplicates: Counter,
+    pub(super) completed: Counter,
+    pub(super) retries: Counter,
+    pub(super) dead_lettered: Counter,
+    pub(super) store_errors: Counter,
+    pub(super) hook_panics: Counter,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline]
+    pub(super) fn add(&self, n: u64) {
+        self.0.fetch_add(n, Relaxed);
+    }
+
+    pub(super) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+/// The store, used in turn by the writer and the handles.
+pub(super) struct SharedStore {
+    /// Held while waiting for `store`, so that a busy writer cannot starve a handle.
+    turn: Mutex<()>,
+    store: Mutex<Box<dyn Store>>,
+}
+
+impl SharedStore {
+    pub(super) fn new(store: impl Store) -> Self {
+        Self {
+            turn: Mutex::new(()),
+            store: Mutex::new(Box::new(store)),
+        }
+    }
+
+    pub(super) fn with<R>(
+        &self,
+        call: impl FnOnce(&mut dyn Store) -> Result<R, Error>,
+    ) -> Result<R, Error> {
+        let turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut store = self.store.lock().unwrap_or_else(PoisonError::into_inner);
+        drop(turn);
+        contain(|| call(&mut **store)).map_err(|panic| {
+            Error::new(ErrorKind::Unavailable, format!("the spill store {panic}"))
+        })?
+    }
+}
