@@ -15,6 +15,8 @@ pub use self::link::Link;
 pub use self::pending::{Pending, Settled, Verdict};
 pub use crate::engine::stats::Figure;
 pub use crate::engine::task::{Ending, Receipt};
+#[cfg(feature = "spill")]
+pub use crate::spill::Spill;
 use crate::{BuildError, Reason};
 
 /// Decides what becomes of a task that the pool cannot take.
