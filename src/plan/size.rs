@@ -271,7 +271,7 @@ impl Worksheet<'_> {
         let (policy, why) = match (advice, self.load.timeout) {
             (Advice::Reject, _) => (
                 WhenFull::Abort,
-                "reject rather than queue: the backlog would break a limit",
+                "reject rather than queue, as the backlog would break a limit",
             ),
             (Advice::Queue, Some(_)) => (
                 WhenFull::Abort,

@@ -37,8 +37,6 @@ fn the_printed_config_rides_out_the_hiccup_it_was_planned_for() {
     let config = Dir::new()
         .run(&format!("{LOAD} --wait 100ms --timeout 1s"))
         .stdout;
-    // No worker may retire, so that the run does not depend on the wall clock.
-    let config = config.replace(r#""1m""#, r#""10000h""#);
     // 400 a second, but those of one 100 ms stretch all come at its end.
     let due = |i: u64| {
         if (400..440).contains(&i) {

@@ -141,10 +141,8 @@ fn a_caller_that_runs_a_task_holds_up_the_arrivals_behind_it() {
 
 #[test]
 fn a_pool_grows_by_its_admission_rules() {
-    let dir = Dir::with_trace(trace([(0, 100); 15])).with(
-        "pool.toml",
-        "core = 2\nmax = 4\ncapacity = 8\nkeep_alive = '1h'",
-    );
+    let dir =
+        Dir::with_trace(trace([(0, 100); 15])).with("pool.toml", "core = 2\nmax = 4\ncapacity = 8");
     let stats = &dir.json(&format!("replay {COLUMNS} --config pool.toml"))["runs"][0]["stats"];
     let found = ["accepted", "rejected", "largest_workers"].map(|key| &stats[key]);
     assert_eq!(json!(found), json!([12, 3, 4]));
@@ -171,11 +169,33 @@ fn the_pools_timers_are_compressed_too() {
     // The second task waits 100 s, against a `max_wait` of 50 s.
     let dir = Dir::with_trace(trace([(0, 100_000), (1, 1)]))
         .with("pool.toml", "workers = 1\ncapacity = 8\nmax_wait = '50s'");
-    let ended = dir.run(&format!(
-        "replay {COLUMNS} --config pool.toml --speed 25 --json"
-    ));
-    let answer: Value = serde_json::from_str(&ended.stdout).unwrap();
-    assert_eq!(answer["runs"][0]["stats"]["expired"], 1, "{}", ended.stderr);
+    assert_eq!(on_schedule(&dir, 500.0)["stats"]["expired"], 1);
+}
+
+/// The run of a pool with timers, slowed down until this machine keeps up with it.
+fn on_schedule(dir: &Dir, speed: f64) -> Value {
+    for speed in [1.0, 3.0, 10.0, 30.0, 100.0].map(|divisor| speed / divisor) {
+        let ended = dir.run(&format!(
+            "replay {COLUMNS} --config pool.toml --speed {speed} --json"
+        ));
+        if ended.code != 3 {
+            assert_eq!(ended.code, 0, "{}", ended.stderr);
+            return serde_json::from_str::<Value>(&ended.stdout).unwrap()["runs"][0].take();
+        }
+    }
+    panic!("this machine kept up at no speed");
+}
+
+#[test]
+fn spare_workers_retire_by_the_traces_time() {
+    // Three tasks make a second worker. The later pair finds it only within its keep-alive.
+    for (later, waits) in [(60_050, 1.0), (60_150, 2.0)] {
+        let dir = Dir::with_trace(trace([0, 0, 0, later, later].map(|due| (due, 100))));
+        let answer = dir.json(&format!(
+            "replay {COLUMNS} --core 1 --max 2 --capacity 1 --speed 1e6"
+        ));
+        assert_close(&answer["runs"][0]["wait_ms"]["mean"], waits * 100.0 / 5.0);
+    }
 }
 
 #[test]

@@ -16,8 +16,8 @@ use crate::{
     units,
 };
 
-/// Each step raises the rate by this factor, until one is past the knee.
-const GROWTH: f64 = 1.5;
+/// The rate rises in this many equal steps to what the workers can serve.
+const STEPS: f64 = 8.0;
 /// The search ends when the rates on either side of the knee are within this factor.
 const RESOLUTION: f64 = 1.03;
 
@@ -119,7 +119,7 @@ impl<'a> Sweep<'a> {
     fn search(&self) -> Result<Vec<Step>, Failure> {
         let mut steps = Vec::new();
         let (mut below, mut above) = (None, None);
-        let mut rate = self.args.from.unwrap_or(self.ceiling / 8.0);
+        let mut rate = self.args.from.unwrap_or(self.ceiling / STEPS);
         loop {
             let step = self.step(rate)?;
             *(if step.overload.is_some() {
@@ -129,7 +129,7 @@ impl<'a> Sweep<'a> {
             }) = Some(rate);
             steps.push(step);
             rate = match (below, above) {
-                (Some(below), None) => below * GROWTH,
+                (Some(below), None) => below + self.ceiling / STEPS,
                 (Some(below), Some(above)) if above / below > RESOLUTION => {
                     f64::sqrt(below * above)
                 }
@@ -153,7 +153,8 @@ impl<'a> Sweep<'a> {
         let run = Run::new(name, self.config.clone(), &arrivals, speed)?;
         let outcome = run.execute(self.args.outputs.wants_logs())?;
         // A step can be too short for a slowly growing backlog to break a limit.
-        let unsustainable = || (rate > self.ceiling).then(|| "the backlog only grows".to_owned());
+        let unsustainable =
+            || (rate > self.ceiling * (1.0 + 1e-9)).then(|| "the backlog only grows".to_owned());
         let overload = self.goals.broken_by(&outcome).or_else(unsustainable);
         Ok(Step {
             rate,
@@ -219,7 +220,12 @@ pub(crate) fn run(args: &Args) -> Result<Answer, Failure> {
     let table = report::table("rate", &outcomes);
 
     args.outputs.write(&outcomes, || {
-        let mut shown = vec![0, past.saturating_sub(1), past, outcomes.len() - 1];
+        let mut shown = vec![
+            past.saturating_sub(2),
+            past.saturating_sub(1),
+            past,
+            outcomes.len() - 1,
+        ];
         shown.dedup();
         Page::new("Load sweep")
             .paragraph(&summary)

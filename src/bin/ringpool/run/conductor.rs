@@ -6,13 +6,14 @@
 //! conductor waits until the pool has reacted. A hiccup of this machine therefore delays the steps
 //! but cannot reorder them, and every figure is read from the trace's time.
 //!
-//! Only the pool's own timers follow the wall clock. [`Timers`] ends a run that lags enough for
-//! them to matter.
+//! Only timers such as `max_wait` follow the wall clock. [`Timers`] ends a run that lags enough
+//! for them to matter.
 
 use std::{
     collections::BTreeMap,
     convert::Infallible,
     sync::mpsc::{self, Receiver, Sender},
+    thread,
     time::Duration,
 };
 
@@ -22,6 +23,7 @@ use ringpool::{Pool, Stats, policy::Policy};
 use super::{
     Outcome, Run,
     clock::Clock,
+    idlers::Idlers,
     lost,
     producer::Producer,
     timeline::{Point, Timeline},
@@ -65,6 +67,7 @@ pub(super) struct Conductor<'a> {
     run: Run<'a>,
     clock: Clock,
     timers: Timers,
+    idlers: Idlers,
     waiting: Waiting,
     /// The trace's time.
     now: Duration,
@@ -99,6 +102,7 @@ impl<'a> Conductor<'a> {
         let log_interval = keep_logs.then_some(run.length / LOG_INTERVALS);
         Ok(Self {
             timers: Timers::new(&run),
+            idlers: Idlers::new(run.config.keep_alive),
             waiting,
             now: Duration::ZERO,
             sent: 0,
@@ -123,6 +127,8 @@ impl<'a> Conductor<'a> {
         while !self.is_over(&stats) {
             let stepped = self.step(&stats);
             stats = self.settle();
+            self.idlers
+                .count(stats.workers.saturating_sub(self.busy()), self.now);
             self.timeline.record(
                 self.now,
                 Point {
@@ -192,12 +198,29 @@ impl<'a> Conductor<'a> {
     }
 
     fn submit(&mut self, arrival: Arrival, stats: &Stats) {
+        self.retire_idlers(stats);
         self.sent += 1;
         if self.producer.submit(arrival) {
             self.caller = Caller::Submitting {
                 saturated: stats.saturated,
             };
         }
+    }
+
+    /// Lowers `max` for a moment, so that the pool lets go of workers whose keep-alive is over.
+    /// The last worker stays: a new one would start at once.
+    fn retire_idlers(&mut self, stats: &Stats) {
+        let spare = stats.workers.saturating_sub(stats.core.max(1));
+        let left = stats.workers - self.idlers.expire(spare, self.now);
+        if left == stats.workers {
+            return;
+        }
+        let valid = "the sizes are within those that the pool was built with";
+        self.pool.resize(stats.core, left).expect(valid);
+        while self.settle().workers > left.max(self.busy()) {
+            thread::sleep(POLL);
+        }
+        self.pool.resize(stats.core, stats.max).expect(valid);
     }
 
     fn end_task(&mut self) {
@@ -261,8 +284,12 @@ impl<'a> Conductor<'a> {
         (stats.accepted + stats.replayed).saturating_sub(gone)
     }
 
+    fn busy(&self) -> usize {
+        (self.started - self.ended) as usize
+    }
+
     fn all_busy(&self, stats: &Stats) -> bool {
-        self.started - self.ended >= stats.workers.max(1) as u64
+        self.busy() >= stats.workers.max(1)
     }
 
     fn workers_settled(&self, stats: &Stats) -> bool {

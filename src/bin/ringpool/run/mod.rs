@@ -2,6 +2,7 @@
 
 mod clock;
 mod conductor;
+mod idlers;
 mod producer;
 mod timeline;
 mod timers;
@@ -32,7 +33,7 @@ const MAX_LENGTH: Duration = Duration::from_secs(2 * 3600);
 /// The most arrivals a second, on average and by the wall clock.
 const MAX_RATE: f64 = 1e6;
 /// A lag that is worth a note.
-const NOTABLE_LAG: Duration = Duration::from_millis(20);
+const NOTABLE_LAG: Duration = Duration::from_millis(50);
 
 pub(crate) struct Run<'a> {
     name: String,

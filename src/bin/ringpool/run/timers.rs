@@ -34,10 +34,11 @@ pub(super) fn waiting(config: &Config) -> Waiting {
 }
 
 /// `config` for a run at `speed`. How and where workers idle changes no figure, and spinning
-/// ones would starve the run.
+/// ones would starve the run. The conductor keeps the keep-alive.
 pub(super) fn compress(config: &Config, speed: f64) -> Config {
     let mut config = config.clone();
     (config.wait, config.pin, config.tick_every) = (Wait::Park, None, None);
+    config.keep_alive = Duration::MAX;
     for timer in timers(&mut config) {
         *timer.length = units::divide(*timer.length, speed);
     }
@@ -53,16 +54,13 @@ struct Timer<'a> {
 
 fn timers(config: &mut Config) -> Vec<Timer<'_>> {
     let mut timers = Vec::new();
-    let mut add = |key, length, is_running| {
+    let mut add = |key, length, is_running: fn(&Stats) -> bool| {
         timers.push(Timer {
             key,
             length,
             is_running,
         })
     };
-    add("keep_alive", &mut config.keep_alive, |stats| {
-        stats.largest_workers > stats.core.max(1)
-    });
     if let Some(max_wait) = &mut config.max_wait {
         add("max_wait", max_wait, |_| true);
     }
@@ -84,12 +82,10 @@ fn timers(config: &mut Config) -> Vec<Timer<'_>> {
 pub(crate) fn easy_speed(config: &Config, rate: f64) -> f64 {
     const ARRIVALS_A_SECOND: f64 = 20_000.0;
     const SHORTEST_TIMER: Duration = Duration::from_millis(500);
-    let fixed = config.sizes().is_ok_and(|(core, max)| core == max);
     let mut config = config.clone();
-    let timers = timers(&mut config)
+    let speeds = timers(&mut config)
         .into_iter()
-        .filter(|timer| !(fixed && timer.key == "keep_alive"));
-    let speeds = timers.map(|timer| timer.length.div_duration_f64(SHORTEST_TIMER).max(1.0));
+        .map(|timer| timer.length.div_duration_f64(SHORTEST_TIMER).max(1.0));
     speeds.fold(ARRIVALS_A_SECOND / rate, f64::min)
 }
 
