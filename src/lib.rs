@@ -3,6 +3,8 @@
 #[cfg(feature = "config")]
 pub mod config;
 mod engine;
+#[cfg(feature = "monitor")]
+pub mod monitor;
 #[cfg(feature = "plan")]
 pub mod plan;
 pub mod policy;

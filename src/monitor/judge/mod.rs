@@ -1,0 +1,97 @@
+//! Every decision about one pool: samples in, events out.
+
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use super::alarm::{Alarm, Tasks};
+use super::sample::Sample;
+use super::scaler::Scaler;
+use super::{Event, Trouble, Watch};
+
+pub(super) struct Judge {
+    watch: Watch,
+    last: Sample,
+    /// The latest sample up to which the queue is not known to have stood still.
+    moved_at: Duration,
+    saturation: Alarm,
+    wait: Alarm,
+    tasks: Tasks,
+    scaler: Option<Scaler>,
+}
+
+impl Judge {
+    /// What happened before `first` is not judged.
+    pub(super) fn new(watch: Watch, first: Sample) -> Self {
+        let scaler = |bounds| Scaler::new(bounds, watch.shrink_after);
+        Self {
+            scaler: watch.scale.clone().map(scaler),
+            watch,
+            moved_at: first.at,
+            last: first,
+            saturation: Alarm::default(),
+            wait: Alarm::default(),
+            tasks: Tasks::default(),
+        }
+    }
+
+    /// The caller carries out any [`Event::Resized`].
+    pub(super) fn step(&mut self, now: Sample) -> Vec<Event> {
+        if !self.last.has_backlog() || !now.has_backlog() || now.started() != self.last.started() {
+            self.moved_at = now.at;
+        }
+        let (saturated, long_wait) = (self.saturated(&now), self.long_wait(&now));
+        let calm = self.watch.recover_after;
+        let mut events = Vec::new();
+        events.extend(self.saturation.step(now.at, saturated, calm));
+        events.extend(self.wait.step(now.at, long_wait, calm));
+        if let Some(limit) = self.watch.stuck {
+            self.tasks.step(&now, limit, &mut events);
+        }
+        events.extend(self.resize(&now, long_wait.is_some()));
+        self.last = now;
+        events
+    }
+
+    /// Ends each trouble that is still open, for a pool that has terminated.
+    pub(super) fn finish(&self) -> Vec<Event> {
+        let alarms = [self.saturation.raised(), self.wait.raised()];
+        let open = alarms.into_iter().flatten().chain(self.tasks.raised());
+        open.map(Event::Recovered).collect()
+    }
+
+    fn saturated(&self, now: &Sample) -> Option<Trouble> {
+        let limit = self.watch.saturation?;
+        let full = now.stats.saturated - self.last.stats.saturated;
+        if full == 0 {
+            // Submitters that are blocked, or have given up, do not make a full pool well.
+            let is_jammed = now.is_full() && now.stats.accepted == self.last.stats.accepted;
+            return self.saturation.raised().filter(|_| is_jammed);
+        }
+        // A submit that is waiting for room counts as saturated before it counts as submitted.
+        let submits = (now.stats.submitted - self.last.stats.submitted).max(full);
+        let share = full as f64 / submits as f64;
+        (share > limit).then_some(Trouble::Saturated { share })
+    }
+
+    fn long_wait(&self, now: &Sample) -> Option<Trouble> {
+        let (_, limit) = self.watch.wait?;
+        let wait = now.wait.unwrap_or_default().max(now.at - self.moved_at);
+        if wait > limit {
+            return Some(Trouble::LongWait { wait });
+        }
+        // With a backlog and no wait recorded, nothing says that waits have got shorter.
+        let is_unknown = now.wait.is_none() && now.has_backlog();
+        self.wait.raised().filter(|_| is_unknown)
+    }
+
+    fn resize(&mut self, now: &Sample, waits_long: bool) -> Option<Event> {
+        let scaler = self.scaler.as_mut().filter(|_| !now.closing)?;
+        let (before, stats) = (&self.last.stats, &now.stats);
+        let short = stats.saturated > before.saturated
+            || now.has_backlog() && (waits_long || stats.queued >= before.queued);
+        let (from, to) = (stats.max, scaler.step(now, short));
+        (to != from || to != stats.core).then_some(Event::Resized { from, to })
+    }
+}
