@@ -4,15 +4,36 @@
 //! task nothing. Policies compose with [`or`](Compose::or), and the built-in ones use only what
 //! your own [`Policy`] can.
 
+mod backoff;
 mod basic;
+mod block;
+mod breaker;
 mod compose;
+mod count;
+mod degrade;
+mod forward;
 mod link;
+mod order;
 mod pending;
+mod retry;
+mod retry_later;
+mod route;
+mod sample;
 
+pub use self::backoff::Backoff;
 pub use self::basic::{Abort, CallerRuns, Discard, DiscardOldest, Inline};
+pub use self::block::Block;
+pub use self::breaker::Breaker;
 pub use self::compose::{Compose, Or};
+pub use self::degrade::Degrade;
+pub use self::forward::Forward;
 pub use self::link::Link;
+pub use self::order::KeepsOrder;
 pub use self::pending::{Pending, Settled, Verdict};
+pub use self::retry::Retry;
+pub use self::retry_later::RetryLater;
+pub use self::route::Route;
+pub use self::sample::Sample;
 pub use crate::engine::stats::Figure;
 pub use crate::engine::task::{Ending, Receipt};
 #[cfg(feature = "spill")]

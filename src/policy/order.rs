@@ -1,0 +1,25 @@
+//! Which policies may serve a lane.
+
+use super::{Abort, Discard, DiscardOldest, Or};
+
+/// A policy under which the tasks of one producer run in order, and only on the pool's workers.
+/// Lanes take no other.
+///
+/// Such a policy may wait, drop a task or hand it back. It never [runs](super::Pending::run),
+/// [forwards](super::Pending::forward) or [defers](super::Pending::defer) one. If that is true of
+/// your own policy, say so with `impl KeepsOrder for Mine {}`.
+///
+/// A composed policy keeps order if all its parts do. A `Box<dyn Policy<T>>` could hold anything, so
+/// it does not.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` could reorder a lane",
+    label = "this policy is not known to keep order",
+    note = "a lane's policy may wait, drop a task or hand it back, but not run, forward or defer it",
+    note = "if that is true of your own policy, implement `KeepsOrder` for it"
+)]
+pub trait KeepsOrder {}
+
+impl KeepsOrder for Abort {}
+impl KeepsOrder for Discard {}
+impl KeepsOrder for DiscardOldest {}
+impl<A: KeepsOrder, B: KeepsOrder> KeepsOrder for Or<A, B> {}

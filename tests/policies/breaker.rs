@@ -1,0 +1,136 @@
+use std::time::Duration;
+
+use ringpool::policy::{Abort, Backoff, Block, Breaker, Compose, Forward, Policy, Retry};
+use ringpool::{Admission, Reason};
+
+use crate::common::{PATIENCE, wait_until};
+use crate::rig::{MS, Rig, parts};
+
+const CLOSED: u64 = 0;
+const HALF_OPEN: u64 = 1;
+const OPEN: u64 = 2;
+
+fn state<P: Policy<u32>>(rig: &Rig<P>) -> u64 {
+    rig.figure("breaker", "state")
+}
+
+/// A full pool, overloaded until its breaker has opened once.
+fn tripped<P: Policy<u32>>(policy: P) -> Rig<P> {
+    let rig = Rig::full(policy);
+    assert_eq!(state(&rig), CLOSED);
+    wait_until("the breaker opens", || {
+        _ = rig.submit(2);
+        rig.figure("breaker", "opened") == 1
+    });
+    rig
+}
+
+fn drain<P>(rig: &Rig<P>) {
+    rig.latch.open();
+    assert!(rig.pool.flush(PATIENCE));
+}
+
+#[test]
+fn when_open_it_refuses_every_kind_of_submit_though_there_is_room() {
+    let rig = tripped(Breaker::new(0.5, MS, Duration::MAX));
+    drain(&rig);
+    let refused = Err((3, Reason::BreakerOpen));
+    assert_eq!(rig.submit(3).map(drop), refused);
+    assert_eq!(rig.pool.try_submit(3).map_err(parts), refused);
+    assert_eq!(
+        rig.pool.submit_timeout(3, Duration::MAX).map_err(parts),
+        refused
+    );
+    assert_eq!(
+        futures_executor::block_on(rig.pool.submit_async(3)).map_err(parts),
+        refused
+    );
+    assert_eq!((state(&rig), rig.figure("breaker", "refused")), (OPEN, 4));
+    assert_eq!(rig.finish().completed, 2);
+    assert_eq!(rig.submit(3), Err((3, Reason::Closing)));
+}
+
+#[test]
+fn when_open_nothing_after_it_waits_but_a_fallback_still_serves() {
+    let backup = Rig::full(Abort);
+    let waits = Block::up_to(MS).or(Retry::new(1, Backoff::fixed(MS)));
+    let rig = tripped(
+        Breaker::new(0.5, MS, Duration::MAX)
+            .or(waits)
+            .or(Forward::to(&backup.pool)),
+    );
+    let waited = || {
+        (
+            rig.figure("block", "timed_out"),
+            rig.figure("retry", "offers"),
+        )
+    };
+    let before = waited();
+    assert_eq!(rig.submit(3), Err((3, Reason::BreakerOpen)));
+    drain(&backup);
+    assert_eq!(rig.submit(3), Ok(Admission::Forwarded));
+    assert_eq!(waited(), before);
+}
+
+#[test]
+fn it_stays_closed_within_the_window_and_below_the_minimum() {
+    let endless = Breaker::new(0.5, Duration::MAX, Duration::MAX);
+    let quiet = Breaker::new(0.5, Duration::ZERO, Duration::MAX).min_submits(1000);
+    for rig in [endless, quiet].map(Rig::full) {
+        for _ in 0..500 {
+            assert_eq!(rig.submit(2), Err((2, Reason::Saturated)));
+        }
+        assert_eq!(state(&rig), CLOSED);
+    }
+}
+
+#[test]
+fn the_threshold_is_a_share_of_all_submits() {
+    for (threshold, expected) in [(0.4, OPEN), (0.6, CLOSED)] {
+        // Every other submit is refused for a bad option, and so is not saturated.
+        let rig = Rig::full(Breaker::new(threshold, Duration::ZERO, Duration::MAX));
+        for _ in 0..200 {
+            rig.submit(2).unwrap_err();
+            rig.pool.submit_after(2, MS).unwrap_err();
+        }
+        assert_eq!(state(&rig), expected);
+    }
+}
+
+#[test]
+fn it_closes_when_its_probes_find_room() {
+    let rig = tripped(Breaker::new(0.5, 20 * MS, MS).probes(2));
+    drain(&rig);
+    wait_until("it is half-open", || state(&rig) == HALF_OPEN);
+    for task in 3..6 {
+        assert_eq!(rig.submit(task), Ok(Admission::Accepted));
+        drain(&rig);
+    }
+    assert_eq!((state(&rig), rig.figure("breaker", "opened")), (CLOSED, 1));
+}
+
+#[test]
+fn one_probe_that_finds_the_pool_full_opens_it_again() {
+    let rig = tripped(Breaker::new(0.5, MS, Duration::ZERO));
+    assert_eq!(rig.submit(3), Err((3, Reason::Saturated)));
+    assert_eq!(rig.figure("breaker", "opened"), 2);
+    rig.pool.try_submit(3).unwrap_err();
+    wait_until("it notices", || rig.figure("breaker", "opened") == 3);
+}
+
+#[test]
+fn it_leaves_half_open_though_the_probe_never_finishes_or_is_lost() {
+    for is_lost in [false, true] {
+        let rig = tripped(Breaker::new(0.5, MS, Duration::ZERO));
+        // A second worker takes the queued task and is held in it too.
+        rig.pool.resize(2, 2).unwrap();
+        wait_until("the queue is empty", || rig.ran.len() == 2);
+        assert_eq!(state(&rig), HALF_OPEN);
+        assert_eq!(rig.submit(3), Ok(Admission::Accepted));
+        if is_lost {
+            assert_eq!(rig.pool.shutdown_now(), [3]);
+        }
+        wait_until("it closes", || state(&rig) == CLOSED);
+        assert_eq!(rig.pool.stats().completed, 0);
+    }
+}

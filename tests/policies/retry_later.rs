@@ -1,0 +1,110 @@
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ringpool::policy::{Backoff, RetryLater};
+use ringpool::{Admission, JoinError, Loss, Options, Pool, Reason};
+
+use crate::common::{Latch, PATIENCE, wait_until};
+use crate::rig::{MS, Rig};
+
+#[test]
+fn it_returns_at_once_and_the_task_runs_when_there_is_room() {
+    let rig = Rig::full(RetryLater::new(u32::MAX, Backoff::fixed(MS), 4));
+    assert_eq!(rig.submit(2), Ok(Admission::Deferred));
+    wait_until("two attempts fail", || {
+        rig.figure("retry_later", "offers") > 2
+    });
+    assert_eq!(rig.figure("retry_later", "held"), 1);
+    rig.latch.open();
+    wait_until("it runs", || rig.ran.items() == [0, 1, 2]);
+    assert_eq!(rig.finish().replayed, 1);
+    assert_eq!(rig.figure("retry_later", "admitted"), 1);
+    assert_eq!(rig.figure("retry_later", "held"), 0);
+}
+
+#[test]
+fn exhaustion_is_reported_and_frees_the_place() {
+    let backoff = Backoff::exponential(MS / 1000, MS / 50);
+    let rig = Rig::full(RetryLater::new(200, backoff, 1));
+    for task in [2, 3] {
+        assert_eq!(rig.submit(task), Ok(Admission::Deferred));
+        let reported = || rig.lost.items().contains(&(task, Loss::RetriesExhausted));
+        wait_until("it is given up", reported);
+    }
+    assert_eq!(rig.figure("retry_later", "offers"), 400);
+    assert_eq!(rig.figure("retry_later", "exhausted"), 2);
+    assert_eq!(rig.finish().deferred_lost, 2);
+}
+
+#[test]
+fn it_holds_exactly_its_capacity_and_reports_that_at_shutdown() {
+    let rig = Rig::full(RetryLater::new(1, Backoff::fixed(Duration::MAX), 3));
+    for task in 2..5 {
+        assert_eq!(rig.submit(task), Ok(Admission::Deferred));
+    }
+    assert_eq!(rig.submit(5), Err((5, Reason::Saturated)));
+    assert_eq!(rig.figure("retry_later", "overflowed"), 1);
+    rig.finish();
+    assert_eq!(
+        rig.lost.items(),
+        [2, 3, 4].map(|task| (task, Loss::Closing))
+    );
+}
+
+#[test]
+fn a_held_task_keeps_its_deadline() {
+    let policy = RetryLater::new(u32::MAX, Backoff::fixed(MS), 1);
+    let rig = Rig::of(Pool::single("rig", 1).deadlines(true).policy(policy)).filled();
+    let admission = rig
+        .pool
+        .submit_with(2, Options::new().deadline(Instant::now()));
+    assert_eq!(admission.unwrap(), Admission::Deferred);
+    rig.latch.open();
+    wait_until("it expires", || rig.lost.items() == [(2, Loss::Expired)]);
+}
+
+#[test]
+fn handles_resolve_and_the_timer_outlives_a_panicking_hook() {
+    let pool = Pool::cached("jobs", 1).policy(RetryLater::new(1, Backoff::fixed(MS), 4));
+    let pool = pool.on_loss(|_, _| panic!("hook")).build().unwrap();
+    let latch = Latch::default();
+    let held = latch.clone();
+    pool.execute(move || held.wait()).unwrap();
+    for _ in 0..2 {
+        let result = pool.spawn(|| 7).unwrap().join_timeout(PATIENCE).unwrap();
+        assert_eq!(result, Err(JoinError::Lost(Loss::RetriesExhausted)));
+    }
+    latch.open();
+}
+
+#[test]
+fn each_task_has_one_ending_when_shutdown_races_the_submitters() {
+    for round in 0..40 {
+        let rig = Rig::empty(RetryLater::new(2, Backoff::fixed(MS / 20), 8));
+        rig.latch.open();
+        let mut ended = thread::scope(|scope| {
+            let rig = &rig;
+            let submitters = [0..300, 300..600].map(|tasks| {
+                let refused = tasks.filter_map(|task| Some(rig.submit(task).err()?.0));
+                scope.spawn(move || refused.collect::<Vec<_>>())
+            });
+            wait_until("some are in", || rig.pool.stats().submitted >= round * 10);
+            let drained = if round % 2 == 0 {
+                rig.pool.shutdown_now()
+            } else {
+                Vec::new()
+            };
+            rig.pool.shutdown();
+            [
+                drained,
+                submitters.map(|thread| thread.join().unwrap()).concat(),
+            ]
+            .concat()
+        });
+        rig.finish();
+        ended.extend(rig.ran.items());
+        ended.extend(rig.lost.items().iter().map(|(task, _)| task));
+        ended.sort_unstable();
+        assert_eq!(ended, Vec::from_iter(0..600));
+    }
+}
