@@ -86,7 +86,7 @@ impl Comparison {
 
     fn run(&self, options: &Options, report: &mut Report) -> Result<()> {
         report.text(&self.title);
-        let all = rounds::run(&self.contenders, options, self.stretch)?;
+        let all = rounds::run(&self.contenders, options, self.stretch, report)?;
         let baseline = self.baseline(&all);
         let line = |series: &Series<f64>| {
             let mut cells = vec![series.name.to_owned(), self.unit.spread(figure(series))];

@@ -52,7 +52,7 @@ fn main() -> Result<()> {
         let watch = Watch::start();
         (row.run)(&options, &mut report).with_context(|| format!("row {}", row.id))?;
         if let Some(percent) = watch.significant() {
-            report.disturbed(percent);
+            report.disturbed(&format!("other processes used {percent:.0}% of the CPUs"));
         }
     }
     report.end();

@@ -15,6 +15,7 @@ Runs the rows whose names contain a FILTER, or every row. A name is GROUP/ROW.
   --list        Print the names of the rows
   --rounds N    Trials of each contender [default: 21]
   --millis N    Length of a trial; slow rows use a multiple [default: 20]
+  --patience N  Seconds a row may spend repeating trials that lost time to a hypervisor [default: 3]
   --only NAME   Run just this contender, for instance under a profiler; repeatable
   --out DIR     Where plots and HdrHistogram logs go [default: target/report in this crate]
   --smoke       One round of 1 ms: checks that everything runs, and judges no target
@@ -27,6 +28,7 @@ pub struct Options {
     pub list: bool,
     pub rounds: usize,
     pub span: Duration,
+    pub patience: Duration,
     pub only: Vec<String>,
     pub out: PathBuf,
     pub smoke: bool,
@@ -39,6 +41,7 @@ impl Options {
             list: false,
             rounds: 21,
             span: Duration::from_millis(20),
+            patience: Duration::from_secs(3),
             only: Vec::new(),
             out: concat!(env!("CARGO_MANIFEST_DIR"), "/target/report").into(),
             smoke: false,
@@ -52,11 +55,15 @@ impl Options {
                 Long("millis") => {
                     options.span = Duration::from_millis(parser.value()?.parse::<u16>()?.into());
                 }
+                Long("patience") => {
+                    options.patience = Duration::from_secs(parser.value()?.parse()?)
+                }
                 Long("only") => options.only.push(parser.value()?.string()?),
                 Long("out") => options.out = parser.value()?.into(),
                 Long("smoke") => {
                     options.smoke = true;
                     options.rounds = 1;
+                    options.patience = Duration::ZERO;
                     options.span = Duration::from_millis(1);
                 }
                 Short('h') | Long("help") => {

@@ -9,6 +9,7 @@ use crate::{clock, machine};
 pub struct Report {
     judging: bool,
     row: String,
+    disturbed: Vec<String>,
     targets: Vec<Vec<String>>,
 }
 
@@ -35,6 +36,7 @@ impl Report {
         Self {
             judging,
             row: String::new(),
+            disturbed: Vec::new(),
             targets: Vec::new(),
         }
     }
@@ -69,19 +71,18 @@ impl Report {
         self.targets.push(line);
     }
 
-    /// Warns against the figures of the row just printed.
-    pub fn disturbed(&mut self, percent: f64) {
-        self.text(&format!(
-            "**Disturbed**: other work took {percent:.0}% of the CPUs during this row. Run it again."
-        ));
+    /// Warns against the figures of the present row.
+    pub fn disturbed(&mut self, cause: &str) {
+        self.text(&format!("**Disturbed**: {cause}. Run this row again."));
+        self.disturbed.push(self.row.clone());
+    }
+
+    pub fn end(mut self) {
         for line in &mut self.targets {
-            if line[0] == self.row {
+            if self.disturbed.contains(&line[0]) {
                 line[3].push_str(" (disturbed)");
             }
         }
-    }
-
-    pub fn end(self) {
         if self.targets.len() > 1 {
             println!("\n### Targets");
             self.table(&["Row", "Target", "Measured", "Result"], &self.targets);

@@ -1,13 +1,15 @@
 //! Interleaves the contenders' trials, so that a drift in the machine's speed falls on them all.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{process, thread};
 
 use anyhow::{Context, Result};
 
 use crate::contenders::Contender;
+use crate::interference;
 use crate::options::Options;
+use crate::report::Report;
 
 /// One contender's result in each round.
 pub struct Series<O> {
@@ -20,23 +22,69 @@ pub fn run<O>(
     contenders: &[Contender<O>],
     options: &Options,
     stretch: u32,
+    report: &mut Report,
 ) -> Result<Vec<Series<O>>> {
     let span = options.span * stretch;
     let admitted = contenders.iter().filter(|it| options.admits(it.name));
     let mut all: Vec<_> = admitted.map(|it| (it, Vec::new())).collect();
     let count = all.len();
+    let mut patience = Patience {
+        left: options.patience,
+        repeated: 0,
+        spoilt: 0,
+    };
     for round in 0..options.rounds {
         for turn in 0..count {
             let (contender, results) = &mut all[(round + turn) % count];
-            let _watchdog = watchdog(contender.name, Duration::from_secs(30) + span * 20);
-            results.push((contender.trial)(span).context(contender.name)?);
+            results.push(patience.trial(contender, span)?);
         }
+    }
+    let Patience {
+        repeated, spoilt, ..
+    } = patience;
+    let trials = count * options.rounds;
+    if repeated > 0 {
+        report.text(&format!(
+            "Trials repeated because the hypervisor took time: {repeated}."
+        ));
+    }
+    if spoilt * 4 > trials {
+        report.disturbed(&format!(
+            "the hypervisor took time from {spoilt} of the {trials} trials kept"
+        ));
     }
     let series = |(it, rounds): (&Contender<O>, _)| Series {
         name: it.name,
         rounds,
     };
     Ok(all.into_iter().map(series).collect())
+}
+
+/// Repeats trials from which a hypervisor took time. A trial's result has no say in that.
+struct Patience {
+    left: Duration,
+    repeated: usize,
+    spoilt: usize,
+}
+
+impl Patience {
+    fn trial<O>(&mut self, contender: &Contender<O>, span: Duration) -> Result<O> {
+        loop {
+            let _watchdog = watchdog(contender.name, Duration::from_secs(30) + span * 20);
+            let start = Instant::now();
+            let (result, stolen) = interference::stolen_during(|| (contender.trial)(span));
+            let result = result.context(contender.name)?;
+            if stolen < 0.05 {
+                return Ok(result);
+            }
+            if self.left.is_zero() {
+                self.spoilt += 1;
+                return Ok(result);
+            }
+            self.repeated += 1;
+            self.left = self.left.saturating_sub(start.elapsed());
+        }
+    }
 }
 
 /// Ends the process unless the result is dropped within `limit`. Timed loops have no deadlines of

@@ -36,7 +36,14 @@ fn count(row: &str, contender: &str) -> Result<u64> {
         .args(["--tool=callgrind", "--callgrind-out-file=/dev/null"])
         .args(["--fair-sched=yes", "--toggle-collect=*offer_burst*"])
         .arg(env::current_exe()?)
-        .args([row, "--only", contender, "--rounds=1", "--millis=0"])
+        .args([
+            row,
+            "--only",
+            contender,
+            "--rounds=1",
+            "--millis=0",
+            "--patience=0",
+        ])
         .output()?;
     let log = String::from_utf8_lossy(&output.stderr);
     ensure!(

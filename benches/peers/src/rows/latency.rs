@@ -56,7 +56,7 @@ fn run(id: &str, rate: u32, options: &Options, report: &mut Report) -> Result<()
          cost. Spinning contenders carry a `u64` and the others 24 bytes. Each figure is over the \
          tasks of all rounds; the brackets hold its range over single rounds."
     ));
-    let all = rounds::run(&contenders, options, STRETCH)?;
+    let all = rounds::run(&contenders, options, STRETCH, report)?;
     let all: Vec<_> = all.into_iter().map(histograms).collect::<Result<_>>()?;
     let totals: Vec<_> = all.iter().map(total).collect::<Result<_>>()?;
     let lines = all

@@ -55,7 +55,7 @@ fn run(options: &Options, report: &mut Report) -> Result<()> {
         }),
         Contender::new("ringpool, defaults", |span| trial(ours::builder(1), span)),
     ];
-    let all = rounds::run(&contenders, options, STRETCH)?;
+    let all = rounds::run(&contenders, options, STRETCH, report)?;
     let of = |series: &Series<Outcome>, figure: fn(&Outcome) -> f64| {
         Spread::of(series.rounds.iter().map(figure))
     };
