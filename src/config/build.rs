@@ -60,9 +60,6 @@ impl Config {
         &self,
         in_caller: Option<&InCaller<T>>,
     ) -> Result<Builder<T, Box<dyn Policy<T>>>, BuildError> {
-        fn with<B, V>(builder: B, value: Option<V>, set: impl FnMut(B, V) -> B) -> B {
-            value.into_iter().fold(builder, set)
-        }
         let (core, max) = self.sizes()?;
         let b = Pool::builder(self.name.as_str())
             .keep_alive(self.keep_alive)
@@ -95,4 +92,9 @@ impl Config {
             .reduce(|first, next| Box::new(first.or(next)));
         Ok(b.policy(chain.unwrap_or_else(|| Box::new(Abort))))
     }
+}
+
+/// Calls a builder's method if there is a value for it.
+pub(super) fn with<B, V>(builder: B, value: Option<V>, set: impl FnMut(B, V) -> B) -> B {
+    value.into_iter().fold(builder, set)
 }

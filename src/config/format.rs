@@ -34,7 +34,8 @@ macro_rules! keys {
 keys! {
     name workers core max capacity keep_alive lazy_start eager_growth wait pin stack_size max_batch
     tick_every record_latency priorities delays deadlines max_wait shed target interval policy
-    spin_then_park timeout
+    spin_then_park timeout attempts pause max_pause one_in threshold window cool_down min_submits
+    probes
 }
 
 pub(super) fn read<'de, T: Value, D: Deserializer<'de>>(
@@ -73,7 +74,7 @@ macro_rules! plain_values {
     )*};
 }
 
-plain_values!(bool, usize, String, Vec<usize>, Shed);
+plain_values!(bool, u32, u64, usize, f64, String, Vec<usize>, Shed);
 
 /// Gives a [`Value`] to code that wants `Deserialize`.
 struct Read<T>(T);

@@ -4,10 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::format::key;
+use super::{
+    build::with,
+    format::{is_default, key},
+};
 use crate::{
     BuildError,
-    policy::{Abort, Discard, DiscardOldest, Inline, Policy},
+    policy::{
+        Abort, Backoff, Block, Breaker, Discard, DiscardOldest, Inline, Policy, Retry, RetryLater,
+        Sample,
+    },
 };
 
 /// What `caller_runs` does with a task.
@@ -34,18 +40,62 @@ pub enum PolicyConfig {
         #[serde(with = "key::timeout")]
         timeout: Duration,
     },
-}
-
-struct Block(Duration);
-
-impl<T: Send + 'static> Policy<T> for Block {
-    fn on_full<'a>(&self, task: crate::policy::Pending<'a, T>) -> crate::policy::Verdict<'a, T> {
-        task.wait(self.0)
-    }
+    /// Pause and offer again, on the submitting thread.
+    Retry {
+        /// The offers after the submit's own.
+        #[serde(with = "key::attempts")]
+        attempts: u32,
+        /// The pause before each, or before the first if there is a `max_pause`.
+        #[serde(with = "key::pause")]
+        pause: Duration,
+        /// With this, the pause doubles up to it, with jitter.
+        #[serde(default, with = "key::max_pause", skip_serializing_if = "is_default")]
+        max_pause: Option<Duration>,
+    },
+    /// Offer again from a timer thread.
+    RetryLater {
+        /// The offers after the submit's own.
+        #[serde(with = "key::attempts")]
+        attempts: u32,
+        /// The pause before each, or before the first if there is a `max_pause`.
+        #[serde(with = "key::pause")]
+        pause: Duration,
+        /// With this, the pause doubles up to it, with jitter.
+        #[serde(default, with = "key::max_pause", skip_serializing_if = "is_default")]
+        max_pause: Option<Duration>,
+        /// The most tasks held for another attempt.
+        #[serde(with = "key::capacity")]
+        capacity: usize,
+    },
+    /// Keep one task in N, in place of the oldest, and drop the rest.
+    Sample {
+        /// The N.
+        #[serde(with = "key::one_in")]
+        one_in: u64,
+    },
+    /// Refuse every task for a while under lasting overload.
+    Breaker {
+        /// The share of submits that must find the pool full.
+        #[serde(with = "key::threshold")]
+        threshold: f64,
+        /// The time over which that share is taken.
+        #[serde(with = "key::window")]
+        window: Duration,
+        /// How long it stays open.
+        #[serde(with = "key::cool_down")]
+        cool_down: Duration,
+        /// The submits that a window needs before it is judged.
+        #[serde(default, with = "key::min_submits", skip_serializing_if = "is_default")]
+        min_submits: Option<u64>,
+        /// The tasks in a row that must find room for it to close.
+        #[serde(default, with = "key::probes", skip_serializing_if = "is_default")]
+        probes: Option<u32>,
+    },
 }
 
 impl PolicyConfig {
-    pub(super) const WITH_SETTINGS: &[&str] = &["block"];
+    pub(super) const WITH_SETTINGS: &[&str] =
+        &["block", "retry", "retry_later", "sample", "breaker"];
 
     /// The policy's name in a file.
     pub fn name(&self) -> &'static str {
@@ -55,6 +105,10 @@ impl PolicyConfig {
             Self::Discard => "discard",
             Self::DiscardOldest => "discard_oldest",
             Self::Block { .. } => "block",
+            Self::Retry { .. } => "retry",
+            Self::RetryLater { .. } => "retry_later",
+            Self::Sample { .. } => "sample",
+            Self::Breaker { .. } => "breaker",
         }
     }
 
@@ -72,7 +126,40 @@ impl PolicyConfig {
             }
             Self::Discard => Box::new(Discard),
             Self::DiscardOldest => Box::new(DiscardOldest),
-            Self::Block { timeout } => Box::new(Block(timeout)),
+            Self::Block { timeout } => Box::new(Block::up_to(timeout)),
+            Self::Retry {
+                attempts,
+                pause,
+                max_pause,
+            } => Box::new(Retry::new(attempts, backoff(pause, max_pause))),
+            Self::RetryLater {
+                attempts,
+                pause,
+                max_pause,
+                capacity,
+            } => Box::new(RetryLater::new(
+                attempts,
+                backoff(pause, max_pause),
+                capacity,
+            )),
+            Self::Sample { one_in } => Box::new(Sample::one_in(one_in)),
+            Self::Breaker {
+                threshold,
+                window,
+                cool_down,
+                min_submits,
+                probes,
+            } => {
+                let breaker = Breaker::new(threshold, window, cool_down);
+                let breaker = with(breaker, min_submits, Breaker::min_submits);
+                Box::new(with(breaker, probes, Breaker::probes))
+            }
         })
     }
+}
+
+fn backoff(pause: Duration, max_pause: Option<Duration>) -> Backoff {
+    max_pause.map_or(Backoff::fixed(pause), |cap| {
+        Backoff::exponential(pause, cap)
+    })
 }

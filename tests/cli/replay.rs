@@ -261,3 +261,31 @@ fn a_bad_pool_is_named() {
         "dorp",
     );
 }
+
+#[test]
+fn policies_with_timers_run_in_the_traces_time() {
+    // The worker is busy for 100 s when the second task arrives.
+    let run = |policy| {
+        let dir = Dir::with_trace(trace([(0, 100_000), (0, 100_001)])).with(
+            "pool.toml",
+            format!("workers = 1\ncapacity = 0\npolicy.{policy}"),
+        );
+        on_schedule(&dir, 1000.0)
+    };
+    assert_eq!(run("block.timeout = '30s'")["stats"]["rejected"], 1);
+    assert_eq!(
+        run("retry_later = { attempts = 1, pause = '30s', capacity = 1 }")["lost"],
+        1
+    );
+    for policy in [
+        "retry = { attempts = 1, pause = '200s' }",
+        "retry_later = { attempts = 1, pause = '200s', capacity = 1 }",
+    ] {
+        let run = run(policy);
+        assert_eq!(run["stats"]["completed"], 2);
+        assert!(
+            run["wait_ms"]["max"].as_f64().unwrap() >= 199_000.0,
+            "{run}"
+        );
+    }
+}

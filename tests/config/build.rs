@@ -25,6 +25,20 @@ fn each_policy_does_what_it_says() {
         ("'abort'", Err(Reason::Saturated)),
         ("[]", Err(Reason::Saturated)),
         ("'caller_runs'", Ok(Admission::RanInCaller)),
+        ("{ block = { timeout = '1ms' } }", Err(Reason::Saturated)),
+        (
+            "{ retry = { attempts = 2, pause = '1ms', max_pause = '2ms' } }",
+            Err(Reason::Saturated),
+        ),
+        (
+            "{ retry_later = { attempts = 2, pause = '1h', capacity = 4 } }",
+            Ok(Admission::Deferred),
+        ),
+        ("{ sample = { one_in = 2 } }", Ok(Admission::Accepted)),
+        (
+            "[{ block = { timeout = '1ms' } }, 'caller_runs']",
+            Ok(Admission::RanInCaller),
+        ),
         ("'discard'", Ok(Admission::Discarded)),
         ("'discard_oldest'", Ok(Admission::Accepted)),
         (
@@ -69,6 +83,15 @@ fn a_value_out_of_range_names_its_key() {
         ("pin = []", "pin"),
         ("pin = [1024]", "pin"),
         ("priorities = 0", "priorities"),
+        ("policy.sample.one_in = 0", "sample.one_in"),
+        (
+            "policy.retry = { attempts = 0, pause = '1s' }",
+            "retry.attempts",
+        ),
+        (
+            "policy.breaker = { threshold = 50, window = '1s', cool_down = '1s' }",
+            "breaker.threshold",
+        ),
         ("max_batch = 0", "max_batch"),
     ] {
         let built = config(&format!("capacity = 1\n{text}"))
@@ -96,4 +119,14 @@ fn typed_tasks_run_in_their_caller_only_with_a_function() {
         Admission::RanInCaller
     );
     assert_eq!(in_caller.try_recv(), Ok(()));
+}
+
+#[test]
+fn a_breaker_in_a_chain_still_screens() {
+    let (pool, _release) = full(
+        "[{ breaker = { threshold = 0.5, window = '1ms', cool_down = '1h', min_submits = 1 } }, 'abort']",
+    );
+    crate::common::wait_until("the breaker opens", || {
+        pool.execute(|| ()).unwrap_err().reason() == Reason::BreakerOpen
+    });
 }

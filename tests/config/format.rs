@@ -86,6 +86,18 @@ fn an_error_names_the_key_and_the_value_in_any_format() {
             "shed",
             "extra",
         ),
+        ("policy = 'block'", "block", "needs settings"),
+        ("policy.block.timeout = 5", "timeout", "5"),
+        (
+            "policy.block = { timeout = '1s', tries = 2 }",
+            "tries",
+            "timeout",
+        ),
+        (
+            "policy = { block.timeout = '1s', sample.one_in = 2 }",
+            "sample",
+            "a list",
+        ),
         ("policy = 'dorp'", "policy", "dorp"),
         ("policy = ['abort', 7]", "policy", "7"),
     ] {

@@ -26,11 +26,19 @@ pub(super) enum Waiting {
 }
 
 pub(super) fn waiting(config: &Config) -> Waiting {
-    let of = |policy: &PolicyConfig| match policy {
-        PolicyConfig::Block { .. } => Waiting::ForRoom,
-        _ => Waiting::Never,
-    };
-    config.policy.iter().map(of).max().unwrap_or(Waiting::Never)
+    let mut waiting = Waiting::Never;
+    for policy in &config.policy {
+        match policy {
+            PolicyConfig::Block { .. } => waiting = waiting.max(Waiting::ForRoom),
+            PolicyConfig::Retry { .. } => waiting = Waiting::OnTimer,
+            PolicyConfig::Abort
+            | PolicyConfig::Breaker { .. }
+            | PolicyConfig::RetryLater { .. } => {}
+            // The others hand nothing on.
+            _ => break,
+        }
+    }
+    waiting
 }
 
 /// `config` for a run at `speed`. How and where workers idle changes no figure, and spinning
@@ -71,8 +79,21 @@ fn timers(config: &mut Config) -> Vec<Timer<'_>> {
     let was_full = |stats: &Stats| stats.saturated > 0;
     for policy in &mut config.policy {
         let key = policy.name();
-        if let PolicyConfig::Block { timeout } = policy {
-            add(key, timeout, was_full);
+        let lengths = match policy {
+            PolicyConfig::Block { timeout } => [Some(timeout), None],
+            PolicyConfig::Retry {
+                pause, max_pause, ..
+            }
+            | PolicyConfig::RetryLater {
+                pause, max_pause, ..
+            } => [Some(pause), max_pause.as_mut()],
+            PolicyConfig::Breaker {
+                window, cool_down, ..
+            } => [Some(window), Some(cool_down)],
+            _ => [None, None],
+        };
+        for length in lengths.into_iter().flatten() {
+            add(key, length, was_full);
         }
     }
     timers
