@@ -1,6 +1,7 @@
 //! Admission: start a core worker, else queue, else start a worker up to `max`, else refuse.
 
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use super::Engine;
 use super::clock::NEVER;
@@ -10,6 +11,7 @@ use super::ctl::{Snapshot, State};
 use super::gate::Pass;
 use super::mailbox::Claim;
 use super::queue::{Entry, Meta, Queue};
+use super::sync::spin_for;
 use super::task::{Loss, Options, Reason, Receipt, Rejected};
 
 /// What an attempt to admit a task is, which decides how it is counted.
@@ -26,6 +28,17 @@ pub(crate) enum Attempt {
 }
 
 impl Admissions {
+    /// How many tasks found a free slot in the queue.
+    #[inline]
+    fn placed(&self) -> u64 {
+        self.pushed.get() - self.evicted.get()
+    }
+
+    #[inline]
+    fn ends_long_run(&self) -> bool {
+        self.run.is_long(self.placed())
+    }
+
     fn admitted(&self, attempt: Attempt) -> &Counter {
         match attempt {
             Attempt::Replay => &self.replayed,
@@ -38,6 +51,8 @@ impl Admissions {
 enum Step<T> {
     Admitted,
     Refused(Entry<T>, Reason),
+    /// The submitter has caught up with the workers, and should try again after this long.
+    HoldBack(Entry<T>, Duration),
     /// A worker should start, with this task as its first.
     StartWith(Entry<T>, Snapshot),
     /// A worker should start, and the task should then queue.
@@ -72,7 +87,7 @@ impl<T> Engine<T> {
                 self.queued(pass, Attempt::First);
                 Ok(())
             }
-            Err(task) if ctl.can_grow() => {
+            Err(task) if ctl.can_grow() || pass.ends_long_run() => {
                 drop(pass);
                 self.offer_in_full(task)
             }
@@ -147,12 +162,17 @@ impl<T> Engine<T> {
         mut entry: Entry<T>,
         attempt: Attempt,
     ) -> Result<(), Rejected<Entry<T>>> {
-        let mut may_start = true;
+        let (mut may_start, mut may_hold) = (true, true);
         loop {
             let started;
-            (entry, started) = match self.step(entry, attempt, may_start) {
+            (entry, started) = match self.step(entry, attempt, may_start, may_hold) {
                 Step::Admitted => return Ok(()),
                 Step::Refused(entry, reason) => return Err(Rejected::new(entry, reason)),
+                Step::HoldBack(entry, hold) => {
+                    may_hold = false;
+                    spin_for(hold);
+                    (entry, Ok(()))
+                }
                 Step::StartFor(entry, seen) => (entry, self.start_idle(seen)),
                 Step::StartWith(entry, seen) => match self.start(seen, None) {
                     Ok(starting) => {
@@ -169,8 +189,9 @@ impl<T> Engine<T> {
         }
     }
 
-    /// One pass through the gate. `may_start` is `false` once the system has refused a thread.
-    fn step(&self, entry: Entry<T>, attempt: Attempt, may_start: bool) -> Step<T> {
+    /// One pass through the gate. `may_start` is `false` once the system has refused a thread, and
+    /// `may_hold` once this submit has held back.
+    fn step(&self, entry: Entry<T>, attempt: Attempt, may_start: bool, may_hold: bool) -> Step<T> {
         let pass = self.gate.enter();
         let ctl = self.ctl.load();
         let delayed = entry.is_delayed();
@@ -218,6 +239,10 @@ impl<T> Engine<T> {
             return Step::Refused(entry, Reason::Closing);
         }
         if attempt == Attempt::First {
+            if may_hold && pass.ends_long_run() {
+                let (tasks, nanos) = pass.run.restart(pass.placed(), self.clock.now());
+                return Step::HoldBack(entry, self.pacing.hold(tasks, nanos));
+            }
             self.saturated(pass);
         }
         Step::Refused(entry, Reason::Saturated)

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crossbeam_utils::CachePadded;
 
 use super::gate::own_stripe;
+use super::pacing::Run;
 use super::sync::{AtomicU64, STRIPES};
 
 /// A count with one writer at a time, so that adding to it needs no locked instruction.
@@ -21,6 +22,14 @@ impl Counter {
         before
     }
 
+    /// Raises the count to `value`, and returns by how much.
+    pub(crate) fn raise_to(&self, value: u64) -> u64 {
+        let before = self.0.load(Relaxed);
+        self.0.store(before.max(value), Relaxed);
+        value.saturating_sub(before)
+    }
+
+    #[inline]
     pub(crate) fn get(&self) -> u64 {
         self.0.load(Acquire)
     }
@@ -35,6 +44,7 @@ pub(crate) struct Admissions {
     pub(crate) pushed: Counter,
     pub(crate) evicted: Counter,
     pub(crate) saturated: Counter,
+    pub(crate) run: Run,
 }
 
 /// What a worker counts. The counts belong to its seat, and outlive it.

@@ -16,6 +16,7 @@ mod gate;
 pub(crate) mod hooks;
 pub(crate) mod latency;
 mod mailbox;
+mod pacing;
 pub(crate) mod queue;
 pub(crate) mod room;
 mod seat;
@@ -39,6 +40,7 @@ use self::ctl::Ctl;
 use self::error::BuildError;
 use self::gate::Gate;
 use self::hooks::Hooks;
+use self::pacing::Pacing;
 use self::queue::{Codel, Queue};
 use self::seat::Seats;
 use self::settings::Settings;
@@ -81,6 +83,7 @@ pub(crate) struct Engine<T> {
     launcher: Mutex<Option<Launcher>>,
     hooks: Hooks<T>,
     pub(crate) settings: Settings,
+    pacing: Pacing,
     clock: Clock,
     mask: Mask,
 }
@@ -116,6 +119,7 @@ impl<T> Engine<T> {
             life: CachePadded::new(Life::new()),
             launcher: Mutex::new(None),
             hooks,
+            pacing: Pacing::new(settings.capacity),
             settings,
             clock,
             mask: Mask::current(),

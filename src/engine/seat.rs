@@ -36,16 +36,13 @@ pub(crate) struct Threads {
 }
 
 impl Desk {
-    /// Runs `pop`, which reads ctl and then takes from the queue, so that `shutdown_now` can wait
-    /// it out. Otherwise a late pop could run a task from the middle of those that it returns.
+    /// Marks the worker as about to read ctl and then pop, so that `shutdown_now` can wait it out.
+    /// Otherwise a late pop could run a task from the middle of those that it returns.
     #[inline]
-    pub(crate) fn reach<R>(&self, pop: impl FnOnce() -> R) -> R {
+    pub(crate) fn reach(&self) -> Reach<'_> {
         // SeqCst: pairs with the load in `wait_for_reach`.
         self.reaching.store(true, SeqCst);
-        let popped = pop();
-        // Release: pairs with the same load.
-        self.reaching.store(false, Release);
-        popped
+        Reach(&self.reaching)
     }
 
     pub(crate) fn wait_for_reach(&self) {
@@ -64,6 +61,17 @@ impl Desk {
 
     pub(crate) fn has_acknowledged(&self, request: u64) -> bool {
         self.flushed.load(Acquire) >= request
+    }
+}
+
+/// A worker between reading ctl and popping.
+pub(crate) struct Reach<'a>(&'a AtomicBool);
+
+impl Drop for Reach<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        // Release: pairs with the load in `wait_for_reach`.
+        self.0.store(false, Release);
     }
 }
 

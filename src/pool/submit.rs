@@ -51,35 +51,11 @@ impl<T, P> Submitter<T, P> {
 }
 
 impl<T, P: Policy<T>> Submitter<T, P> {
-    /// Screens the task and offers it once. A refusal is not yet counted.
+    /// Why the policy bars the task from the pool, if it does.
     #[inline(always)]
-    fn offer(
-        &self,
-        task: T,
-        offer: impl FnOnce(T) -> Result<(), Rejected<T>>,
-    ) -> Result<(), Rejected<T>> {
-        match self.policy.0.screen(&task) {
-            Ok(()) => offer(task),
-            Err(reason) => Err(Rejected::new(task, self.engine.unless_closing(reason))),
-        }
-    }
-
-    #[inline(always)]
-    fn offer_or_ask(
-        &self,
-        task: T,
-        options: &Options,
-        offer: impl FnOnce(T) -> Result<(), Rejected<T>>,
-    ) -> Result<Admission, Rejected<T>> {
-        let mut screened = true;
-        let offered = self.offer(task, |task| {
-            screened = false;
-            offer(task)
-        });
-        match offered {
-            Ok(()) => Ok(Admission::Accepted),
-            Err(refused) => self.ask(refused, options, screened),
-        }
+    fn bars(&self, task: &T) -> Option<Reason> {
+        let reason = self.policy.0.screen(task).err()?;
+        Some(self.engine.unless_closing(reason))
     }
 
     /// Out of line, so that an accepted submit is the same code under every policy.
@@ -94,17 +70,20 @@ impl<T, P: Policy<T>> Submitter<T, P> {
     }
 
     #[inline(always)]
-    fn hand_back(&self, outcome: Result<(), Rejected<T>>) -> Result<(), Rejected<T>> {
-        outcome.inspect_err(|_| self.engine.tally.count(Event::Rejected))
+    fn hand_back(&self, refused: Rejected<T>) -> Rejected<T> {
+        self.engine.tally.count(Event::Rejected);
+        refused
     }
 
     /// Takes a task from another pool's policy.
     pub(crate) fn take_forwarded(&self, task: T, mut options: Options) -> Result<(), Rejected<T>> {
         let highest = u8::try_from(self.engine.settings.levels - 1).unwrap_or(u8::MAX);
         options.priority = options.priority.min(highest);
-        self.hand_back(self.offer(task, |task| {
-            self.engine.offer_with(task, &options, Attempt::First)
-        }))
+        if let Some(reason) = self.bars(&task) {
+            return Err(self.hand_back(Rejected::new(task, reason)));
+        }
+        let offered = self.engine.offer_with(task, &options, Attempt::First);
+        offered.map_err(|refused| self.hand_back(refused))
     }
 }
 
@@ -125,16 +104,26 @@ macro_rules! submit_methods {
             #[inline]
             pub fn submit(&self, task: T) -> Result<Admission, Rejected<T>> {
                 let front = self.front();
-                front.offer_or_ask(task, &const { Options::new() }, |task| {
-                    front.engine.offer(task)
-                })
+                let options = &const { Options::new() };
+                if let Some(reason) = front.bars(&task) {
+                    return front.ask(Rejected::new(task, reason), options, true);
+                }
+                match front.engine.offer(task) {
+                    Ok(()) => Ok(Admission::Accepted),
+                    Err(refused) => front.ask(refused, options, false),
+                }
             }
 
             /// Like [`submit`](Self::submit), with a priority, a deadline or a start time.
             pub fn submit_with(&self, task: T, options: Options) -> Result<Admission, Rejected<T>> {
                 let front = self.front();
-                let offer = |task| front.engine.offer_with(task, &options, Attempt::First);
-                front.offer_or_ask(task, &options, offer)
+                if let Some(reason) = front.bars(&task) {
+                    return front.ask(Rejected::new(task, reason), &options, true);
+                }
+                match front.engine.offer_with(task, &options, Attempt::First) {
+                    Ok(()) => Ok(Admission::Accepted),
+                    Err(refused) => front.ask(refused, &options, false),
+                }
             }
 
             /// Submits a task that does not start before `time`. Needs
@@ -153,7 +142,11 @@ macro_rules! submit_methods {
             #[inline]
             pub fn try_submit(&self, task: T) -> Result<(), Rejected<T>> {
                 let front = self.front();
-                front.hand_back(front.offer(task, |task| front.engine.offer(task)))
+                if let Some(reason) = front.bars(&task) {
+                    return Err(front.hand_back(Rejected::new(task, reason)));
+                }
+                let offered = front.engine.offer(task);
+                offered.map_err(|refused| front.hand_back(refused))
             }
 
             /// Like [`try_submit`](Self::try_submit), but blocks for up to `timeout` until there
@@ -163,14 +156,17 @@ macro_rules! submit_methods {
             /// other is free to make room.
             pub fn submit_timeout(&self, task: T, timeout: Duration) -> Result<(), Rejected<T>> {
                 let front = self.front();
-                front.hand_back(front.offer(task, |task| match front.engine.offer(task) {
-                    Err(full) if full.reason() == Reason::Saturated => front.engine.wait_to_offer(
-                        full.into_inner(),
-                        &Options::new(),
-                        timeout,
-                    ),
+                if let Some(reason) = front.bars(&task) {
+                    return Err(front.hand_back(Rejected::new(task, reason)));
+                }
+                let offered = match front.engine.offer(task) {
+                    Err(full) if full.reason() == Reason::Saturated => {
+                        let task = full.into_inner();
+                        front.engine.wait_to_offer(task, &Options::new(), timeout)
+                    }
                     outcome => outcome,
-                }))
+                };
+                offered.map_err(|refused| front.hand_back(refused))
             }
 
             /// Like [`try_submit`](Self::try_submit), but waits for room without blocking the

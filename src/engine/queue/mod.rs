@@ -139,6 +139,13 @@ impl<T> Queue<T> {
         }
     }
 
+    /// How many tasks may run now.
+    #[inline]
+    pub(crate) fn ready_len(&self) -> usize {
+        self.ranked()
+            .map_or_else(|| self.len(), |ranked| ranked.ready_from(0))
+    }
+
     pub(crate) fn ranked(&self) -> Option<&Ranked<T>> {
         match self {
             Self::Ranked(ranked) => Some(ranked),

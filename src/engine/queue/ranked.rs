@@ -221,8 +221,11 @@ impl<T> Ranked<T> {
 
     /// How many tasks wait at `level` or above.
     fn len_from(&self, level: usize) -> usize {
-        let ready: usize = self.levels[level..].iter().map(Level::len).sum();
-        ready + self.timers.as_ref().map_or(0, |t| t.len_from(level))
+        self.ready_from(level) + self.timers.as_ref().map_or(0, |t| t.len_from(level))
+    }
+
+    pub(super) fn ready_from(&self, level: usize) -> usize {
+        self.levels[level..].iter().map(Level::len).sum()
     }
 
     /// How many delayed tasks there have been.

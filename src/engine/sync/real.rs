@@ -16,6 +16,16 @@ pub(crate) const STRIPES: usize = 32;
 /// How many times a spinning worker looks for a task before it looks at ctl and the clock.
 pub(crate) const POLLS: u32 = 128;
 
+/// Lets `span` pass without touching shared memory or entering the kernel.
+pub(crate) fn spin_for(span: Duration) {
+    if !span.is_zero() {
+        let start = std::time::Instant::now();
+        while start.elapsed() < span {
+            spin_loop();
+        }
+    }
+}
+
 /// A mutex without poisoning: no critical section here leaves its data half-changed.
 #[derive(Debug, Default)]
 pub(crate) struct Mutex<T>(std::sync::Mutex<T>);

@@ -59,9 +59,12 @@ impl Payload for Spawned {
 /// let job = ringpool::Job::new(|| println!("hello"));
 /// job.run();
 /// ```
+#[repr(C)]
 pub struct Job {
-    vtable: &'static VTable,
+    /// First, so that every copy of a job splits it at the same 16-byte bounds. A load that spans
+    /// two recent stores stalls until they, and the ring's store before them, have left the core.
     storage: Storage,
+    vtable: &'static VTable,
 }
 
 // `Job` is `Send` and `Sync` by its fields' types. That is sound because every payload is `Send`,

@@ -9,24 +9,7 @@ use crate::engine::ctl::{Snapshot, State};
 use crate::engine::settings::Wait;
 use crate::engine::sync::{POLLS, spin_loop, thread};
 
-/// How many spins a worker holds back for when it has caught up with a stream of tasks.
-const PAUSE: u32 = 64;
-
 impl<T: 'static, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Worker<'_, '_, T, F, H> {
-    /// The queue had nothing.
-    #[inline]
-    pub(super) fn run_dry(&mut self) {
-        let streaming = self.station.batch() > 1 && !self.offers_early;
-        self.station.end_batch();
-        if streaming {
-            // Polling right behind a producer takes each cache line from it while it is still
-            // writing. A lone task is never followed by a pause, so a round trip does not pay.
-            (0..PAUSE.min(POLLS)).for_each(|_| spin_loop());
-        } else {
-            self.offer();
-        }
-    }
-
     /// Waits, with the mailbox offered, until it has run a task from it or has closed it.
     #[inline]
     pub(super) fn idle(&mut self) -> Result<(), Retire> {

@@ -20,7 +20,7 @@ use super::ctl::Snapshot;
 use super::mailbox::Tenant;
 use super::queue::{Entry, Meta, Queue};
 use super::seat::Seat;
-use super::sync::thread_local;
+use super::sync::{spin_for, thread_local};
 use super::task::{Job, Loss};
 
 thread_local! {
@@ -118,39 +118,92 @@ impl<T: 'static, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Worker<'_, '_, T, F, H>
         loop {
             if self.mailbox.is_offered() {
                 self.idle()?;
-            } else if !self.take_queued()? {
-                self.run_dry();
+            } else {
+                self.drain()?;
             }
         }
     }
 
-    /// Runs the next queued task, and says whether there was one.
+    /// Runs queued tasks until there are none, and offers the mailbox.
+    ///
+    /// It goes in runs, each of the tasks that were queued when it began. So it reads the ring's
+    /// tail once to a run, and learns when it is close behind a producer.
     #[inline(always)]
-    fn take_queued(&mut self) -> Result<bool, Retire> {
+    fn drain(&mut self) -> Result<(), Retire> {
+        let Engine {
+            queue,
+            pacing,
+            clock,
+            ctl,
+            ..
+        } = self.engine;
+        let mut planned = queue.ready_len();
+        while planned > 0 {
+            let began = (planned > 1 && !self.offers_early).then(|| clock.now());
+            let ran = self.take_run(planned)?;
+            if self.mailbox.is_offered() {
+                return Ok(());
+            }
+            if ran == 0 {
+                break;
+            }
+            planned = queue.ready_len();
+            if planned == 0 {
+                self.station.end_batch();
+            }
+            if let Some(began) = began
+                && pacing.is_close(planned)
+            {
+                spin_for(pacing.hold(ran as u64, clock.now().saturating_sub(began)));
+                planned = queue.ready_len();
+            }
+        }
+        self.station.end_batch();
         self.do_chores();
+        let ctl = ctl.load();
+        if ctl.dismisses() {
+            return Err(Retire(ctl));
+        }
+        self.offer();
+        Ok(())
+    }
+
+    /// Runs up to `most` queued tasks, and says how many there were.
+    #[inline(never)]
+    fn take_run(&mut self, most: usize) -> Result<usize, Retire> {
         let engine = self.engine;
         match &engine.queue {
-            Queue::Plain(ring) => self.take_with(|| ring.pop().map(Entry::bare)),
-            queue => self.take_with(|| queue.pop()),
+            Queue::Plain(ring) => self.take_each(most, || ring.pop(), Self::run_bare),
+            queue => self.take_each(most, || queue.pop(), Self::run),
         }
     }
 
     #[inline(always)]
-    fn take_with(&mut self, pop: impl FnOnce() -> Option<Entry<T>>) -> Result<bool, Retire> {
-        let popped = self.seat.desk.reach(|| {
+    fn take_each<E>(
+        &mut self,
+        most: usize,
+        pop: impl Fn() -> Option<E>,
+        run: impl Fn(&mut Self, E) -> Result<(), Retire>,
+    ) -> Result<usize, Retire> {
+        let desk = &self.seat.desk;
+        for taken in 0..most {
+            if self.mailbox.is_offered() {
+                return Ok(taken);
+            }
+            self.do_chores();
+            let reach = desk.reach();
             let ctl = self.engine.ctl.load();
             if ctl.dismisses() {
-                Err(Retire(ctl))
-            } else {
-                Ok(pop())
+                return Err(Retire(ctl));
             }
-        });
-        let Some(entry) = popped? else {
-            return Ok(false);
-        };
-        self.seat.desk.work.popped.bump();
-        self.run(entry)?;
-        Ok(true)
+            let Some(task) = pop() else {
+                return Ok(taken);
+            };
+            drop(reach);
+            desk.work.popped.bump();
+            run(self, task)?;
+        }
+        Ok(most)
     }
 
     /// What a busy worker owes between two tasks.
@@ -196,18 +249,38 @@ impl<T: 'static, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Worker<'_, '_, T, F, H>
     /// Sees a task that this worker has taken through to its ending.
     #[inline(always)]
     fn run(&mut self, entry: Entry<T>) -> Result<(), Retire> {
-        self.idle_since = None;
-        self.engine.announce_room();
-        if !self.station.is_ready() {
-            return self.do_without_handler(entry);
+        let Some(meta) = entry.meta else {
+            return self.run_bare(entry.task);
+        };
+        if !self.begin() {
+            return self.do_without_handler(entry.task, Some(meta));
         }
-        let fate = match entry.meta {
-            Some(meta) => self.run_with_meta(entry.task, meta),
-            None if is_cancelled(&entry.task) => self.skip(entry),
-            None => self.station.handle(entry.task, None),
+        let fate = self.run_with_meta(entry.task, meta);
+        self.count(fate);
+        Ok(())
+    }
+
+    /// Kept apart from [`Worker::run`], so that a plain task is not copied into an entry.
+    #[inline(always)]
+    fn run_bare(&mut self, task: T) -> Result<(), Retire> {
+        if !self.begin() {
+            return self.do_without_handler(task, None);
+        }
+        let fate = if is_cancelled(&task) {
+            self.skip(task)
+        } else {
+            self.station.handle(task, None)
         };
         self.count(fate);
         Ok(())
+    }
+
+    /// Notes that a task has left the queue or the mailbox, and says whether there is a handler.
+    #[inline(always)]
+    fn begin(&mut self) -> bool {
+        self.idle_since = None;
+        self.engine.announce_room();
+        self.station.is_ready()
     }
 
     fn run_with_meta(&mut self, task: T, meta: Meta) -> Fate {
@@ -218,10 +291,7 @@ impl<T: 'static, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Worker<'_, '_, T, F, H>
             ..
         } = self.engine;
         if is_cancelled(&task) {
-            return self.skip(Entry {
-                task,
-                meta: Some(meta),
-            });
+            return self.skip((task, meta));
         }
         if !settings.stamps_tasks() && meta.deadline == NEVER {
             return self.station.handle(task, meta.receipt);
@@ -257,7 +327,7 @@ impl<T: 'static, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Worker<'_, '_, T, F, H>
     }
 
     #[cold]
-    fn skip(&self, cancelled: Entry<T>) -> Fate {
+    fn skip<Task>(&self, cancelled: Task) -> Fate {
         self.engine.call(|| drop(cancelled));
         Fate::Cancelled
     }
@@ -265,7 +335,8 @@ impl<T: 'static, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Worker<'_, '_, T, F, H>
     /// Leaves the task, and the pool, to other workers if there are any. The last one stays, and
     /// reports each task that it still cannot make a handler for.
     #[cold]
-    fn do_without_handler(&mut self, entry: Entry<T>) -> Result<(), Retire> {
+    fn do_without_handler(&mut self, task: T, meta: Option<Meta>) -> Result<(), Retire> {
+        let entry = Entry { task, meta };
         let engine = self.engine;
         let ctl = engine.ctl.load();
         let has_company = ctl.workers() > 1;
