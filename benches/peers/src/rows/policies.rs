@@ -2,14 +2,18 @@
 
 use std::hint::black_box;
 use std::sync::mpsc;
+use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use ringpool::policy::{self, Policy};
-use ringpool::{Job, Stats, Wait};
+use anyhow::{Result, ensure};
+use ringpool::policy::{
+    Abort, Backoff, Block, Breaker, CallerRuns, Compose, Degrade, Discard, DiscardOldest, Forward,
+    Inline, Policy, Retry, RetryLater, Route, Sample,
+};
+use ringpool::{Executor, Job, Pool, Stats, Wait};
 
 use super::{Row, instructions};
 use crate::compare::Comparison;
-use crate::contenders::{Contender, ours};
+use crate::contenders::{CAPACITY, Contender, ours};
 use crate::measures::{self, Accepted, BURST};
 use crate::report::Unit;
 use crate::tasks::Holdable;
@@ -17,6 +21,9 @@ use crate::{clock, threads};
 
 const ABORT: &str = "`Abort`";
 const ACCEPTED: &str = "policies/accepted";
+const LONG: Duration = Duration::from_secs(60);
+/// For both bursts of a trial.
+const ROOM: usize = 2 * BURST as usize;
 
 pub fn rows() -> Vec<Row> {
     let names = accepting().iter().map(|it| it.name).collect();
@@ -29,7 +36,8 @@ pub fn rows() -> Vec<Row> {
         .against(&[ABORT])
         .row("policies/full"),
         Comparison::new(
-            "An accepted submit under each type of policy, while the worker is busy.",
+            "An accepted submit under each type of policy, while the worker is busy. A breaker \
+             and a boxed policy are the two that look at a task before the ring does.",
             Unit::Nanoseconds,
             accepting(),
         )
@@ -40,47 +48,87 @@ pub fn rows() -> Vec<Row> {
 }
 
 fn saturated() -> Vec<Contender<f64>> {
-    let number = |value| value;
-    let job = |value: u64| Job::new(move || consume(value));
+    let rejected = |stats: &Stats| stats.rejected;
+    let ran = |stats: &Stats| stats.ran_in_caller;
+    let lost = |stats: &Stats| stats.discarded + stats.evicted;
+    let retry = || Retry::new(1, Backoff::fixed(Duration::ZERO));
     vec![
-        full(ABORT, || policy::Abort, number, |stats| stats.rejected),
-        full(
-            "`Discard`",
-            || policy::Discard,
-            number,
-            |stats| stats.discarded,
-        ),
+        full(ABORT, || Abort, submit, rejected),
+        full("`Discard`", || Discard, submit, |stats| stats.discarded),
         full(
             "`DiscardOldest`",
-            || policy::DiscardOldest,
-            number,
+            || DiscardOldest,
+            submit,
             |stats| stats.evicted,
         ),
+        full("`Inline`", || Inline(consume), submit, ran),
+        full("`CallerRuns`, of `execute`", || CallerRuns, execute, ran),
+        full("`Degrade`, of `spawn`", || Degrade::to(0_u64), spawn, ran),
         full(
-            "`Inline`",
-            || policy::Inline(consume),
-            number,
-            |stats| stats.ran_in_caller,
+            "`Block`, for no time",
+            || Block::up_to(Duration::ZERO),
+            submit,
+            rejected,
         ),
+        full("`Retry`, once with no pause", retry, submit, rejected),
+        full("`RetryLater`", retry_later, submit, |stats| stats.deferred),
+        full("`Sample`, 1 in 10", || Sample::one_in(10), submit, lost),
         full(
-            "`CallerRuns`, closures",
-            || policy::CallerRuns,
-            job,
-            |stats| stats.ran_in_caller,
+            "`Route`, to `Discard` or `DiscardOldest`",
+            || Route::when(|task: &u64| task.is_multiple_of(2), Discard).otherwise(DiscardOldest),
+            submit,
+            lost,
         ),
+        full("`Breaker`, open", breaker, submit, |stats| {
+            stats.rejected - stats.saturated
+        }),
+        Contender::new("`Forward`, to a pool with room", |span| {
+            let fallback = ours::builder(1).capacity(ROOM).build_with(|_| consume)?;
+            measures::per_submit(span, || {
+                ensure!(fallback.flush(LONG), "the fallback pool is stuck");
+                burst(Forward::to(&fallback), submit, |stats| stats.forwarded)
+            })
+        }),
     ]
 }
 
 fn accepting() -> Vec<Contender<f64>> {
     vec![
-        with_room(ABORT, || policy::Abort),
-        with_room("`Discard`", || policy::Discard),
-        with_room("`DiscardOldest`", || policy::DiscardOldest),
-        with_room("`Inline`", || policy::Inline(consume)),
+        with_room(ABORT, || Abort),
+        with_room("`Discard`", || Discard),
+        with_room("`DiscardOldest`", || DiscardOldest),
+        with_room("`Inline`", || Inline(consume)),
+        with_room("`Block`", || Block::up_to(LONG)),
+        with_room("`Retry`", || Retry::new(1, Backoff::fixed(LONG))),
+        with_room("`RetryLater`", retry_later),
+        with_room("`Sample`", || Sample::one_in(10)),
+        with_room("`Block.or(Discard)`", || Block::up_to(LONG).or(Discard)),
+        with_room("`Breaker`, closed", breaker),
         with_room("`Box<dyn Policy>`", || {
-            Box::new(policy::Abort) as Box<dyn Policy<_>>
+            Box::new(Abort) as Box<dyn Policy<_>>
         }),
     ]
+}
+
+fn retry_later<T: Send + 'static>() -> RetryLater<T> {
+    RetryLater::new(1, Backoff::fixed(LONG), ROOM)
+}
+
+/// Opens within the first burst that finds the pool full, and stays open.
+fn breaker() -> Breaker {
+    Breaker::new(0.1, LONG, LONG)
+}
+
+fn submit<P: Policy<u64>>(pool: &Pool<u64, P>, value: u64) {
+    consume(pool.submit(value).is_ok());
+}
+
+fn execute<P: Policy<Job>>(pool: &Executor<P>, value: u64) {
+    consume(pool.execute(move || consume(value)).is_ok());
+}
+
+fn spawn<P: Policy<Job>>(pool: &Executor<P>, value: u64) {
+    consume(pool.spawn(move || value).is_ok());
 }
 
 fn consume<T>(task: T) {
@@ -93,44 +141,52 @@ fn with_room<P: Policy<Holdable>>(name: &'static str, policy: fn() -> P) -> Cont
     })
 }
 
-/// Times submits to a pool whose worker is stuck in its first task and whose ring is full. Each
-/// must show in the counter that `outcome` reads.
 fn full<T: Send + 'static, P: Policy<T>>(
     name: &'static str,
-    policy: fn() -> P,
-    task: impl Fn(u64) -> T + Sync + 'static,
+    policy: impl Fn() -> P + 'static,
+    submit: impl Fn(&Pool<T, P>, u64) + Copy + Sync + 'static,
     outcome: fn(&Stats) -> u64,
 ) -> Contender<f64> {
     Contender::new(name, move |span| {
-        let (entered, inside) = mpsc::channel();
-        let pool = ours::builder(1).policy(policy()).build_with(move |_| {
-            let entered = entered.clone();
-            move |_: T| {
-                let (release, released) = mpsc::channel::<()>();
-                if entered.send(release).is_ok() {
-                    released.recv().ok();
-                }
-            }
-        })?;
-        pool.try_submit(task(0))
-            .ok()
-            .context("an empty pool refused")?;
-        let _release = inside.recv()?;
-        drop(inside);
+        measures::per_submit(span, || burst(policy(), submit, outcome))
+    })
+}
 
-        threads::alone(&pool, |pool| {
-            while pool.try_submit(task(0)).is_ok() {}
-            measures::per_submit(span, || {
-                let (before, start) = (outcome(&pool.stats()), clock::now());
-                (0..BURST).for_each(|value| consume(pool.submit(task(value)).is_ok()));
-                let time = clock::now() - start;
-                let counted = outcome(&pool.stats()) - before;
-                ensure!(
-                    counted == BURST,
-                    "the policy settled {counted} of {BURST} tasks"
-                );
-                Ok(time)
-            })
-        })
+/// Times a burst of submits to a new pool, once its worker is stuck in a task, its ring is full and
+/// a first burst has warmed it. Each submit must show in the counter that `outcome` reads.
+fn burst<T: Send + 'static, P: Policy<T>>(
+    policy: P,
+    submit: impl Fn(&Pool<T, P>, u64) + Sync,
+    outcome: fn(&Stats) -> u64,
+) -> Result<u64> {
+    let (entered, inside) = mpsc::channel();
+    let pool = ours::builder(1).policy(policy).build_with(move |_| {
+        let mut entered = Some(entered.clone());
+        move |_: T| {
+            if let Some(entered) = entered.take() {
+                let (release, released) = mpsc::channel::<()>();
+                entered.send(release).ok();
+                released.recv().ok();
+            }
+        }
+    })?;
+    submit(&pool, 0);
+    let _release = inside.recv()?;
+
+    threads::alone(&pool, |pool| {
+        let time = |count| {
+            let start = clock::now();
+            (0..count).for_each(|value| submit(pool, value));
+            clock::now() - start
+        };
+        time(CAPACITY as u64 + BURST);
+        let before = outcome(&pool.stats());
+        let time = time(BURST);
+        let counted = outcome(&pool.stats()) - before;
+        ensure!(
+            counted == BURST,
+            "the policy settled {counted} of {BURST} tasks"
+        );
+        Ok(time)
     })
 }
