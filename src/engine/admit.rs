@@ -123,11 +123,7 @@ impl<T> Engine<T> {
         receipt: Option<Receipt>,
     ) -> Result<Entry<T>, Rejected<T>> {
         let settings = &self.settings;
-        if usize::from(options.priority) >= settings.levels
-            || options.deadline.is_some() && !settings.takes_deadlines()
-            || options.at.is_some() && !settings.delays
-            || receipt.is_some() && !settings.receipts
-        {
+        if !settings.supports(options) || receipt.is_some() && !settings.receipts {
             return Err(Rejected::new(
                 task,
                 self.unless_closing(Reason::Unsupported),

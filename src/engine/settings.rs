@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::error::BuildError;
+use super::task::Options;
 
 pub(crate) const MAX_WORKERS: usize = 4096;
 
@@ -68,6 +69,12 @@ impl Settings {
             shed: None,
             receipts: false,
         }
+    }
+
+    pub(crate) fn supports(&self, options: &Options) -> bool {
+        usize::from(options.priority) < self.levels
+            && (options.deadline.is_none() || self.takes_deadlines())
+            && (options.at.is_none() || self.delays)
     }
 
     pub(crate) fn takes_deadlines(&self) -> bool {

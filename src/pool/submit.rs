@@ -117,7 +117,9 @@ macro_rules! submit_methods {
             /// Like [`submit`](Self::submit), with a priority, a deadline or a start time.
             pub fn submit_with(&self, task: T, options: Options) -> Result<Admission, Rejected<T>> {
                 let front = self.front();
-                if let Some(reason) = front.bars(&task) {
+                if front.engine.settings.supports(&options)
+                    && let Some(reason) = front.bars(&task)
+                {
                     return front.ask(Rejected::new(task, reason), &options, true);
                 }
                 match front.engine.offer_with(task, &options, Attempt::First) {

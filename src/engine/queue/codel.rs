@@ -20,6 +20,8 @@ pub(crate) struct Codel {
     starts: AtomicU64,
     /// When the shedding under way ends, unless another task is late.
     ends: AtomicU64,
+    /// When a late task last left the queue.
+    last_late: AtomicU64,
 }
 
 impl Codel {
@@ -29,6 +31,7 @@ impl Codel {
             interval: nanos(interval),
             starts: AtomicU64::new(NEVER),
             ends: AtomicU64::new(0),
+            last_late: AtomicU64::new(0),
         }
     }
 
@@ -42,14 +45,17 @@ impl Codel {
             return false;
         }
         let an_interval_on = now.saturating_add(self.interval);
-        if now >= starts || now < self.ends.load(Relaxed) {
-            self.ends.store(an_interval_on, Relaxed);
-            return true;
-        }
-        if starts == NEVER {
+        // Between that task's leaving and this one's coming, the queue was empty.
+        let empty_for = (now - waited).saturating_sub(self.last_late.swap(now, Relaxed));
+        let is_new_burst = starts == NEVER || empty_for > self.target;
+        if is_new_burst {
             self.starts.store(an_interval_on, Relaxed);
         }
-        false
+        let sheds = !is_new_burst && now >= starts || now < self.ends.load(Relaxed);
+        if sheds {
+            self.ends.store(an_interval_on, Relaxed);
+        }
+        sheds
     }
 }
 
@@ -70,8 +76,13 @@ mod tests {
     }
 
     #[test]
+    fn bursts_with_an_empty_queue_between_them_do_not_add_up() {
+        assert_eq!(verdicts(&[(10, 9), (120, 9), (230, 9)]), [false; 3]);
+    }
+
+    #[test]
     fn a_standing_queue_is_shed_until_an_interval_passes_quietly() {
-        let tasks = [(10, 9), (110, 9), (111, 5), (120, 6), (130, 1), (220, 6)];
+        let tasks = [(10, 9), (110, 99), (111, 5), (120, 6), (130, 1), (220, 6)];
         assert_eq!(verdicts(&tasks), [false, true, false, true, false, false]);
     }
 }
