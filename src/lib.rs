@@ -1,4 +1,46 @@
-//! A bounded worker pool on a ring buffer.
+//! A bounded worker pool on a ring buffer, for programs that cannot afford a stall or a silent loss.
+//!
+//! A submit follows the rules of the JDK's `ThreadPoolExecutor`: start a core worker, else queue,
+//! else start a worker up to `max`, else ask the [`policy`]. It takes no lock and allocates nothing.
+//! Every task runs once, comes back to its caller, or is reported as lost with a reason.
+//!
+//! ```
+//! use ringpool::{Executor, Pool, policy};
+//!
+//! // Values go through the ring, and each worker owns a handler.
+//! let samples = Pool::builder("telemetry")
+//!     .workers(1)
+//!     .capacity(4096)
+//!     .policy(policy::DiscardOldest)
+//!     .on_loss(|sample: f64, why| eprintln!("{sample} was {why}"))
+//!     .build_with(|_worker| |sample: f64| println!("{sample}"))?;
+//! samples.submit(21.5)?;
+//!
+//! // A pool of closures is a pool whose task type is `Job`.
+//! let io: Executor = Pool::builder("io").core(4).max(16).capacity(32).build()?;
+//! assert_eq!(io.spawn(|| 6 * 7)?.join()?, 42);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Tasks leave the queue in order, but several workers finish them in any order. Work that must
+//! stay in order needs one worker, or one lane to a key, and a policy that drops nothing.
+//!
+//! Start with [`Pool`] and its [`Builder`]. [`Stats`] is the ledger. The manual is in the crate's
+//! `docs` folder.
+//!
+//! # Cargo features
+//!
+//! None is on by default, and none touches the path of an accepted task.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `spill` | `spill`: a policy that keeps overflow in a file and replays it, after a crash too |
+//! | `spill-redis` | A Redis Streams store for it, which several hosts can share |
+//! | `prometheus` | `prometheus`: a collector of the ledger and the latencies |
+//! | `monitor` | `monitor`: a thread that reports trouble and resizes pools |
+//! | `config` | `config`: settings from a file, through serde |
+//! | `plan` | `plan`: sizing arithmetic |
+//! | `cli` | The `ringpool` command |
 
 #[cfg(feature = "config")]
 pub mod config;
@@ -29,4 +71,13 @@ pub use crate::pool::{Builder, Executor, Pool, Remote, SubmitFuture, Submitter};
 
 /// Compiles the manual's code blocks as tests.
 #[cfg(doctest)]
-mod manual {}
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/getting-started.md")]
+    struct GettingStarted;
+    #[doc = include_str!("../docs/jdk.md")]
+    struct Jdk;
+    #[doc = include_str!("../docs/latency.md")]
+    struct Latency;
+}

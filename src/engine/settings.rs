@@ -77,7 +77,7 @@ impl Settings {
             && (options.at.is_none() || self.delays)
     }
 
-    pub(crate) fn takes_deadlines(&self) -> bool {
+    fn takes_deadlines(&self) -> bool {
         self.deadlines || self.max_wait.is_some()
     }
 
