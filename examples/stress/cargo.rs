@@ -1,0 +1,67 @@
+//! The two kinds of task: a typed value, and a closure that may have a handle.
+
+use ringpool::policy::{CallerRuns, Degrade, Inline, Policy};
+use ringpool::{Job, JoinHandle};
+
+use crate::book::Ticket;
+
+/// What a degraded job's handle gives in place of its id.
+pub(crate) const STAND_IN: u32 = u32::MAX;
+
+pub(crate) trait Cargo: Send + Sized + 'static {
+    fn pack(ticket: Ticket) -> Self;
+    fn pack_with_handle(ticket: Ticket) -> (Self, Option<JoinHandle<u32>>);
+    fn run(self);
+    fn caller_runs() -> Box<dyn Policy<Self>>;
+    fn degrade() -> Box<dyn Policy<Self>>;
+}
+
+impl Cargo for Ticket {
+    fn pack(ticket: Ticket) -> Self {
+        ticket
+    }
+
+    fn pack_with_handle(ticket: Ticket) -> (Self, Option<JoinHandle<u32>>) {
+        (ticket, None)
+    }
+
+    fn run(self) {
+        Ticket::run(self);
+    }
+
+    fn caller_runs() -> Box<dyn Policy<Self>> {
+        Box::new(Inline(<Self as Cargo>::run))
+    }
+
+    /// A typed task has no result to stand in for, so it is only dropped.
+    fn degrade() -> Box<dyn Policy<Self>> {
+        Box::new(Inline(drop))
+    }
+}
+
+impl Cargo for Job {
+    fn pack(ticket: Ticket) -> Self {
+        if ticket.id.is_multiple_of(64) {
+            let too_large = [0_u8; 64];
+            return Self::new(move || _ = (std::hint::black_box(too_large), ticket.run()));
+        }
+        Self::new(move || _ = ticket.run())
+    }
+
+    fn pack_with_handle(ticket: Ticket) -> (Self, Option<JoinHandle<u32>>) {
+        let (job, handle) = Self::with_handle(move || ticket.run());
+        (job, Some(handle))
+    }
+
+    fn run(self) {
+        Job::run(self);
+    }
+
+    fn caller_runs() -> Box<dyn Policy<Self>> {
+        Box::new(CallerRuns)
+    }
+
+    fn degrade() -> Box<dyn Policy<Self>> {
+        Box::new(Degrade::to(STAND_IN))
+    }
+}

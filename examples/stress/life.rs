@@ -1,0 +1,158 @@
+//! One pool's lifetime, and the audit that follows it.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use fastrand::Rng;
+use ringpool::{JoinError, JoinHandle, Loss, Pool, Remote, State, Stats};
+
+use crate::book::{Ending, Tally, planned_panic};
+use crate::cargo::{Cargo, STAND_IN};
+use crate::producer::{Producer, close};
+use crate::scenario::{Close, Scenario};
+
+/// How often `on_loss` was called, by the counters that should account for it.
+#[derive(Default)]
+struct Heard {
+    evicted: AtomicU64,
+    shed: AtomicU64,
+    discarded_or_expired: AtomicU64,
+    given_up: AtomicU64,
+}
+
+impl Heard {
+    fn note(&self, why: Loss) {
+        let count = match why {
+            Loss::Evicted => &self.evicted,
+            Loss::Shed => &self.shed,
+            Loss::Discarded | Loss::Expired => &self.discarded_or_expired,
+            _ => &self.given_up,
+        };
+        count.fetch_add(1, Relaxed);
+    }
+}
+
+pub(crate) fn live<T: Cargo>(scenario: &Scenario, rng: &mut Rng) -> Result<Tally> {
+    let fallback = Pool::single("fallback", 16).lazy_start(true);
+    let fallback = fallback.build_with(|_| T::run)?;
+    let (heard, flaky) = (Arc::<Heard>::default(), scenario.flaky);
+    let sometimes_panic = move || {
+        if flaky && fastrand::u32(..3) == 0 {
+            planned_panic();
+        }
+    };
+    let hears = Arc::clone(&heard);
+    let on_loss = move |task, why| {
+        hears.note(why);
+        Ending::Lost.end(task);
+        sometimes_panic();
+    };
+    let pool = scenario
+        .builder(&fallback)
+        .on_loss(on_loss)
+        .build_with(move |_| {
+            sometimes_panic();
+            T::run
+        })?;
+
+    let outputs = thread::scope(|scope| {
+        let threads = Vec::from_iter((0..scenario.producers).map(|index| {
+            let producer = Producer::new(&pool, scenario, rng.fork(), index * scenario.tasks);
+            scope.spawn(|| producer.run())
+        }));
+        Vec::from_iter(threads.into_iter().flat_map(|thread| thread.join()))
+    });
+    let mut drained: u64 = outputs.iter().map(|output| output.drained).sum();
+    if scenario.close != Close::Drop {
+        drained += close(&pool, scenario.close);
+        ensure!(
+            pool.await_termination(Duration::MAX),
+            "it did not terminate"
+        );
+    }
+    let remotes = (pool.remote(), fallback.remote());
+    drop((pool, fallback));
+    let (s, spare) = (final_stats(&remotes.0)?, final_stats(&remotes.1)?);
+
+    let mut tally = Tally::default();
+    for output in outputs {
+        (output.handles.into_iter()).try_for_each(|(id, handle)| check_handle(id, handle))?;
+        tally.collect(output.issued)?;
+    }
+    let begun = tally[Ending::Ran] + tally[Ending::Panicked] + tally[Ending::Degraded];
+    let handled = s.completed + s.panicked + spare.completed + spare.panicked;
+    let sums = [
+        ("submitted", tally.tasks(), s.submitted),
+        ("returned", tally[Ending::Returned], s.rejected),
+        ("begun", begun, handled + s.ran_in_caller),
+        ("forwarded", spare.accepted, s.forwarded),
+        ("deferred", s.replayed + s.deferred_lost, s.deferred),
+        ("drained", drained, s.drained),
+        ("evicted", heard.evicted.load(Relaxed), s.evicted),
+        ("shed", heard.shed.load(Relaxed), s.shed),
+        (
+            "dropped",
+            heard.discarded_or_expired.load(Relaxed),
+            s.discarded + s.expired,
+        ),
+        (
+            "given up",
+            heard.given_up.load(Relaxed),
+            s.abandoned + s.deferred_lost,
+        ),
+    ];
+    for (what, seen, counted) in sums {
+        ensure!(
+            seen == counted,
+            "{what}: {seen} seen, {counted} counted, in {s:?}"
+        );
+    }
+    ensure!(
+        flaky || s.hook_panics == 0,
+        "a panic outside a task, in {s:?}"
+    );
+    Ok(tally)
+}
+
+/// The figures of a pool that has been dropped, if both equations of its ledger hold.
+pub(crate) fn final_stats(pool: &Remote) -> Result<Stats> {
+    let s = pool.stats();
+    let empty = (s.workers, s.running, s.queued) == (0, 0, 0);
+    ensure!(
+        pool.state() == State::Terminated && empty,
+        "it is still at work: {s:?}"
+    );
+    let turned_away = s.rejected + s.ran_in_caller + s.discarded + s.forwarded + s.deferred;
+    let taken = s.completed + s.panicked + s.cancelled;
+    let lost = s.evicted + s.expired + s.shed + s.abandoned + s.drained;
+    ensure!(
+        s.submitted == s.accepted + turned_away && s.accepted + s.replayed == taken + lost,
+        "the ledger does not add up: {s:?}"
+    );
+    Ok(s)
+}
+
+fn check_handle(id: u32, handle: JoinHandle<u32>) -> Result<()> {
+    let Ok(result) = handle.join_timeout(Duration::ZERO) else {
+        bail!("the handle of task {id} never resolved");
+    };
+    let ending = Ending::of(id);
+    let agrees = match result {
+        Ok(STAND_IN) => ending == Some(Ending::Degraded),
+        Ok(value) => ending == Some(Ending::Ran) && value == id,
+        Err(JoinError::Panicked) => ending == Some(Ending::Panicked),
+        Err(JoinError::Cancelled) => ending == Some(Ending::Cancelled),
+        Err(JoinError::Drained) => ending == Some(Ending::Drained),
+        Err(JoinError::Lost(Loss::Discarded)) if ending == Some(Ending::Returned) => true,
+        Err(_) => ending == Some(Ending::Lost),
+    };
+    ensure!(
+        agrees,
+        "task {id} ended as {ending:?}, but its handle says {result:?}"
+    );
+    Ok(())
+}

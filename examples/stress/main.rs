@@ -1,0 +1,141 @@
+//! Builds pool after pool with random settings, abuses each from more threads than there are CPUs,
+//! and checks that every task had one ending and that the ledger agrees.
+//!
+//! ```text
+//! cargo run --release --example stress -- --seed 1 --tasks 1000000000 --lifetimes 100000
+//! ```
+//!
+//! A seed fixes each lifetime's settings and each producer's choices, but not the scheduling. With
+//! `--features spill`, some lifetimes use the durable spill.
+
+mod book;
+mod cargo;
+mod life;
+mod producer;
+mod scenario;
+#[cfg(feature = "spill")]
+mod spill;
+mod system;
+
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use fastrand::Rng;
+use ringpool::Job;
+
+use crate::book::{Tally, Ticket};
+use crate::scenario::Scenario;
+use crate::system::{Footprint, Watchdog};
+
+const USAGE: &str = "usage: stress [--seed N] [--tasks N] [--lifetimes N] [--repeat LIFETIME_SEED]";
+/// How much resident memory may grow after the first report.
+const MEMORY_SLACK_KIB: u64 = 64 << 10;
+
+/// The run ends when it has reached both `tasks` and `lifetimes`.
+struct Settings {
+    seed: u64,
+    tasks: u64,
+    lifetimes: u64,
+    /// Gives every lifetime this seed, to chase a fault.
+    repeat: Option<u64>,
+}
+
+impl Settings {
+    fn from_arguments() -> Result<Self> {
+        let mut settings = Self {
+            seed: fastrand::u64(..),
+            tasks: 5_000_000,
+            lifetimes: 1_000,
+            repeat: None,
+        };
+        let mut arguments = std::env::args().skip(1);
+        while let Some(option) = arguments.next() {
+            let setting = match option.as_str() {
+                "--seed" => &mut settings.seed,
+                "--tasks" => &mut settings.tasks,
+                "--lifetimes" => &mut settings.lifetimes,
+                "--repeat" => settings.repeat.insert(0),
+                _ => bail!("unknown option `{option}`\n{USAGE}"),
+            };
+            let value = arguments.next().unwrap_or_default();
+            *setting = (value.parse())
+                .with_context(|| format!("`{option}` needs a whole number, not `{value}`"))?;
+        }
+        Ok(settings)
+    }
+}
+
+/// Runs one pool from its build to its end, with about `tasks` tasks.
+fn live(seed: u64, tasks: u64, watchdog: &Watchdog) -> Result<Tally> {
+    let mut rng = Rng::with_seed(seed);
+    #[cfg(feature = "spill")]
+    if Rng::with_seed(!seed).u32(..200) == 0 {
+        watchdog.expect_end_of(format!("lifetime {seed}, with a spill"));
+        return spill::live(&mut rng).with_context(|| format!("lifetime {seed}, with a spill"));
+    }
+    let scenario = Scenario::draw(&mut rng, tasks);
+    let label = format!("lifetime {seed}: {scenario:?}");
+    watchdog.expect_end_of(label.clone());
+    let tally = if scenario.closures {
+        life::live::<Job>(&scenario, &mut rng)
+    } else {
+        life::live::<Ticket>(&scenario, &mut rng)
+    };
+    tally.context(label)
+}
+
+fn run() -> Result<()> {
+    let settings = Settings::from_arguments()?;
+    println!("seed {}", settings.seed);
+    let watchdog = Watchdog::start();
+    let (start, at_start) = (Instant::now(), Footprint::read()?);
+    let mut rng = Rng::with_seed(settings.seed);
+    let (mut total, mut lifetimes) = (Tally::default(), 0);
+    let (mut tenths_reported, mut first_report) = (0, None);
+    while tenths_reported < 10 {
+        let tasks_left = settings.tasks.saturating_sub(total.tasks());
+        let share = tasks_left / settings.lifetimes.saturating_sub(lifetimes).max(1);
+        let seed = settings.repeat.unwrap_or_else(|| rng.u64(..));
+        total += live(seed, share, &watchdog)?;
+        lifetimes += 1;
+
+        let tenths_of = |done: u64, goal: u64| (done * 10).checked_div(goal).unwrap_or(10);
+        let tenths =
+            tenths_of(total.tasks(), settings.tasks).min(tenths_of(lifetimes, settings.lifetimes));
+        if tenths > tenths_reported {
+            tenths_reported = tenths;
+            let seconds = start.elapsed().as_secs_f64();
+            print!(
+                "{seconds:7.1} s {lifetimes:>8} lifetimes {:>12} tasks",
+                total.tasks()
+            );
+            match at_start.map(Footprint::back_to).transpose()?.flatten() {
+                Some(now) => {
+                    println!(
+                        " {:>8} KiB resident {:>3} threads",
+                        now.resident_kib, now.threads
+                    );
+                    let first = *first_report.get_or_insert(now.resident_kib);
+                    ensure!(
+                        now.resident_kib <= first + MEMORY_SLACK_KIB,
+                        "memory keeps growing"
+                    );
+                }
+                None => println!(),
+            }
+        }
+    }
+    println!("{total}Every task had one ending, and every ledger added up.");
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("stress: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! The random settings of one pool's lifetime.
+
+use std::num::NonZero;
+use std::thread;
+use std::time::Duration;
+
+use fastrand::Rng;
+use ringpool::policy::*;
+use ringpool::{Builder, Pool, Wait};
+
+use crate::book::PAGES;
+use crate::cargo::Cargo;
+
+pub(crate) const MOST_WORKERS: usize = 6;
+const BRIEF: Duration = Duration::from_micros(50);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Rule {
+    Abort,
+    CallerRuns,
+    Discard,
+    DiscardOldest,
+    Block,
+    Retry,
+    RetryLater,
+    Forward,
+    Route,
+    Degrade,
+    Sample,
+    Breaker,
+}
+
+impl Rule {
+    fn draw(rng: &mut Rng) -> Self {
+        use Rule::*;
+        let rules = [
+            Abort,
+            CallerRuns,
+            Discard,
+            DiscardOldest,
+            Block,
+            Retry,
+            RetryLater,
+            Forward,
+            Route,
+            Degrade,
+            Sample,
+            Breaker,
+        ];
+        pick(rng, rules)
+    }
+
+    fn policy<T: Cargo>(self, fallback: &Pool<T>) -> Box<dyn Policy<T>> {
+        let backoff = Backoff::exponential(BRIEF / 8, BRIEF);
+        match self {
+            Self::Abort => Box::new(Abort),
+            Self::CallerRuns => T::caller_runs(),
+            Self::Discard => Box::new(Discard),
+            Self::DiscardOldest => Box::new(DiscardOldest),
+            Self::Block => Box::new(Block::up_to(Duration::MAX)),
+            Self::Retry => Box::new(Retry::new(2, backoff)),
+            Self::RetryLater => Box::new(RetryLater::new(3, backoff, 64)),
+            Self::Forward => Box::new(Forward::to(fallback)),
+            Self::Route => {
+                let coin = |_: &T| fastrand::bool();
+                Box::new(Route::when(coin, Discard).otherwise(T::caller_runs()))
+            }
+            Self::Degrade => T::degrade(),
+            Self::Sample => Box::new(Sample::one_in(3)),
+            Self::Breaker => Box::new(Breaker::new(0.5, 20 * BRIEF, 4 * BRIEF)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Close {
+    Shutdown,
+    ShutdownNow,
+    Drop,
+}
+
+#[derive(Debug)]
+pub(crate) struct Scenario {
+    pub(crate) producers: u32,
+    /// For each producer.
+    pub(crate) tasks: u32,
+    pub(crate) closures: bool,
+    /// The second gets what the first hands back.
+    pub(crate) rules: [Rule; 2],
+    pub(crate) core: usize,
+    pub(crate) max: usize,
+    /// `None` is unbounded.
+    pub(crate) capacity: Option<usize>,
+    pub(crate) keep_alive: Duration,
+    pub(crate) wait: Wait,
+    pub(crate) lazy: bool,
+    pub(crate) eager: bool,
+    pub(crate) levels: u8,
+    pub(crate) delays: bool,
+    pub(crate) deadlines: bool,
+    pub(crate) max_wait: bool,
+    pub(crate) shed: bool,
+    pub(crate) latency: bool,
+    pub(crate) ticks: bool,
+    pub(crate) resizes: bool,
+    /// Whether the handler factory and `on_loss` panic now and then.
+    pub(crate) flaky: bool,
+    pub(crate) close: Close,
+    /// Whether a producer closes the pool while the others are at work.
+    pub(crate) closes_early: bool,
+}
+
+pub(crate) fn pick<T, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
+    rng.choice(choices).expect("there is a choice")
+}
+
+pub(crate) fn one_in(rng: &mut Rng, n: u32) -> bool {
+    rng.u32(..n) == 0
+}
+
+pub(crate) fn draw_sizes(rng: &mut Rng) -> (usize, usize) {
+    let max = rng.usize(1..=MOST_WORKERS);
+    (rng.usize(..=max), max)
+}
+
+pub(crate) fn draw_keep_alive(rng: &mut Rng) -> Duration {
+    pick(rng, [Duration::ZERO, BRIEF, 20 * BRIEF, Duration::MAX])
+}
+
+impl Scenario {
+    /// Draws settings, for `share` tasks on average.
+    pub(crate) fn draw(rng: &mut Rng, share: u64) -> Self {
+        let cpus = thread::available_parallelism().map_or(1, NonZero::get) as u32;
+        let (core, max) = draw_sizes(rng);
+        let capacity = rng
+            .choice([0, 1, 2, 7, 64, 1000, 4096])
+            .filter(|_| !one_in(rng, 10));
+        let has_queue = capacity != Some(0);
+        let wait = match rng.u32(..64) {
+            0 => Wait::Spin,
+            1..8 => Wait::Yield,
+            8..32 => Wait::Park,
+            _ => Wait::default(),
+        };
+        let flaky = one_in(rng, 16);
+        let mut scenario = Self {
+            producers: rng.u32(1..=(2 * cpus).clamp(4, 48)),
+            tasks: 0,
+            closures: rng.bool(),
+            rules: [
+                Rule::draw(rng),
+                if one_in(rng, 3) {
+                    Rule::draw(rng)
+                } else {
+                    Rule::Abort
+                },
+            ],
+            core,
+            max,
+            capacity,
+            keep_alive: draw_keep_alive(rng),
+            wait,
+            lazy: rng.bool() || flaky,
+            eager: one_in(rng, 6),
+            levels: if has_queue && one_in(rng, 5) {
+                rng.u8(2..=4)
+            } else {
+                1
+            },
+            delays: has_queue && one_in(rng, 6),
+            deadlines: one_in(rng, 8),
+            max_wait: one_in(rng, 10),
+            shed: one_in(rng, 10),
+            latency: one_in(rng, 10),
+            ticks: one_in(rng, 10),
+            resizes: one_in(rng, 3),
+            flaky,
+            close: pick(rng, [Close::Shutdown, Close::ShutdownNow, Close::Drop]),
+            closes_early: rng.bool(),
+        };
+        // Where most tasks cost a switch of threads, a few of them test as much as many do elsewhere.
+        let switches = capacity.is_some_and(|capacity| capacity < 1000) || wait == Wait::Spin;
+        let tasks = if switches {
+            share / 64
+        } else {
+            share.saturating_mul(3)
+        };
+        scenario.tasks = tasks.clamp(200, PAGES as u64) as u32 / scenario.producers;
+        scenario
+    }
+
+    pub(crate) fn uses(&self, rule: Rule) -> bool {
+        self.rules.contains(&rule)
+    }
+
+    pub(crate) fn builder<T: Cargo>(&self, fallback: &Pool<T>) -> Builder<T, Box<dyn Policy<T>>> {
+        let mut builder = Pool::builder("stress")
+            .core(self.core)
+            .max(self.max)
+            .keep_alive(self.keep_alive)
+            .wait(self.wait)
+            .lazy_start(self.lazy)
+            .eager_growth(self.eager)
+            .priorities(self.levels.into())
+            .delays(self.delays)
+            .deadlines(self.deadlines)
+            .record_latency(self.latency);
+        builder = match self.capacity {
+            Some(capacity) => builder.capacity(capacity),
+            None => builder.unbounded(),
+        };
+        if self.max_wait {
+            builder = builder.max_wait(20 * BRIEF);
+        }
+        if self.shed {
+            builder = builder.shed(2 * BRIEF, 4 * BRIEF);
+        }
+        if self.ticks {
+            builder = builder.tick_every(4 * BRIEF);
+        }
+        let [first, second] = self.rules.map(|rule| rule.policy(fallback));
+        builder.policy(Box::new(first.or(second)))
+    }
+}
