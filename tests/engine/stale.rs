@@ -105,7 +105,6 @@ fn a_standing_queue_is_shed_and_fresh_tasks_then_run() {
 }
 
 #[test]
-#[ignore = "fails: an idle period does not restart the shedding interval"]
 fn separate_short_bursts_do_not_add_up_to_a_standing_queue() {
     let rig = Rig::new(sized(1, 1, 4).priorities(2).shed(5 * MS, 50 * MS));
     for id in 1..4 {
