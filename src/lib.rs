@@ -51,6 +51,8 @@ pub mod monitor;
 pub mod plan;
 pub mod policy;
 mod pool;
+#[cfg(feature = "prometheus")]
+pub mod prometheus;
 #[cfg(feature = "spill")]
 pub mod spill;
 
@@ -80,4 +82,7 @@ mod manual {
     struct Jdk;
     #[doc = include_str!("../docs/latency.md")]
     struct Latency;
+    #[cfg(all(feature = "monitor", feature = "prometheus"))]
+    #[doc = include_str!("../docs/monitoring.md")]
+    struct Monitoring;
 }

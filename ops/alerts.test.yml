@@ -1,0 +1,203 @@
+# For `promtool test rules`. Each alert is quiet, fires for the right pools only, and clears.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_saturations_total{pool="ill"}', values: 0+20x20 400x20 }
+      - { series: 'ringpool_tasks_submitted_total{pool="ill"}', values: 0+1000x40 }
+      - { series: 'ringpool_saturations_total{pool="blocked"}', values: 0+1x20 20x20 }
+      - { series: 'ringpool_tasks_submitted_total{pool="blocked"}', values: 0x40 }
+      - { series: 'ringpool_saturations_total{pool="well"}', values: 0+5x40 }
+      - { series: 'ringpool_tasks_submitted_total{pool="well"}', values: 0+1000x40 }
+      - { series: 'ringpool_saturations_total{pool="idle"}', values: 0x40 }
+      - { series: 'ringpool_tasks_submitted_total{pool="idle"}', values: 0x40 }
+    alert_rule_test:
+      - { alertname: RingpoolSaturated, eval_time: 9m, exp_alerts: [] }
+      - alertname: RingpoolSaturated
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { pool: ill, severity: warning }
+            exp_annotations:
+              summary: "Over 1% of submits find pool ill full. Add workers or cut the load."
+          - exp_labels: { pool: blocked, severity: warning }
+            exp_annotations:
+              summary: "Over 1% of submits find pool blocked full. Add workers or cut the load."
+      - { alertname: RingpoolSaturated, eval_time: 30m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_tasks_lost_total{pool="ill", reason="evicted"}', values: 0x9 1x30 }
+      - { series: 'ringpool_tasks_lost_total{pool="ill", reason="shed"}', values: 0x40 }
+      - { series: 'ringpool_tasks_lost_total{pool="restarted", reason="shed"}', values: 7x9 0x30 }
+    alert_rule_test:
+      - { alertname: RingpoolLosingTasks, eval_time: 9m, exp_alerts: [] }
+      - alertname: RingpoolLosingTasks
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { pool: ill, reason: evicted, severity: warning }
+            exp_annotations:
+              summary: "Pool ill is losing tasks: evicted."
+      - { alertname: RingpoolLosingTasks, eval_time: 20m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_queue_depth{pool="ill"}', values: 90x20 0x20 }
+      - { series: 'ringpool_queue_capacity{pool="ill"}', values: 100x40 }
+      - { series: 'ringpool_queue_depth{pool="well"}', values: 80x40 }
+      - { series: 'ringpool_queue_capacity{pool="well"}', values: 100x40 }
+      - { series: 'ringpool_queue_depth{pool="hand-off"}', values: 1x40 }
+      - { series: 'ringpool_queue_capacity{pool="hand-off"}', values: 0x40 }
+      - { series: 'ringpool_queue_depth{pool="unbounded"}', values: 5000x40 }
+    alert_rule_test:
+      - { alertname: RingpoolQueueNearlyFull, eval_time: 9m, exp_alerts: [] }
+      - alertname: RingpoolQueueNearlyFull
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { pool: ill, severity: warning }
+            exp_annotations:
+              summary: "The queue of pool ill is 90% full, with little room for a burst."
+      - { alertname: RingpoolQueueNearlyFull, eval_time: 25m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_task_wait_seconds_bucket{pool="ill", le="1.0"}', values: 0+95x20 2000+100x19 }
+      - { series: 'ringpool_task_wait_seconds_bucket{pool="ill", le="2.5"}', values: 0+100x40 }
+      - { series: 'ringpool_task_wait_seconds_bucket{pool="ill", le="+Inf"}', values: 0+100x40 }
+      - { series: 'ringpool_task_wait_seconds_bucket{pool="well", le="1.0"}', values: 0+995x40 }
+      - { series: 'ringpool_task_wait_seconds_bucket{pool="well", le="2.5"}', values: 0+1000x40 }
+      - { series: 'ringpool_task_wait_seconds_bucket{pool="well", le="+Inf"}', values: 0+1000x40 }
+    alert_rule_test:
+      - { alertname: RingpoolLongWait, eval_time: 9m, exp_alerts: [] }
+      - alertname: RingpoolLongWait
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { pool: ill, severity: warning }
+            exp_annotations:
+              summary: "Over 1% of tasks wait more than 1 s in pool ill. Add workers or shorten the queue."
+      - { alertname: RingpoolLongWait, eval_time: 30m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_tasks_running{pool="ill"}', values: 4x40 }
+      - { series: 'ringpool_workers{pool="ill"}', values: 4x40 }
+      - { series: 'ringpool_workers_max{pool="ill"}', values: 4x40 }
+      - { series: 'ringpool_queue_depth{pool="ill"}', values: 0x40 }
+      - { series: 'ringpool_tasks_completed_total{pool="ill"}', values: 0+9x5 45x14 50+9x20 }
+      - { series: 'ringpool_tasks_panicked_total{pool="ill"}', values: 0x40 }
+      - { series: 'ringpool_tasks_running{pool="busy"}', values: 4x40 }
+      - { series: 'ringpool_workers{pool="busy"}', values: 4x40 }
+      - { series: 'ringpool_workers_max{pool="busy"}', values: 4x40 }
+      - { series: 'ringpool_queue_depth{pool="busy"}', values: 9x40 }
+      - { series: 'ringpool_tasks_completed_total{pool="busy"}', values: 0+9x40 }
+      - { series: 'ringpool_tasks_panicked_total{pool="busy"}', values: 0x40 }
+      - { series: 'ringpool_tasks_running{pool="failing"}', values: 4x40 }
+      - { series: 'ringpool_workers{pool="failing"}', values: 4x40 }
+      - { series: 'ringpool_workers_max{pool="failing"}', values: 4x40 }
+      - { series: 'ringpool_queue_depth{pool="failing"}', values: 9x40 }
+      - { series: 'ringpool_tasks_completed_total{pool="failing"}', values: 0x40 }
+      - { series: 'ringpool_tasks_panicked_total{pool="failing"}', values: 0+9x40 }
+      - { series: 'ringpool_tasks_running{pool="one-long-task"}', values: 1x40 }
+      - { series: 'ringpool_workers{pool="one-long-task"}', values: 1x40 }
+      - { series: 'ringpool_workers_max{pool="one-long-task"}', values: 4x40 }
+      - { series: 'ringpool_queue_depth{pool="one-long-task"}', values: 0x40 }
+      - { series: 'ringpool_tasks_completed_total{pool="one-long-task"}', values: 0x40 }
+      - { series: 'ringpool_tasks_panicked_total{pool="one-long-task"}', values: 0x40 }
+      - { series: 'ringpool_tasks_running{pool="below-max"}', values: 2x40 }
+      - { series: 'ringpool_workers{pool="below-max"}', values: 2x40 }
+      - { series: 'ringpool_workers_max{pool="below-max"}', values: 4x40 }
+      - { series: 'ringpool_queue_depth{pool="below-max"}', values: 3x40 }
+      - { series: 'ringpool_tasks_completed_total{pool="below-max"}', values: 0+9x5 45x14 50+9x20 }
+      - { series: 'ringpool_tasks_panicked_total{pool="below-max"}', values: 0x40 }
+    alert_rule_test:
+      - { alertname: RingpoolStalled, eval_time: 9m, exp_alerts: [] }
+      - alertname: RingpoolStalled
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { pool: ill, severity: critical }
+            exp_annotations:
+              summary: "Every worker of pool ill is busy and no task is ending. Take a thread dump."
+          - exp_labels: { pool: below-max, severity: critical }
+            exp_annotations:
+              summary: "Every worker of pool below-max is busy and no task is ending. Take a thread dump."
+      - { alertname: RingpoolStalled, eval_time: 25m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_tasks_panicked_total{pool="task"}', values: 0x9 1x30 }
+      - { series: 'ringpool_hook_panics_total{pool="task"}', values: 0x40 }
+      - { series: 'ringpool_tasks_panicked_total{pool="hook"}', values: 0x40 }
+      - { series: 'ringpool_hook_panics_total{pool="hook"}', values: 0x9 1x30 }
+      - { series: 'ringpool_tasks_panicked_total{pool="well"}', values: 3x40 }
+      - { series: 'ringpool_hook_panics_total{pool="well"}', values: 0x40 }
+    alert_rule_test:
+      - { alertname: RingpoolPanicking, eval_time: 9m, exp_alerts: [] }
+      - alertname: RingpoolPanicking
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { pool: task, severity: warning }
+            exp_annotations:
+              summary: "Tasks or hooks of pool task are panicking or failing."
+          - exp_labels: { pool: hook, severity: warning }
+            exp_annotations:
+              summary: "Tasks or hooks of pool hook are panicking or failing."
+      - { alertname: RingpoolPanicking, eval_time: 20m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_policy_breaker_state{pool="ill"}', values: 2 2 1 2 2 1 2 2 1 2 0x20 }
+      - { series: 'ringpool_policy_breaker_state{pool="once"}', values: 0 0 0 0 2 0x25 }
+      - { series: 'ringpool_policy_breaker_state{pool="idle"}', values: 1x30 }
+    alert_rule_test:
+      - { alertname: RingpoolBreakerOpen, eval_time: 4m, exp_alerts: [] }
+      - alertname: RingpoolBreakerOpen
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { pool: ill, severity: critical }
+            exp_annotations:
+              summary: "The breaker of pool ill keeps opening, and refuses every task while it is open."
+      - { alertname: RingpoolBreakerOpen, eval_time: 15m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_policy_spill_pending{pool="ill"}', values: 0+100x20 1900-100x19 }
+      - { series: 'ringpool_policy_spill_pending{pool="draining"}', values: 5000-100x40 }
+      - { series: 'ringpool_policy_spill_pending{pool="well"}', values: 0x40 }
+    alert_rule_test:
+      - { alertname: RingpoolSpillBacklogGrowing, eval_time: 14m, exp_alerts: [] }
+      - alertname: RingpoolSpillBacklogGrowing
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: { pool: ill, severity: warning }
+            exp_annotations:
+              summary: "Pool ill spills tasks faster than it replays them, and will reach its quota."
+      - { alertname: RingpoolSpillBacklogGrowing, eval_time: 35m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_policy_spill_store_failing{pool="ill"}', values: 1x10 0x10 }
+      - { series: 'ringpool_policy_spill_store_failing{pool="once"}', values: 0 0 0 0 0 1 0x15 }
+    alert_rule_test:
+      - { alertname: RingpoolSpillStoreFailing, eval_time: 1m, exp_alerts: [] }
+      - alertname: RingpoolSpillStoreFailing
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { pool: ill, severity: critical }
+            exp_annotations:
+              summary: "The spill store of pool ill is failing. Check its disk or server."
+      - { alertname: RingpoolSpillStoreFailing, eval_time: 12m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_policy_spill_dead_letters{pool="ill"}', values: 0x4 3x5 0x10 }
+      - { series: 'ringpool_policy_spill_dead_letters{pool="well"}', values: 0x20 }
+    alert_rule_test:
+      - { alertname: RingpoolSpillDeadLetters, eval_time: 4m, exp_alerts: [] }
+      - alertname: RingpoolSpillDeadLetters
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { pool: ill, severity: warning }
+            exp_annotations:
+              summary: "Pool ill has 3 dead letters to look at."
+      - { alertname: RingpoolSpillDeadLetters, eval_time: 12m, exp_alerts: [] }

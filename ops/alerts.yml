@@ -1,0 +1,72 @@
+# Prometheus alert rules for ringpool. Adjust the thresholds to your pools.
+groups:
+  - name: ringpool
+    rules:
+      - alert: RingpoolSaturated
+        expr: rate(ringpool_saturations_total[5m]) / rate(ringpool_tasks_submitted_total[5m]) > 0.01
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over 1% of submits find pool {{ $labels.pool }} full. Add workers or cut the load."
+
+      - alert: RingpoolLosingTasks
+        expr: increase(ringpool_tasks_lost_total[5m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Pool {{ $labels.pool }} is losing tasks: {{ $labels.reason }}."
+
+      - alert: RingpoolQueueNearlyFull
+        expr: ringpool_queue_depth / (ringpool_queue_capacity > 0) > 0.8
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The queue of pool {{ $labels.pool }} is {{ $value | humanizePercentage }} full, with little room for a burst."
+
+      - alert: RingpoolLongWait
+        expr: histogram_quantile(0.99, rate(ringpool_task_wait_seconds_bucket[5m])) > 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over 1% of tasks wait more than 1 s in pool {{ $labels.pool }}. Add workers or shorten the queue."
+
+      # A pool grows past its core size only when its queue is full, so it can stall below its maximum.
+      - alert: RingpoolStalled
+        expr: ringpool_tasks_running >= (ringpool_workers > 0) and (ringpool_queue_depth > 0 or ringpool_workers >= ringpool_workers_max) and rate(ringpool_tasks_completed_total[5m]) + rate(ringpool_tasks_panicked_total[5m]) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Every worker of pool {{ $labels.pool }} is busy and no task is ending. Take a thread dump."
+
+      - alert: RingpoolPanicking
+        expr: increase(ringpool_tasks_panicked_total[5m]) + increase(ringpool_hook_panics_total[5m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Tasks or hooks of pool {{ $labels.pool }} are panicking or failing."
+
+      # An overloaded breaker passes through half-open between its cool-downs.
+      - alert: RingpoolBreakerOpen
+        expr: max_over_time(ringpool_policy_breaker_state[3m]) == 2
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The breaker of pool {{ $labels.pool }} keeps opening, and refuses every task while it is open."
+
+      - alert: RingpoolSpillBacklogGrowing
+        expr: deriv(ringpool_policy_spill_pending[10m]) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Pool {{ $labels.pool }} spills tasks faster than it replays them, and will reach its quota."
+
+      - alert: RingpoolSpillStoreFailing
+        expr: ringpool_policy_spill_store_failing == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "The spill store of pool {{ $labels.pool }} is failing. Check its disk or server."
+
+      - alert: RingpoolSpillDeadLetters
+        expr: ringpool_policy_spill_dead_letters > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Pool {{ $labels.pool }} has {{ $value }} dead letters to look at."

@@ -1,0 +1,11 @@
+//! The metrics, and the alert rules and dashboard that are built on them.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod exposition;
+mod figures;
+mod fleet;
+mod ledger;
+mod names;
+mod ops;
+mod server;
