@@ -88,6 +88,21 @@ fn ordinary_variants_give_the_clean_result() {
             "1709287202125000001",
         ]),
         with_times(["-1", "-.75", "-7.5e-1", "1.125"]),
+        CLEAN.replace("2024-03-01T", "2024/03/01 "),
+        CLEAN.replace("2024-03-01T", "01.03.2024 "),
+        CLEAN.replace("2024-03-01T", "1 Mar 2024 "),
+        CLEAN.replace("2024-03-01T", "01-Mar-2024 "),
+        CLEAN.replace("2024-03-01T", "01/03/2024 "),
+        semicolons.replace("2024-03-01T", "Mar 1, 2024, "),
+        CLEAN.replace("1500.5", "\"1,500.5\""),
+        semicolons.replace('.', ",").replace("1500", "1.500"),
+        semicolons.replace('.', ",").replace("1500", "1\u{a0}500"),
+        with_times([
+            "3/15/2024 12:59:59 PM",
+            "3/15/2024 12:59:59.25 PM",
+            "3/15/2024 12:59:59.25 PM",
+            "3/15/2024 1:00:01.125 PM",
+        ]),
     ];
     for trace in plain {
         assert_eq!(figures(&trace, ""), clean, "{trace}");
@@ -115,6 +130,25 @@ fn ordinary_variants_give_the_clean_result() {
         [figures(utf16, ""), figures(latin1, "")],
         [clean.clone(), clean]
     );
+}
+
+fn on_days(days: [&str; 2]) -> String {
+    let [first, second] = days;
+    format!("timestamp,cost\n{first} 10:00:00,1\n{second} 10:00:00,1\n")
+}
+
+#[test]
+fn any_row_can_show_whether_the_day_comes_first() {
+    for days in [
+        ["12/03/2024", "13/03/2024"],
+        ["13/03/2024", "12/03/2024"],
+        ["3/12/2024", "3/13/2024"],
+        ["31/03/2024", "01/04/2024"],
+    ] {
+        let answer = Dir::with_trace(on_days(days))
+            .json("replay trace.csv --service 1s --speed 1e7 --capacity 1");
+        assert_eq!(answer["span_ms"], 86_400_000.0, "{days:?}");
+    }
 }
 
 #[test]
@@ -163,7 +197,20 @@ fn the_rest_name_the_line_and_the_cause() {
             CLEAN.replace("1500.5", "1.500").replace(',', ";"),
             r#"line 2: "1.500" may be a fraction"#,
         ),
-        (CLEAN.replace("2024-03-01T", "01/03/2024 "), "--time-format"),
+        (CLEAN.replace("2024-03-01T", "15/03/24 "), "--time-format"),
+        (with_times(["3/15/2024 10:00"; 4]), "--time-format"),
+        (
+            on_days(["01/03/2024", "02/03/2024"]),
+            r#"line 2: "01/03/2024 10:00:00" may have the day or the month first"#,
+        ),
+        (
+            on_days(["01/03/2024", "2024/03/01"]),
+            "the day or the month",
+        ),
+        (on_days(["13/03/2024", "03/14/2024"]), "in another order"),
+        (CLEAN.replace(",20\n", ",20 ms\n"), "remove any unit"),
+        (CLEAN.replace(",20\n", ",1.2.3\n"), "in the wrong place"),
+        (CLEAN.replace(",20\n", ",\"1,200\"\n"), "another mark"),
         (CLEAN.replace("02.125", "02.125Z"), "write them all one way"),
         (
             CLEAN.replace("2024-03-01T10:00:02", "1970-01-01T00:00:00"),

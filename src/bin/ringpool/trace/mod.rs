@@ -1,5 +1,6 @@
 //! Arrivals, and reading them from a CSV file.
 
+mod date;
 mod number;
 mod table;
 mod time;
@@ -37,7 +38,7 @@ pub(crate) struct Arrival {
 #[command(next_help_heading = "Trace")]
 #[command(group = clap::ArgGroup::new("service_time").required(true))]
 pub(crate) struct Layout {
-    /// The column of arrival times, in any letter case: ISO 8601 times, or numbers
+    /// The column of arrival times, in any letter case: dates with times, or numbers
     #[arg(long, value_name = "NAME", default_value = "timestamp")]
     time_column: String,
     /// The unit of numeric times [default: an epoch time's own, else seconds]
@@ -112,8 +113,11 @@ impl Trace {
             };
             rows.push((at, service, row));
         }
-        if let Some((row, problem)) = times.numbers.doubt().or(amounts.doubt()) {
+        if let Some((row, problem)) = times.doubt().or(amounts.doubt()) {
             return Err(format!("line {}: {problem}", table.line_at(row)));
+        }
+        for (at, ..) in &mut rows {
+            *at = times.correct(*at);
         }
         // Ties are ordered by service time, so that the order of the rows never matters.
         rows.sort_unstable();

@@ -32,6 +32,37 @@ pub(super) enum Decimal {
     Comma,
 }
 
+impl Decimal {
+    /// The last mark in `cell` is the decimal one, unless it repeats.
+    fn shown_by(cell: &str) -> Option<Self> {
+        let (before, last) = cell.split_at(cell.rfind(['.', ','])?);
+        let last = if last.starts_with('.') {
+            Self::Point
+        } else {
+            Self::Comma
+        };
+        Some(if before.contains(last.mark()) {
+            last.other()
+        } else {
+            last
+        })
+    }
+
+    fn mark(self) -> char {
+        match self {
+            Self::Point => '.',
+            Self::Comma => ',',
+        }
+    }
+
+    fn other(self) -> Self {
+        match self {
+            Self::Point => Self::Comma,
+            Self::Comma => Self::Point,
+        }
+    }
+}
+
 /// Reads one column of numbers.
 ///
 /// `1,250` may be a fraction or a thousand and more, and so may `1.250` among semicolons. Such a
@@ -40,7 +71,7 @@ pub(super) struct Numbers {
     declared: Option<Decimal>,
     semicolons: bool,
     /// The mark seen so far.
-    mark: Option<char>,
+    seen: Option<Decimal>,
     proven: bool,
     /// The first cell that could be either, and where its row is.
     doubt: Option<(String, usize)>,
@@ -51,29 +82,33 @@ impl Numbers {
         Self {
             declared,
             semicolons,
-            mark: None,
+            seen: None,
             proven: false,
             doubt: None,
         }
     }
 
     pub(super) fn parse(&mut self, cell: &str, row: usize) -> Result<Number, String> {
-        let plain = match self.declared {
-            Some(Decimal::Point) => ungroup(cell, ',', '.'),
-            Some(Decimal::Comma) => ungroup(cell, '.', ','),
-            None => Some(cell.replace(',', ".")),
-        };
-        let number = plain.as_deref().and_then(Number::parse).ok_or(
-            "is not a plain number: remove any unit, and name the mark before a fraction with --decimal",
-        )?;
-        if let (None, Some(at)) = (self.declared, cell.find(['.', ','])) {
-            let mark = char::from(cell.as_bytes()[at]);
-            if self.mark.replace(mark).is_some_and(|above| above != mark) {
+        if !is_numeric(cell) {
+            return Err(if cell.contains(|c: char| c.is_ascii_digit()) {
+                "is not a plain number: remove any unit or other text"
+            } else {
+                "is not a number: correct it or delete the row"
+            }
+            .to_owned());
+        }
+        let shown = Decimal::shown_by(cell);
+        let decimal = self.declared.or(shown).unwrap_or(Decimal::Point);
+        let number = ungroup(cell, decimal).as_deref().and_then(Number::parse);
+        let number = number.ok_or("is too large, or has a separator in the wrong place")?;
+        if let (None, Some(shown)) = (self.declared, shown) {
+            if self.seen.replace(shown).is_some_and(|above| above != shown) {
                 return Err(format!("has another mark than the rows above: {REMEDY}"));
             }
-            let like_thousands =
-                (1..=3).contains(&at) && !cell.starts_with('0') && cell.len() == at + 4;
-            if like_thousands && (mark == ',' || self.semicolons) {
+            let like_thousands = cell.split_once(shown.mark()).is_some_and(|(whole, rest)| {
+                (1..=3).contains(&whole.len()) && !whole.starts_with('0') && rest.len() == 3
+            });
+            if like_thousands && (shown == Decimal::Comma || self.semicolons) {
                 self.doubt.get_or_insert_with(|| (cell.to_owned(), row));
             } else {
                 self.proven = true;
@@ -94,14 +129,20 @@ impl Numbers {
 
 const REMEDY: &str = "pass --decimal point or --decimal comma";
 
+/// The spaces that may separate thousands.
+const SPACES: [char; 3] = [' ', '\u{a0}', '\u{202f}'];
+
+/// Whether `cell` is a number, if its marks and spaces are in the right places.
+pub(super) fn is_numeric(cell: &str) -> bool {
+    let digits = cell.replace(|c| c == '.' || c == ',' || SPACES.contains(&c), "");
+    digits.parse().is_ok_and(f64::is_finite)
+}
+
 /// `cell` with a decimal point and no separators, if they stand between groups of three.
-fn ungroup(cell: &str, separator: char, mark: char) -> Option<String> {
-    let (whole, fraction) = cell.split_once(mark).unwrap_or((cell, ""));
-    let separators = [separator, ' ', '\u{a0}', '\u{202f}'];
-    let grouped = whole
-        .split(separators)
-        .skip(1)
-        .all(|group| group.len() == 3);
+fn ungroup(cell: &str, decimal: Decimal) -> Option<String> {
+    let (whole, fraction) = cell.split_once(decimal.mark()).unwrap_or((cell, ""));
+    let separator = |c| c == decimal.other().mark() || SPACES.contains(&c);
+    let grouped = whole.split(separator).skip(1).all(|group| group.len() == 3);
     let point = if fraction.is_empty() { "" } else { "." };
-    grouped.then(|| format!("{}{point}{fraction}", whole.replace(separators, "")))
+    grouped.then(|| format!("{}{point}{fraction}", whole.replace(separator, "")))
 }

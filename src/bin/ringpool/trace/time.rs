@@ -7,7 +7,10 @@ use jiff::{
     tz::Offset,
 };
 
-use super::number::{Number, Numbers};
+use super::{
+    date::Dates,
+    number::{self, Number, Numbers},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum TimeUnit {
@@ -46,6 +49,7 @@ enum Kind {
     Number(TimeUnit),
     Local,
     Absolute,
+    Spreadsheet,
 }
 
 impl Kind {
@@ -58,6 +62,7 @@ impl Kind {
             Self::Number(TimeUnit::Days) => "days",
             Self::Local => "times without an offset",
             Self::Absolute => "times with an offset",
+            Self::Spreadsheet => "a spreadsheet's dates and times",
         }
     }
 }
@@ -66,7 +71,8 @@ impl Kind {
 pub(super) struct Times<'a> {
     unit: Option<TimeUnit>,
     format: Option<&'a str>,
-    pub(super) numbers: Numbers,
+    numbers: Numbers,
+    dates: Dates,
     kind: Option<Kind>,
 }
 
@@ -76,6 +82,7 @@ impl<'a> Times<'a> {
             unit,
             format,
             numbers,
+            dates: Dates::default(),
             kind: None,
         }
     }
@@ -88,11 +95,8 @@ impl<'a> Times<'a> {
         let (kind, nanos) = match self.format {
             Some(format) => formatted(cell, format)
                 .map_err(|error| format!("does not fit --time-format: {error}"))?,
-            None if cell.replace([',', '.'], "").parse::<f64>().is_ok() => self.number(cell, row)?,
-            None => iso(cell).ok_or(
-                "is not an ISO 8601 date and time, or a number: delete the row if it is not an \
-                 arrival, or describe the times with --time-format, such as \"%d/%m/%Y %H:%M:%S%.f\"",
-            )?,
+            None if number::is_numeric(cell) => self.number(cell, row)?,
+            None => iso(cell).map_or_else(|| self.date(cell, row), Ok)?,
         };
         match self.kind.replace(kind) {
             Some(above) if above != kind => Err(format!(
@@ -102,6 +106,23 @@ impl<'a> Times<'a> {
             )),
             _ => Ok(nanos),
         }
+    }
+
+    /// After the last cell: a row that is still ambiguous, and a sentence about it.
+    pub(super) fn doubt(&self) -> Option<(usize, String)> {
+        self.numbers.doubt().or_else(|| self.dates.doubt())
+    }
+
+    /// After the last cell: what a result of [`Self::parse`] turned out to be.
+    pub(super) fn correct(&self, nanos: i128) -> i128 {
+        self.dates.correct(nanos)
+    }
+
+    fn date(&mut self, cell: &str, row: usize) -> Result<(Kind, i128), String> {
+        let time = self.dates.parse(cell, row)?;
+        let (_, nanos) =
+            instant(time, None).map_err(|error| format!("is out of range: {error}"))?;
+        Ok((Kind::Spreadsheet, nanos))
     }
 
     fn number(&mut self, cell: &str, row: usize) -> Result<(Kind, i128), String> {
