@@ -170,6 +170,7 @@ pub enum Capacity {
 /// The arguments of [`Builder::shed`](crate::Builder::shed).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Shed {
     /// The wait that the queue should stay under.
     #[serde(with = "key::target")]
@@ -177,4 +178,11 @@ pub struct Shed {
     /// How long it may stay over before tasks are shed.
     #[serde(with = "key::interval")]
     pub interval: Duration,
+}
+
+impl Shed {
+    /// Sheds once the wait has stayed over `target` for `interval`.
+    pub fn new(target: Duration, interval: Duration) -> Self {
+        Self { target, interval }
+    }
 }

@@ -21,7 +21,8 @@ pub(super) type InCaller<T> = Arc<dyn Fn(T) + Send + Sync>;
 
 /// One of the [`policy`](crate::policy) module's policies, as data.
 ///
-/// Those that need code or another pool are not here: set them on the builder.
+/// Those that need code or another pool are not here: set them on the builder. Those with
+/// optional settings may gain more, so they are made only by deserializing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 #[non_exhaustive]
@@ -41,6 +42,7 @@ pub enum PolicyConfig {
         timeout: Duration,
     },
     /// Pause and offer again, on the submitting thread.
+    #[non_exhaustive]
     Retry {
         /// The offers after the submit's own.
         #[serde(with = "key::attempts")]
@@ -53,6 +55,7 @@ pub enum PolicyConfig {
         max_pause: Option<Duration>,
     },
     /// Offer again from a timer thread.
+    #[non_exhaustive]
     RetryLater {
         /// The offers after the submit's own.
         #[serde(with = "key::attempts")]
@@ -74,6 +77,7 @@ pub enum PolicyConfig {
         one_in: u64,
     },
     /// Refuse every task for a while under lasting overload.
+    #[non_exhaustive]
     Breaker {
         /// The share of submits that must find the pool full.
         #[serde(with = "key::threshold")]

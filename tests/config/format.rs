@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use ringpool::{
     Wait,
-    config::{Capacity, Config, PolicyConfig},
+    config::{Capacity, Config, PolicyConfig, Shed},
 };
 
 use crate::config;
@@ -43,6 +43,8 @@ fn values_are_read_as_written() {
     assert_eq!(config.capacity, Capacity::Unbounded);
     assert_eq!(config.keep_alive, Duration::from_secs(90));
     assert_eq!(config.max_wait, Some(Duration::from_millis(1500)));
+    let [target, interval] = [5, 100].map(Duration::from_millis);
+    assert_eq!(config.shed, Some(Shed::new(target, interval)));
     assert_eq!(config.wait, Wait::SpinThenPark(Duration::from_micros(50)));
     assert_eq!(
         config.policy,
