@@ -1,3 +1,5 @@
+use std::collections::HashSet;
+
 use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
 
 use crate::{COLUMNS, Dir, trace};
@@ -22,7 +24,9 @@ fn the_page_is_self_contained_and_names_stay_text() {
 fn a_sweep_plots_the_knee_too() {
     let dir = Dir::new();
     let answer = dir.json("sweep --service 1ms --workers 1 --capacity 4 --tasks 100 --report page.html --hdr-logs logs");
-    assert_eq!(dir.read("page.html").matches("<svg").count(), 6);
+    let page = dir.read("page.html");
+    assert_eq!(page.matches("<section").count(), 6);
+    assert_eq!(page.matches("knee</li>").count(), 2);
     let last = answer["runs"].as_array().unwrap().len();
     assert!(dir.read(&format!("logs/{last}-wait.hlog")).contains("HIST"));
 }
@@ -57,6 +61,30 @@ fn a_path_that_cannot_be_written_fails_before_the_run() {
         4,
         "trace.csv",
     );
+}
+
+#[test]
+fn a_report_never_overwrites_an_input() {
+    let dir = Dir::with_trace(trace([(0, 1)])).with("pool.toml", "capacity = 1");
+    for input in ["trace.csv", "pool.toml"] {
+        let before = dir.read(input);
+        let replay = format!("replay {COLUMNS} --config pool.toml --report ./{input}");
+        dir.fails(&replay, 2, "would overwrite");
+        assert_eq!(dir.read(input), before);
+    }
+}
+
+#[test]
+fn each_run_has_its_own_colour_and_depth_plot() {
+    let dir = Dir::with_trace(trace([(0, 1); 3]));
+    dir.json(&format!(
+        "replay {COLUMNS} --workers 1,2,3 --capacity 1,2,3 --report page.html"
+    ));
+    let page = dir.read("page.html");
+    let keys = page.split("<i style=\"background:").skip(1);
+    let colors: HashSet<_> = keys.map(|key| &key[..7]).collect();
+    assert_eq!(colors.len(), 9);
+    assert_eq!(page.matches("<svg").count(), 3 + 9);
 }
 
 #[test]

@@ -67,6 +67,10 @@ impl Pools {
         pools.into_iter().map(named).collect()
     }
 
+    pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.config.iter()
+    }
+
     pub(crate) fn only(&self) -> Result<(String, Config), Failure> {
         let [pool] = self.combinations()?.try_into().map_err(|pools: Vec<_>| {
             Failure::Input(format!(

@@ -45,7 +45,8 @@ pub(crate) fn run(args: &Args) -> Result<Answer, Failure> {
         .into_iter()
         .map(|(name, config)| Run::new(name, config, arrivals, args.speed));
     let runs = runs.collect::<Result<Vec<_>, _>>()?;
-    args.outputs.prepare()?;
+    args.outputs
+        .prepare(args.pools.files().chain([&args.trace]))?;
     let outcomes = runs
         .into_iter()
         .map(|run| run.execute(args.outputs.wants_logs()));
@@ -74,12 +75,15 @@ pub(crate) fn run(args: &Args) -> Result<Answer, Failure> {
     let broken = |run: &run::Outcome| Some(format!("{}: {}", run.name, goals.broken_by(run)?));
     let broken_limits: Vec<_> = outcomes.iter().filter_map(broken).collect();
 
+    let notes = Vec::from_iter(run::lag_note(&outcomes));
+
     let file = args.trace.file_name().unwrap_or_default().display();
     args.outputs.write(&outcomes, || {
         Page::new(&format!("Replay of {file}"))
             .paragraph(&summary)
-            .paragraphs(&broken_limits)
             .table(&table)
+            .paragraphs(&broken_limits)
+            .paragraphs(&notes)
             .runs(&outcomes.iter().collect::<Vec<_>>())
     })?;
     Ok(Answer {
@@ -91,7 +95,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer, Failure> {
             "speed": args.speed,
             "runs": outcomes.iter().map(report::json).collect::<Vec<_>>(),
         }),
-        notes: Vec::from_iter(run::lag_note(&outcomes)),
+        notes,
         broken_limits,
     })
 }

@@ -153,8 +153,10 @@ impl<'a> Sweep<'a> {
         let run = Run::new(name, self.config.clone(), &arrivals, speed)?;
         let outcome = run.execute(self.args.outputs.wants_logs())?;
         // A step can be too short for a slowly growing backlog to break a limit.
-        let unsustainable =
-            || (rate > self.ceiling * (1.0 + 1e-9)).then(|| "the backlog only grows".to_owned());
+        let unsustainable = || {
+            (rate > self.ceiling * (1.0 + 1e-9))
+                .then(|| "tasks arrive faster than the workers serve them".to_owned())
+        };
         let overload = self.goals.broken_by(&outcome).or_else(unsustainable);
         Ok(Step {
             rate,
@@ -184,7 +186,7 @@ impl<'a> Sweep<'a> {
 pub(crate) fn run(args: &Args) -> Result<Answer, Failure> {
     let (name, config) = args.pools.only()?;
     let sweep = Sweep::new(args, config)?;
-    args.outputs.prepare()?;
+    args.outputs.prepare(args.pools.files())?;
     let steps = sweep.search()?;
 
     let past = steps.partition_point(|step| step.overload.is_none());

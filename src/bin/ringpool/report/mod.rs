@@ -34,12 +34,20 @@ impl Outputs {
         self.hdr_logs.is_some()
     }
 
-    /// Finds a path that cannot be written before the runs, rather than after them.
-    pub(crate) fn prepare(&self) -> Result<(), Failure> {
+    /// Finds a path that cannot be written, or is one of the `inputs`, before the runs.
+    pub(crate) fn prepare<'a>(
+        &self,
+        mut inputs: impl Iterator<Item = &'a PathBuf>,
+    ) -> Result<(), Failure> {
         if let Some(dir) = &self.hdr_logs {
             fs::create_dir_all(dir).map_err(|error| Failure::writing(dir, &error))?;
         }
         if let Some(path) = &self.report {
+            let real = |path: &PathBuf| fs::canonicalize(path).ok();
+            if real(path).is_some() && inputs.any(|input| real(input) == real(path)) {
+                let problem = "the report would overwrite this input: give --report another name";
+                return Err(Failure::in_file(path, problem));
+            }
             let probe = match File::create_new(path) {
                 Ok(_) => fs::remove_file(path),
                 Err(_) => File::options()

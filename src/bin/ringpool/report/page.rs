@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::plot::{self, Axis, Line};
+use super::plot::{self, Axis, Line, Plot};
 use crate::{
     answer::Table,
     run::{Outcome, Point, Times},
@@ -50,64 +50,75 @@ impl Page {
     /// The plots that compare `runs`.
     pub(crate) fn runs(self, runs: &[&Outcome]) -> Self {
         let names: Vec<_> = runs.iter().map(|run| run.name.as_str()).collect();
+        let together = |plot: Plot| legend(names.iter().copied().enumerate()) + &plot.svg(None);
+        // Depths jump between empty and full, so lines in one plot would hide each other.
+        let apart = |plot: Plot| {
+            let strip = |(line, &name)| legend([(line, name)]) + &plot.strip(line);
+            names.iter().enumerate().map(strip).collect::<String>()
+        };
         let by_percentile = |pick: fn(&Outcome) -> &Times| {
             let longest = runs.iter().map(|run| pick(run).quantile(1.0)).max();
-            let y = Axis::time(longest.unwrap_or_default());
-            let lines: Vec<_> = runs.iter().map(|run| percentile_line(pick(run))).collect();
-            plot::lines(&Axis::Percentile, &y, &lines)
+            Plot {
+                x: Axis::Percentile,
+                y: Axis::time(longest.unwrap_or_default()),
+                lines: runs.iter().map(|run| percentile_line(pick(run))).collect(),
+            }
         };
         let over_time = |pick: fn(&Point) -> u64| {
             let end = runs.iter().map(|run| run.timeline.end()).max();
-            let lines: Vec<_> = runs.iter().map(|run| time_line(run, pick)).collect();
-            plot::lines(&Axis::time(end.unwrap_or_default()), &Axis::Count, &lines)
+            Plot {
+                x: Axis::time(end.unwrap_or_default()),
+                y: Axis::Count,
+                lines: runs.iter().map(|run| time_line(run, pick)).collect(),
+            }
         };
         self.figure(
             "Latency by percentile",
             "From when a task was due until it ended. Lost tasks are not in it.",
-            &names,
-            &by_percentile(|run| &run.latency),
+            &together(by_percentile(|run| &run.latency)),
         )
         .figure(
             "Wait by percentile",
             "From when a task was due until it started.",
-            &names,
-            &by_percentile(|run| &run.wait),
+            &together(by_percentile(|run| &run.wait)),
         )
         .figure(
             "Depth over time",
             "The most tasks queued at once in each interval.",
-            &names,
-            &over_time(|point| point.depth),
+            &apart(over_time(|point| point.depth)),
         )
         .figure(
             "Losses over time",
             "The tasks rejected or dropped so far.",
-            &names,
-            &over_time(|point| point.lost),
+            &together(over_time(|point| point.lost)),
         )
     }
 
     /// The plots that show the knee.
     pub(crate) fn against_rate(self, rates: &[f64], runs: &[Outcome], knee: Option<f64>) -> Self {
         let p99 = |run: &Outcome| run.wait.quantile(0.99);
-        let draw = |y: Axis, pick: &dyn Fn(&Outcome) -> f64| {
-            let curve: Line = rates.iter().copied().zip(runs.iter().map(pick)).collect();
-            let top = curve.iter().map(|&(_, y)| y).fold(0.0, f64::max);
-            let marker = knee.map_or(Vec::new(), |rate| vec![(rate, 0.0), (rate, top)]);
-            plot::lines(&Axis::Rate, &y, &[curve, marker])
+        let draw = |name, y: Axis, pick: &dyn Fn(&Outcome) -> f64| {
+            let curve = rates.iter().copied().zip(runs.iter().map(pick)).collect();
+            let plot = Plot {
+                x: Axis::Rate,
+                y,
+                lines: vec![curve],
+            };
+            let names = [name].into_iter().chain(knee.map(|_| "knee"));
+            legend(names.enumerate()) + &plot.svg(knee)
         };
         let longest = runs.iter().map(p99).max().unwrap_or(Duration::ZERO);
         self.figure(
             "Wait against load",
             "The p99 wait at each rate.",
-            &["p99 wait", "knee"],
-            &draw(Axis::time(longest), &|run| p99(run).as_secs_f64()),
+            &draw("p99 wait", Axis::time(longest), &|run| {
+                p99(run).as_secs_f64()
+            }),
         )
         .figure(
             "Loss against load",
             "The share of arrivals rejected or dropped at each rate.",
-            &["loss", "knee"],
-            &draw(Axis::Share, &Outcome::loss),
+            &draw("loss", Axis::Share, &Outcome::loss),
         )
     }
 
@@ -115,24 +126,24 @@ impl Page {
         self.0 + "</html>\n"
     }
 
-    fn figure(self, title: &str, caption: &str, names: &[&str], svg: &str) -> Self {
-        let key = |(index, name): (usize, &&str)| {
-            format!(
-                "<li><i style=\"background:{}\"></i>{}</li>",
-                plot::css_color(index),
-                escape(name)
-            )
-        };
-        let legend: String = names.iter().enumerate().map(key).collect();
+    fn figure(self, title: &str, caption: &str, plots: &str) -> Self {
         let (title, caption) = (element("h2", title), element("p", caption));
-        self.html(&format!(
-            "<section>{title}{caption}<ul>{legend}</ul>\n{svg}</section>"
-        ))
+        self.html(&format!("<section>{title}{caption}\n{plots}</section>"))
     }
 
     fn html(self, html: &str) -> Self {
         Self(self.0 + html + "\n")
     }
+}
+
+/// Names, each beside the colour of its line.
+fn legend<'a>(names: impl IntoIterator<Item = (usize, &'a str)>) -> String {
+    let key = |(line, name)| {
+        let (color, name) = (plot::css_color(line), escape(name));
+        format!("<li><i style=\"background:{color}\"></i>{name}</li>")
+    };
+    let keys: String = names.into_iter().map(key).collect();
+    format!("<ul>{keys}</ul>\n")
 }
 
 /// Points of (nines, seconds), as far into the tail as there are samples.
