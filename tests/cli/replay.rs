@@ -225,6 +225,44 @@ fn a_run_past_the_limits_is_refused() {
 }
 
 #[test]
+fn timers_that_no_run_can_keep_are_refused() {
+    for (line, text) in [
+        ("max_wait = '0s'", "`max_wait` has a time of 0s"),
+        ("policy.retry = { attempts = 1, pause = '3h' }", "2 hours"),
+    ] {
+        Dir::with_trace(trace([(0, 1); 3]))
+            .with("pool.toml", format!("workers = 1\ncapacity = 0\n{line}"))
+            .fails(&format!("replay {COLUMNS} --config pool.toml"), 2, text);
+    }
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+fn workers_that_cannot_start_give_no_figures() {
+    let config = format!(
+        "core = 0\nmax = 2\ncapacity = 1\nstack_size = {}",
+        1_u64 << 60
+    );
+    let dir = Dir::with_trace(trace([(0, 1); 3])).with("pool.toml", config);
+    for policy in ["abort", "discard", "block"] {
+        let replay = format!("replay {COLUMNS} --config pool.toml --policy {policy}");
+        dir.fails(&replay, 3, "only 0 of the 2 workers");
+    }
+}
+
+#[test]
+fn a_config_saved_on_windows_reads_the_same() {
+    let config = |text: &str| {
+        let dir = Dir::with_trace(trace([(0, 1)])).with("pool.toml", text);
+        dir.json(&format!("replay {COLUMNS} --config pool.toml"))["runs"][0]["config"].take()
+    };
+    let clean = "name = 'café'\nworkers = 1\ncapacity = 1_024\n";
+    let saved = config(&format!("\u{feff}{}", clean.replace('\n', "\r\n")));
+    assert_eq!(saved, config(clean));
+    assert_eq!(saved["name"], "café");
+}
+
+#[test]
 fn limits_set_the_exit_code() {
     let dir = Dir::with_trace(trace([(0, 10); 4]));
     let code = |limit| {

@@ -127,6 +127,7 @@ impl<'a> Conductor<'a> {
         while !self.is_over(&stats) {
             let stepped = self.step(&stats);
             stats = self.settle();
+            self.check_workers(&stats)?;
             self.idlers
                 .count(stats.workers.saturating_sub(self.busy()), self.now);
             self.timeline.record(
@@ -155,6 +156,19 @@ impl<'a> Conductor<'a> {
             timeline: self.timeline,
             max_lag,
         })
+    }
+
+    /// A pool turns a task away below its `max` only when a thread fails to start.
+    fn check_workers(&self, stats: &Stats) -> Result<(), Failure> {
+        let refused = stats.saturated + stats.rejected + stats.abandoned > 0;
+        if refused && stats.largest_workers < stats.max {
+            return Err(Failure::Behind(format!(
+                "{}: this machine started only {} of the {} workers, so the figures would be \
+                 wrong: raise its limit on threads, or lower `stack_size`",
+                self.run.name, stats.largest_workers, stats.max
+            )));
+        }
+        Ok(())
     }
 
     fn is_over(&self, stats: &Stats) -> bool {

@@ -52,6 +52,11 @@ impl<'a> Run<'a> {
         arrivals: &'a [Arrival],
         speed: f64,
     ) -> Result<Self, Failure> {
+        if let Some(key) = timers::zero_timer(&config) {
+            return Err(Failure::Input(format!(
+                "{name}: `{key}` has a time of 0s, which no run can keep: lengthen or remove it"
+            )));
+        }
         let length = estimate_length(&config, pools::most_workers(&config)?, arrivals);
         if length > trace::MAX_SPAN * 10 {
             return Err(Failure::Input(format!(
@@ -96,7 +101,7 @@ impl<'a> Run<'a> {
     }
 }
 
-/// The longer of the arrivals and the work that the pool cannot refuse.
+/// The longer of the arrivals and the work that the pool cannot refuse, and then a retry.
 fn estimate_length(config: &Config, workers: usize, arrivals: &[Arrival]) -> Duration {
     let ends = arrivals
         .iter()
@@ -113,6 +118,7 @@ fn estimate_length(config: &Config, workers: usize, arrivals: &[Arrival]) -> Dur
     ends.max()
         .unwrap_or_default()
         .max(units::divide(work, workers as f64 / kept))
+        .saturating_add(timers::first_pause(config))
 }
 
 pub(crate) struct Outcome {

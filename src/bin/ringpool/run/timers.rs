@@ -99,6 +99,22 @@ fn timers(config: &mut Config) -> Vec<Timer<'_>> {
     timers
 }
 
+/// The key of a timer that has no length. No run is punctual enough for one.
+pub(super) fn zero_timer(config: &Config) -> Option<&'static str> {
+    let mut config = config.clone();
+    let zero = timers(&mut config).into_iter().find(|t| t.length.is_zero());
+    zero.map(|timer| timer.key)
+}
+
+/// How long the first pause of a retry can prolong a run.
+pub(super) fn first_pause(config: &Config) -> Duration {
+    let pauses = config.policy.iter().filter_map(|policy| match *policy {
+        PolicyConfig::Retry { pause, .. } | PolicyConfig::RetryLater { pause, .. } => Some(pause),
+        _ => None,
+    });
+    pauses.max().unwrap_or_default()
+}
+
 /// A speed for arrivals at `rate` that an ordinary machine keeps up with.
 pub(crate) fn easy_speed(config: &Config, rate: f64) -> f64 {
     const ARRIVALS_A_SECOND: f64 = 20_000.0;
