@@ -85,4 +85,10 @@ mod manual {
     #[cfg(all(feature = "monitor", feature = "prometheus"))]
     #[doc = include_str!("../docs/monitoring.md")]
     struct Monitoring;
+    #[cfg(feature = "config")]
+    #[doc = include_str!("../docs/configuration.md")]
+    struct Configuration;
+    #[cfg(feature = "plan")]
+    #[doc = include_str!("../docs/sizing.md")]
+    struct Sizing;
 }

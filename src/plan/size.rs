@@ -125,9 +125,9 @@ impl Worksheet<'_> {
                 format!("{bound} allows {room} slots, too few to round up, so"),
             )
         } else {
-            let rounded = room.checked_ilog2().map_or(0, |log| 1 << log);
+            let power = room.checked_ilog2().map_or(0, |log| 1 << log);
             (
-                rounded,
+                power,
                 format!("{bound} allows only {room} of the {needed} slots; rounded down,"),
             )
         };
@@ -202,7 +202,10 @@ impl Worksheet<'_> {
         };
         self.note(
             "Drain time",
-            format!("{capacity} slots × {slowest:?} ÷ {core} workers = {value:.1?}, {against}"),
+            format!(
+                "{capacity} slots × {slowest:?} ÷ {core} workers = {}, {against}",
+                rounded(value)
+            ),
         );
         drain
     }
@@ -254,7 +257,7 @@ impl Worksheet<'_> {
         let time = if value == Duration::MAX {
             "never".to_owned()
         } else {
-            format!("{value:.1?}")
+            rounded(value)
         };
         self.note(
             "Recovery",
@@ -345,6 +348,11 @@ fn floor(x: f64) -> u64 {
 
 fn decimal(x: f64) -> f64 {
     (x * 100.0).round() / 100.0
+}
+
+/// `time` to one decimal of its unit.
+fn rounded(time: Duration) -> String {
+    format!("{time:.1?}").replace(".0", "")
 }
 
 fn bytes(n: u64) -> String {

@@ -1,5 +1,6 @@
 //! The `ringpool` command, run as a user runs it.
 
+mod manual;
 mod plan;
 mod replay;
 mod report;

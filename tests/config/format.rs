@@ -7,7 +7,7 @@ use ringpool::{
 
 use crate::config;
 
-const EVERY_KEY: &str = r#"
+pub(crate) const EVERY_KEY: &str = r#"
     name = "io"
     core = 1
     max = 2

@@ -5,6 +5,7 @@ mod build;
 #[path = "../common/mod.rs"]
 mod common;
 mod format;
+mod manual;
 
 use ringpool::config::Config;
 
