@@ -65,8 +65,12 @@ impl Judge {
         let limit = self.watch.saturation?;
         let full = now.stats.saturated - self.last.stats.saturated;
         if full == 0 {
-            // Submitters that are blocked, or have given up, do not make a full pool well.
-            let is_jammed = now.is_full() && now.stats.accepted == self.last.stats.accepted;
+            // Submitters that are blocked, have given up or are kept out by a breaker do not make
+            // a pool well.
+            let is_barred = now.stats.submitted > self.last.stats.submitted
+                && now.stats.replayed == self.last.stats.replayed;
+            let is_jammed =
+                (now.is_full() || is_barred) && now.stats.accepted == self.last.stats.accepted;
             return self.saturation.raised().filter(|_| is_jammed);
         }
         // A submit that is waiting for room counts as saturated before it counts as submitted.

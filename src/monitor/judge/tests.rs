@@ -118,6 +118,22 @@ fn a_full_pool_with_blocked_submitters_does_not_recover() {
 }
 
 #[test]
+fn a_pool_behind_an_open_breaker_does_not_recover() {
+    let mut pool = Model::new(1, Watch::new().saturation(0.1));
+    let trouble = Trouble::Saturated { share: 0.5 };
+    assert_eq!(pool.submit(100, 50), [Event::Trouble(trouble)]);
+    for _ in 0..100 {
+        let events = pool.tick(|now| {
+            now.stats.submitted += 100;
+            now.stats.rejected += 100;
+        });
+        assert_eq!(events, []);
+    }
+    let events: Vec<_> = (0..10).flat_map(|_| pool.submit(100, 0)).collect();
+    assert_eq!(events, [Event::Recovered(trouble)]);
+}
+
+#[test]
 fn a_long_wait_is_reported_and_recovers() {
     let mut pool = Model::new(1, Watch::new().wait(0.99, SECOND));
     assert_eq!(pool.tick(|now| now.wait = Some(SECOND)), []);
