@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use ringpool::spill::store::Record;
-use ringpool::spill::{Handle, RedbStore, Spill, Store};
+use ringpool::spill::store::{Record, Store};
+use ringpool::spill::{Handle, RedbStore, Spill};
 use ringpool::{Admission, Pool, Reason};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
@@ -153,10 +153,7 @@ fn absorb() -> Result<()> {
             let mut store = RedbStore::open(directory.path().join("spill.redb"))?;
             let start = Instant::now();
             for id in 0..SINGLY {
-                store.append(&[Record {
-                    key: key(&Task::new(id)),
-                    body: vec![7; 100],
-                }])?;
+                store.append(&[Record::new(key(&Task::new(id)), vec![7; 100])])?;
             }
             singly.push(SINGLY as f64 / start.elapsed().as_secs_f64());
 

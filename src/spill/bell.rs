@@ -26,9 +26,17 @@ impl Bell {
         }
     }
 
-    /// May return early. Only one thread may ever call this.
-    pub(super) fn sleep(&self, until: Option<Instant>, has_work: impl FnOnce() -> bool) {
+    /// Makes the calling thread the one that this bell wakes.
+    pub(super) fn adopt(&self) {
         self.thread.get_or_init(thread::current);
+    }
+
+    pub(super) fn wakes_this_thread(&self) -> bool {
+        self.thread.get().map(Thread::id) == Some(thread::current().id())
+    }
+
+    /// May return early. Only the thread that called `adopt` may call this.
+    pub(super) fn sleep(&self, until: Option<Instant>, has_work: impl FnOnce() -> bool) {
         self.asleep.store(true, SeqCst);
         fence(SeqCst);
         if !has_work() {

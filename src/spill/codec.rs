@@ -23,8 +23,17 @@ pub(super) fn encode<T: Serialize>(task: &T, options: Options, length: usize) ->
     let mut body = Vec::with_capacity(HEADER + length);
     body.extend([FORMAT_VERSION, options.get_priority()]);
     body.extend(to_wall_clock(options.get_deadline()).to_le_bytes());
-    body.extend(to_wall_clock(options.get_at()).to_le_bytes());
+    let at = options.get_at().filter(|&at| at > Instant::now());
+    body.extend(to_wall_clock(at).to_le_bytes());
     contain(|| postcard::to_extend(task, body).ok()).ok()?
+}
+
+/// How long until the record's start time, if that is still to come.
+pub(super) fn starts_in(body: &[u8], requeued: bool) -> Option<Duration> {
+    let (version, _, _, at, _) = split(body)?;
+    // The clock is rounded up, so the start time has surely come only once it reads past it.
+    let wait = at.saturating_add(1).saturating_sub(time::now());
+    (version == FORMAT_VERSION && !requeued && wait > 0).then(|| Duration::from_millis(wait))
 }
 
 /// A `requeued` task loses its options: they may be what made it a dead letter.
@@ -32,7 +41,7 @@ pub(super) fn decode<T: DeserializeOwned>(
     body: &[u8],
     requeued: bool,
 ) -> Result<(T, Options), String> {
-    let (version, priority, deadline, at, encoding) = split(body).ok_or_else(|| {
+    let (version, priority, deadline, _, encoding) = split(body).ok_or_else(|| {
         format!(
             "the record has {} bytes, too few for its header",
             body.len()
@@ -46,7 +55,7 @@ pub(super) fn decode<T: DeserializeOwned>(
     let options = if requeued {
         Options::new()
     } else {
-        restore(priority, deadline, at)?
+        restore(priority, deadline)?
     };
     let decoded = contain(|| match postcard::take_from_bytes(encoding) {
         Ok((task, [])) => Ok(task),
@@ -62,16 +71,13 @@ pub(super) fn decode<T: DeserializeOwned>(
     }
 }
 
-fn restore(priority: u8, deadline: u64, at: u64) -> Result<Options, String> {
+fn restore(priority: u8, deadline: u64) -> Result<Options, String> {
     let mut options = Options::new().priority(priority);
     if deadline != 0 {
         if deadline <= time::now() {
             return Err("its deadline passed before it could run".to_owned());
         }
         options = from_wall_clock(deadline).map_or(options, |deadline| options.deadline(deadline));
-    }
-    if at > time::now() {
-        options = from_wall_clock(at).map_or(options, |at| options.at(at));
     }
     Ok(options)
 }

@@ -30,7 +30,7 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// Makes an error, for a [`Store`](super::Store) of your own.
+    /// Makes an error, for a [`Store`](super::store::Store) of your own.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self {
             kind,

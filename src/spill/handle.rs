@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::shared::{Shared, SharedStore};
-use super::{DeadLetter, Error, KeyState, Usage};
+use super::{DeadLetter, Error, ErrorKind, KeyState, Usage};
 
 /// Waits for durability, and inspects and manages the store of a [`Spill`](super::Spill).
 ///
@@ -25,12 +25,18 @@ impl Handle {
     /// # Errors
     ///
     /// - [`TimedOut`](super::ErrorKind::TimedOut): the tasks are still staged, and may yet be stored.
+    ///   A hook on the writer thread gets this at once, since it could only deadlock.
     /// - [`Lost`](super::ErrorKind::Lost): some deferred task was given up, because the pool closed
     ///   while the store was failing, or because its `Serialize` worked at the submit and failed
     ///   afterwards. Every later call fails too; [`state`](Self::state) still answers for each key.
     pub fn wait_durable(&self, timeout: Duration) -> Result<(), Error> {
         let mut ticket = 0;
         if !self.shared.backlog.nothing_staged() {
+            if self.shared.bell.wakes_this_thread() {
+                let message = "`wait_durable` was called from a hook on the spill's writer thread, \
+                               which cannot wait for itself; call it from another thread";
+                return Err(Error::new(ErrorKind::TimedOut, message));
+            }
             ticket = self.shared.progress.take_ticket();
             self.shared.nudge();
         }

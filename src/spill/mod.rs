@@ -17,6 +17,7 @@ mod redis;
 mod replayer;
 mod settings;
 mod shared;
+mod status;
 pub mod store;
 mod time;
 mod writer;
@@ -29,10 +30,11 @@ pub use self::redb::RedbStore;
 #[cfg(feature = "spill-redis")]
 pub use self::redis::RedisStore;
 pub use self::settings::Mode;
-pub use self::store::{DeadLetter, KeyState, Store, Usage};
+pub use self::status::{DeadLetter, KeyState, Usage};
+use self::store::Store;
 
 /// The version of the stored format that this release reads and writes.
-pub const FORMAT_VERSION: u8 = 1;
+const FORMAT_VERSION: u8 = 1;
 
 /// A name that no other call, in any process, returns.
 fn unique_name() -> String {

@@ -13,7 +13,7 @@ use super::settings::Settings;
 use super::shared::{Shared, SharedStore};
 use super::writer::Writer;
 use super::{DeadLetter, Handle, Mode, Store, backlog, codec, replayer};
-use crate::policy::{Figure, Link, Pending, Policy, Verdict};
+use crate::policy::{Compose, Figure, Link, Pending, Policy, Verdict};
 use crate::{BuildError, Reason};
 
 /// Moves overflow to a [`Store`], and replays it when the pool has room, after a restart too.
@@ -124,7 +124,7 @@ impl<T> Spill<T> {
     }
 
     /// Calls `hook` once the store has recorded a dead letter. It runs on the writer thread, so it
-    /// must be quick and must not call [`Handle::wait_durable`].
+    /// must be quick, and must not wait for the pool or drop it.
     #[must_use]
     pub fn on_dead_letter(mut self, hook: impl Fn(&DeadLetter) + Send + Sync + 'static) -> Self {
         if let Some(parts) = &mut self.parts {
@@ -323,6 +323,8 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
         figures.extend(gauges.map(|(name, help, value)| Figure::gauge("spill", name, help, value)));
     }
 }
+
+impl<T> Compose for Spill<T> {}
 
 impl<T> Drop for Spill<T> {
     /// Stops the threads even if a wrapping policy never passed on `on_close`.

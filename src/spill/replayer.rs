@@ -44,6 +44,11 @@ where
             attempts,
             settlement: Mutex::new(settlement),
         });
+        // In the pool it would keep its place among the `in_flight` for the whole delay.
+        if let Some(after) = codec::starts_in(&record.body, requeued) {
+            flight.decide(Outcome::Retry { attempts, after });
+            continue;
+        }
         let (task, options) = match codec::decode(&record.body, requeued) {
             Ok(decoded) => decoded,
             Err(error) => {
@@ -53,8 +58,7 @@ where
         };
         if let Err(refusal) = link.replay(task, options, Some(flight.receipt()), Duration::MAX) {
             if refusal.reason() == Reason::Unsupported {
-                let error =
-                    "this pool was not built for its priority, deadline or delay".to_owned();
+                let error = "this pool was not built for its priority or deadline".to_owned();
                 flight.decide(Outcome::Dead { attempts, error });
             }
             context.shared.guard(|| drop(refusal));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Error;
+use super::{DeadLetter, Error, KeyState, Usage};
 
 /// Durable storage for spilled tasks.
 ///
@@ -46,6 +46,7 @@ pub trait Store: Send + 'static {
 
 /// A task on its way into a store.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Record {
     /// The idempotency key.
     pub key: String,
@@ -53,8 +54,19 @@ pub struct Record {
     pub body: Vec<u8>,
 }
 
+impl Record {
+    /// Makes a record.
+    pub fn new(key: impl Into<String>, body: impl Into<Vec<u8>>) -> Self {
+        Self {
+            key: key.into(),
+            body: body.into(),
+        }
+    }
+}
+
 /// The result of [`Store::claim`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Claim {
     /// The records now held by the caller.
     pub deliveries: Vec<Delivery>,
@@ -63,8 +75,19 @@ pub struct Claim {
     pub again_in: Option<Duration>,
 }
 
+impl Claim {
+    /// Makes a claim.
+    pub fn new(deliveries: Vec<Delivery>, again_in: Option<Duration>) -> Self {
+        Self {
+            deliveries,
+            again_in,
+        }
+    }
+}
+
 /// A claimed record.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Delivery {
     /// The store's own name for this claim, to be passed back in a [`Settlement`].
     pub id: u128,
@@ -76,8 +99,21 @@ pub struct Delivery {
     pub requeued: bool,
 }
 
+impl Delivery {
+    /// Makes a delivery.
+    pub fn new(id: u128, record: Record, attempts: u32, requeued: bool) -> Self {
+        Self {
+            id,
+            record,
+            attempts,
+            requeued,
+        }
+    }
+}
+
 /// What became of a [`Delivery`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Settlement {
     /// The delivery's id.
     pub id: u128,
@@ -87,8 +123,22 @@ pub struct Settlement {
     pub outcome: Outcome,
 }
 
+impl Settlement {
+    /// Settles `delivery` with `outcome`.
+    pub fn new(delivery: &Delivery, outcome: Outcome) -> Self {
+        Self {
+            id: delivery.id,
+            key: delivery.record.key.clone(),
+            outcome,
+        }
+    }
+}
+
 /// What a store does with a settled record.
+///
+/// Treat a variant that you do not know as [`Release`](Self::Release), which loses nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Outcome {
     /// Delete it.
     Done {
@@ -111,55 +161,4 @@ pub enum Outcome {
     },
     /// Give up the claim. The record keeps its place.
     Release,
-}
-
-/// What a store knows of an idempotency key.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum KeyState {
-    /// Never stored, or done longer ago than the store remembers.
-    Unknown,
-    /// Stored, and waiting, running or backing off.
-    Pending {
-        /// How many attempts have failed.
-        attempts: u32,
-    },
-    /// Its handler succeeded.
-    Done,
-    /// In the dead letters.
-    Dead(DeadLetter),
-}
-
-/// A task that will not be tried again unless it is requeued.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct DeadLetter {
-    /// The idempotency key.
-    pub key: String,
-    /// How many times a handler failed on it.
-    pub attempts: u32,
-    /// The last failure, or why the task could not be run.
-    pub error: String,
-}
-
-impl DeadLetter {
-    /// Makes a dead letter, for a [`Store`] of your own.
-    pub fn new(key: impl Into<String>, attempts: u32, error: impl Into<String>) -> Self {
-        Self {
-            key: key.into(),
-            attempts,
-            error: error.into(),
-        }
-    }
-}
-
-/// How much a store holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
-    /// Records that are waiting, running or backing off.
-    pub pending: u64,
-    /// Dead letters.
-    pub dead: u64,
-    /// The total length of the bodies of both.
-    pub bytes: u64,
 }

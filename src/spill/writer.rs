@@ -28,6 +28,7 @@ pub(super) struct Writer<T> {
 impl<T: Serialize + Send + 'static> Writer<T> {
     /// Drops the link last, so that the store is closed before the pool terminates.
     pub(super) fn run(mut self, link: Link<T>) {
+        self.shared.bell.adopt();
         let cause = self
             .serve(&link)
             .err()

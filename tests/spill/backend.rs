@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ringpool::spill::store::{Delivery, Outcome, Record, Settlement};
-use ringpool::spill::{RedbStore, Store};
+use ringpool::spill::RedbStore;
+use ringpool::spill::store::{Delivery, Outcome, Record, Settlement, Store};
 use tempfile::TempDir;
 
 use crate::common::wait_until;
@@ -41,10 +41,7 @@ impl Backend for File {
 
 /// Appends each key with itself as the body.
 pub(crate) fn append(store: &mut impl Store, keys: &[&str]) -> Vec<bool> {
-    let record = |key: &&str| Record {
-        key: key.to_string(),
-        body: key.as_bytes().to_vec(),
-    };
+    let record = |key: &&str| Record::new(*key, *key);
     store
         .append(&keys.iter().map(record).collect::<Vec<_>>())
         .unwrap()
@@ -74,14 +71,7 @@ pub(crate) fn assert_nothing_to_claim(store: &mut impl Store) {
 }
 
 pub(crate) fn settle(store: &mut impl Store, delivery: &Delivery, outcome: Outcome) {
-    let key = delivery.record.key.clone();
-    store
-        .settle(&[Settlement {
-            id: delivery.id,
-            key,
-            outcome,
-        }])
-        .unwrap();
+    store.settle(&[Settlement::new(delivery, outcome)]).unwrap();
 }
 
 pub(crate) fn dead(attempts: u32, error: &str) -> Outcome {

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use ringpool::spill::store::{Outcome, Record};
-use ringpool::spill::{DeadLetter, KeyState, Store, Usage};
+use ringpool::spill::store::{Outcome, Record, Store};
+use ringpool::spill::{DeadLetter, KeyState, Usage};
 
 use crate::backend::{Backend, DONE, append, assert_nothing_to_claim, claim, dead, settle};
 use crate::common::wait_until;
@@ -28,24 +28,14 @@ fn records_come_out_once_and_in_order(backend: &impl Backend) {
     claim(store, ["c"]);
     claim(store, ["a", "b"]);
     assert_nothing_to_claim(store);
-    assert_eq!(
-        store.usage().unwrap(),
-        Usage {
-            pending: 3,
-            dead: 0,
-            bytes: 3
-        }
-    );
+    assert_eq!(store.usage().unwrap(), Usage::new(3, 0, 3));
 }
 
 fn any_key_and_body_survive(backend: &impl Backend) {
     let store = &mut backend.open();
     let long = "k".repeat(100_000);
     for (key, length) in [("", 0), ("订单\n\"{}\0", 256), ("(-", 1), (&long, 1 << 20)] {
-        let record = Record {
-            key: key.to_owned(),
-            body: (0..length).map(|n| n as u8).collect(),
-        };
+        let record = Record::new(key, Vec::from_iter((0..length).map(|n| n as u8)));
         assert_eq!(store.append(std::slice::from_ref(&record)).unwrap(), [true]);
         let [delivery] = claim(store, [key]);
         assert_eq!(delivery.record, record);
@@ -171,14 +161,7 @@ fn a_repeated_settlement_changes_nothing(backend: &impl Backend) {
     }
     claim(store, ["b"]);
     assert_nothing_to_claim(store);
-    assert_eq!(
-        store.usage().unwrap(),
-        Usage {
-            pending: 1,
-            dead: 0,
-            bytes: 1
-        }
-    );
+    assert_eq!(store.usage().unwrap(), Usage::new(1, 0, 1));
 }
 
 fn dead_letters_are_listed_requeued_and_removed(backend: &impl Backend) {
@@ -206,14 +189,7 @@ fn dead_letters_are_listed_requeued_and_removed(backend: &impl Backend) {
     assert!(store.requeue("b").unwrap());
     assert!(store.remove_dead_letter("c").unwrap());
     assert_eq!(store.state("c").unwrap(), KeyState::Unknown);
-    assert_eq!(
-        store.usage().unwrap(),
-        Usage {
-            pending: 2,
-            dead: 1,
-            bytes: 8
-        }
-    );
+    assert_eq!(store.usage().unwrap(), Usage::new(2, 1, 8));
     let [pending, b] = claim(store, ["pending", "b"]);
     assert!(!pending.requeued);
     assert_eq!(

@@ -5,12 +5,12 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ringpool::spill::store::Record;
-use ringpool::spill::{DeadLetter, KeyState, Mode, Store};
-use ringpool::{Admission, Loss, Options, Pool, Reason};
+use ringpool::spill::store::{Record, Store};
+use ringpool::spill::{DeadLetter, KeyState, Mode};
+use ringpool::{Admission, Handler, Loss, Options, Pool, Reason};
 
 use crate::backend::Backend;
-use crate::common::{Latch, PATIENCE, wait_until};
+use crate::common::{Latch, Log, PATIENCE, wait_until};
 use crate::rig::{Order, Rig, order, spill};
 
 on_both_stores!(
@@ -27,6 +27,8 @@ on_both_stores!(
     the_quota_counts_what_was_there_before_a_restart,
     a_task_over_the_size_limit_comes_back,
     options_are_stored_with_the_task,
+    delayed_tasks_hold_nothing_up,
+    a_batch_is_acknowledged_only_once_it_is_written,
     racing_submitters_and_shutdown_lose_nothing,
 );
 
@@ -232,17 +234,9 @@ fn a_record_that_does_not_decode_holds_nothing_up(backend: &impl Backend) {
         ),
     ];
     let mut store = backend.open();
-    let records = cases.clone().map(|(key, body, _)| Record {
-        key: key.into(),
-        body,
-    });
+    let records = cases.clone().map(|(key, body, _)| Record::new(key, body));
     store.append(&records).unwrap();
-    store
-        .append(&[Record {
-            key: "5".into(),
-            body: body(1, &[5, 0]),
-        }])
-        .unwrap();
+    store.append(&[Record::new("5", body(1, &[5, 0]))]).unwrap();
 
     let rig = Rig::new(spill(store));
     rig.await_drained();
@@ -351,7 +345,7 @@ fn options_are_stored_with_the_task(backend: &impl Backend) {
     )
     .unwrap();
     let (id, at) = runs.recv_timeout(PATIENCE).unwrap();
-    assert!(id == 2 && at + Duration::from_millis(2) >= start);
+    assert!(id == 2 && at >= start);
 
     let expired = DeadLetter::new("1", 0, "its deadline passed before it could run");
     wait_until("it is a dead letter", || {
@@ -359,6 +353,79 @@ fn options_are_stored_with_the_task(backend: &impl Backend) {
     });
     assert!(handle.requeue("1").unwrap());
     assert_eq!(runs.recv_timeout(PATIENCE).unwrap().0, 1);
+}
+
+fn delayed_tasks_hold_nothing_up(backend: &impl Backend) {
+    let ran = Log::new();
+    let log = ran.clone();
+    let spill = spill(backend.open()).mode(Mode::Always).in_flight(2);
+    let handle = spill.handle();
+    let builder = Pool::builder("timed").workers(1).capacity(8).delays(true);
+    let pool = builder.policy(spill).build_with(move |_| {
+        let log = log.clone();
+        move |order: Order| log.push(order.id)
+    });
+    let pool = pool.unwrap();
+    for id in 0..5 {
+        pool.submit_after(order(id), Duration::MAX).unwrap();
+    }
+    pool.submit(order(5)).unwrap();
+    wait_until("the undelayed order runs", || ran.items() == [5]);
+    drop(pool);
+    assert_eq!(handle.usage().unwrap().pending, 5);
+    assert_eq!(
+        handle.state("0").unwrap(),
+        KeyState::Pending { attempts: 0 }
+    );
+}
+
+/// Buffers orders. Its write waits for the latch, and the first one fails.
+#[derive(Clone)]
+struct Shipper {
+    buffer: Vec<u32>,
+    writes: Log<Vec<u32>>,
+    latch: Latch,
+}
+
+impl Handler<Order> for Shipper {
+    fn handle(&mut self, order: Order) {
+        self.buffer.push(order.id);
+    }
+
+    fn end_of_batch(&mut self) {
+        self.writes.push(std::mem::take(&mut self.buffer));
+        assert!(self.writes.len() > 1, "the collector is down");
+        self.latch.wait();
+    }
+}
+
+fn a_batch_is_acknowledged_only_once_it_is_written(backend: &impl Backend) {
+    let (writes, latch) = (Log::new(), Latch::default());
+    let shipper = Shipper {
+        buffer: Vec::new(),
+        writes: writes.clone(),
+        latch: latch.clone(),
+    };
+    let spill = spill(backend.open()).mode(Mode::Always);
+    let handle = spill.handle();
+    let builder = Pool::builder("logs").workers(1).capacity(8).policy(spill);
+    let pool = builder.build_with(move |_| shipper.clone()).unwrap();
+    pool.submit(order(1)).unwrap();
+    wait_until("the second write begins", || writes.items() == [[1], [1]]);
+
+    // The writer settles before it commits again, so an early acknowledgement would show by now.
+    for id in [2, 3] {
+        pool.submit(order(id)).unwrap();
+        handle.wait_durable(PATIENCE).unwrap();
+    }
+    assert_eq!(
+        handle.state("1").unwrap(),
+        KeyState::Pending { attempts: 1 }
+    );
+    latch.open();
+    wait_until("it is done", || {
+        handle.state("1").unwrap() == KeyState::Done
+    });
 }
 
 fn racing_submitters_and_shutdown_lose_nothing(backend: &impl Backend) {

@@ -1,14 +1,15 @@
 //! A store that stalls, fails or panics, user code that panics, and bad settings.
 
 use std::sync::atomic::{AtomicIsize, AtomicU32, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
-use ringpool::spill::store::{Claim, Record, Settlement};
+use ringpool::policy::{Compose, Discard};
+use ringpool::spill::store::{Claim, Record, Settlement, Store};
 use ringpool::spill::{
-    DeadLetter, Error, ErrorKind, KeyState, Mode, RedbStore, Spill, Store, Usage, fallible,
+    DeadLetter, Error, ErrorKind, KeyState, Mode, RedbStore, Spill, Usage, fallible,
 };
-use ringpool::{Admission, Loss, Pool, Reason};
+use ringpool::{Admission, Loss, Pool, Reason, Submitter};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::backend::{Backend, File};
@@ -325,6 +326,52 @@ fn a_failure_does_not_rerun_the_rest_of_its_batch() {
         (pool.stats().replayed, handle.usage().unwrap().dead),
         (200, 40)
     );
+}
+
+#[test]
+fn the_next_policy_gets_what_the_spill_hands_back() {
+    let file = File::new();
+    let spill = spill(file.open()).mode(Mode::Always).max_task_size(2);
+    let builder = Pool::builder("orders")
+        .capacity(1)
+        .policy(spill.or(Discard));
+    let pool = builder.build_with(|_| |_: Order| {}).unwrap();
+    let long = Order {
+        id: 2,
+        note: "too long".into(),
+    };
+    assert_eq!(pool.submit(order(1)).unwrap(), Admission::Deferred);
+    assert_eq!(pool.submit(long).unwrap(), Admission::Discarded);
+}
+
+#[test]
+fn a_hook_cannot_make_the_writer_wait_for_itself() {
+    let file = File::new();
+    let spill = spill(file.open()).mode(Mode::Always);
+    let handle = spill.handle();
+    let submitter = Arc::new(OnceLock::<Submitter<Order, Spill<Order>>>::new());
+    let (again, (sender, waits)) = (Arc::downgrade(&submitter), mpsc::channel());
+    let pool = Pool::builder("orders")
+        .capacity(1)
+        .policy(spill)
+        .on_loss(move |_, _| {
+            again
+                .upgrade()
+                .unwrap()
+                .get()
+                .unwrap()
+                .submit(order(2))
+                .unwrap();
+            sender.send(handle.wait_durable(PATIENCE)).unwrap();
+        })
+        .build_with(|_| |_: Order| {})
+        .unwrap();
+    submitter.set(pool.submitter()).unwrap();
+    for _ in 0..2 {
+        pool.submit(order(1)).unwrap();
+    }
+    let error = waits.recv().unwrap().unwrap_err();
+    assert!(error.to_string().contains("wait for itself"), "{error}");
 }
 
 #[test]

@@ -7,7 +7,8 @@ use std::process::{self, Command, Stdio};
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use ringpool::spill::{ErrorKind, Mode, RedbStore, Store};
+use ringpool::spill::store::Store;
+use ringpool::spill::{ErrorKind, Mode, RedbStore};
 use ringpool::{Admission, Pool};
 
 use crate::backend::{Backend, File, append, claim};

@@ -3,7 +3,7 @@
 use std::fs;
 
 use redb::{Database, ReadableDatabase, ReadableTableMetadata, TableDefinition};
-use ringpool::spill::store::Outcome;
+use ringpool::spill::store::{Outcome, Store};
 use ringpool::spill::{ErrorKind, RedbStore};
 
 use crate::backend::{Backend, File, append, claim, settle};
@@ -73,6 +73,28 @@ fn a_damaged_file_is_refused() {
     }
     fs::write(file.path(), flipped).unwrap();
     assert_refused(&file, ErrorKind::Invalid, "damaged");
+}
+
+/// The store closes its database after any error, and opens it again at the next call.
+#[test]
+fn the_file_stays_locked_after_an_error() {
+    let file = File::new();
+    drop(file.open());
+    let database = Database::open(file.path()).unwrap();
+    let write = database.begin_write().unwrap();
+    let keys = TableDefinition::<&[u8], &[u8]>::new("keys");
+    write
+        .open_table(keys)
+        .unwrap()
+        .insert(&b"bad"[..], &[9][..])
+        .unwrap();
+    write.commit().unwrap();
+    drop(database);
+
+    let mut store = file.open();
+    assert_eq!(store.state("bad").unwrap_err().kind(), ErrorKind::Invalid);
+    assert_refused(&file, ErrorKind::InUse, "already open");
+    assert_eq!(append(&mut store, &["good"]), [true]);
 }
 
 #[test]

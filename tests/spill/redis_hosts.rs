@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use ringpool::spill::store::{Outcome, Record};
-use ringpool::spill::{ErrorKind, KeyState, RedisStore, Store, Usage};
+use ringpool::spill::store::{Outcome, Record, Store};
+use ringpool::spill::{ErrorKind, KeyState, RedisStore, Usage};
 
 use crate::backend::{Backend, DONE, append, assert_nothing_to_claim, claim, dead, settle};
 use crate::common::wait_until;
@@ -142,12 +142,7 @@ fn a_server_out_of_memory_refuses_records_but_still_drains() {
     let mut store = server.open();
     append(&mut store, &["a"]);
     server.run::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
-    let error = store
-        .append(&[Record {
-            key: "b".into(),
-            body: Vec::new(),
-        }])
-        .unwrap_err();
+    let error = store.append(&[Record::new("b", Vec::new())]).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Full, "{error}");
 
     let mut store = server.open();

@@ -3,7 +3,8 @@
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
-use ringpool::spill::{DeadLetter, Handle, KeyState, Spill, Store, fallible};
+use ringpool::spill::store::Store;
+use ringpool::spill::{DeadLetter, Handle, KeyState, Spill, fallible};
 use ringpool::{Admission, Loss, Pool, Reason};
 use serde::{Deserialize, Serialize};
 

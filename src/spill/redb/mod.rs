@@ -34,12 +34,15 @@ pub struct RedbStore {
     database: Option<Database>,
     /// The ids that are handed out. Claims are not stored, so they end with the process.
     held: HashSet<u128>,
+    /// Last, so that it is released after the database has closed.
+    _lock: file::Lock,
 }
 
 impl RedbStore {
     /// Opens the store at `path`, or creates it if the file is missing or empty.
     ///
-    /// This reads the whole file, to verify its checksums and to recover from a crash.
+    /// This reads the whole file, to verify its checksums and to recover from a crash. It also
+    /// locks an empty file beside it, whose name adds `.lock`.
     ///
     /// # Errors
     ///
@@ -47,11 +50,12 @@ impl RedbStore {
     /// read and written. Its directory must exist.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let given = path.as_ref();
-        let path = file::ensure(given).map_err(|fault| fault.at(given))?;
+        let (path, lock) = file::acquire(given).map_err(|fault| fault.at(given))?;
         let mut store = Self {
             path,
             database: None,
             held: HashSet::new(),
+            _lock: lock,
         };
         store.with(|_| Ok(()))?;
         Ok(store)

@@ -17,8 +17,8 @@ const SHORTEST_LEASE: Duration = Duration::from_millis(200);
 /// A [`Store`] on a Redis stream with a consumer group, which several hosts can share.
 ///
 /// Each stored task goes to one host. A host renews its claims while it lives, and the others take
-/// them over once the [`lease`](Self::lease) has run out. After an error the store reconnects, and
-/// it never waits more than two seconds for the server to answer.
+/// them over once the [`lease`](Self::lease) has run out. After an error the store reconnects. Each
+/// read or write waits two seconds at most.
 ///
 /// The server must be Redis 7.0 or later. A commit is as durable as the server makes it: set
 /// `appendonly yes`, `appendfsync always` and `maxmemory-policy noeviction`.

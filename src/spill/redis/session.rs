@@ -8,7 +8,7 @@ use redis::{
 
 use crate::spill::{Error, ErrorKind, FORMAT_VERSION};
 
-/// The longest wait for a connection, and for each read or write on it.
+/// The longest wait for a TCP connection, and for each read or write on any.
 const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// In the order that `store.lua` unpacks them.
@@ -94,6 +94,10 @@ impl Session {
                 return Error::newer_format(found).in_store(self.place());
             }
             (Some("OOM"), _) => (ErrorKind::Full, "raise maxmemory or let the store drain"),
+            (Some("MISCONF"), _) => (
+                ErrorKind::Full,
+                "make room on the server's disk, or mend it",
+            ),
             (Some("WRONGTYPE" | "BUSYGROUP" | "NOGROUP"), _) => (
                 ErrorKind::Invalid,
                 "something else has changed its keys; restore them or use another name",
