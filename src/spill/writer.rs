@@ -45,7 +45,7 @@ impl<T: Serialize + Send + 'static> Writer<T> {
 
     fn serve(&mut self, link: &Link<T>) -> Result<(), Error> {
         let (shared, pool) = (Arc::clone(&self.shared), link.remote());
-        // Apart, so that a store too full to take tasks can still be drained.
+        // Apart, so that a store too full to take tasks can still be drained, if it can settle.
         let (mut inward, mut outward) = (Trouble::default(), Trouble::default());
         let mut failing_since_close = None;
         loop {
