@@ -91,4 +91,7 @@ mod manual {
     #[cfg(feature = "plan")]
     #[doc = include_str!("../docs/sizing.md")]
     struct Sizing;
+    #[cfg(feature = "spill")]
+    #[doc = include_str!("../docs/spill.md")]
+    struct Spill;
 }

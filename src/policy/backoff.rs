@@ -37,7 +37,7 @@ impl Backoff {
     }
 
     /// The pause before an attempt that has had `earlier` ones before it.
-    pub(super) fn pause(self, earlier: u32) -> Duration {
+    pub(crate) fn pause(self, earlier: u32) -> Duration {
         // Zero would never grow.
         let first = nanos(self.first).max(1);
         let doubled = first.saturating_mul(2u64.saturating_pow(earlier));

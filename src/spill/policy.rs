@@ -13,7 +13,7 @@ use super::settings::Settings;
 use super::shared::{Shared, SharedStore};
 use super::writer::Writer;
 use super::{DeadLetter, Handle, Mode, Store, backlog, codec, replayer};
-use crate::policy::{Compose, Figure, Link, Pending, Policy, Verdict};
+use crate::policy::{Backoff, Compose, Figure, Link, Pending, Policy, Verdict};
 use crate::{BuildError, Reason};
 
 /// Moves overflow to a [`Store`], and replays it when the pool has room, after a restart too.
@@ -107,12 +107,11 @@ impl<T> Spill<T> {
         self
     }
 
-    /// The wait after a task's first failure, which doubles with each one up to `longest`. The
-    /// defaults are 100 ms and 30 s.
+    /// The waits after a task's failures. The default is [exponential](Backoff::exponential), from
+    /// 100 ms to 30 s.
     #[must_use]
-    pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
-        self.settings.first_backoff = first;
-        self.settings.longest_backoff = longest;
+    pub fn backoff(mut self, backoff: Backoff) -> Self {
+        self.settings.backoff = backoff;
         self
     }
 

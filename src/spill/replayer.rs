@@ -97,7 +97,7 @@ impl Flight {
             // Evicted, shed or abandoned: no fault of the task's, so not an attempt.
             _ if pool.state() == State::Running => Outcome::Retry {
                 attempts: self.attempts,
-                after: settings.backoff(self.attempts),
+                after: settings.backoff.pause(self.attempts),
             },
             _ => Outcome::Release,
         }

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use super::store::Outcome;
 use crate::BuildError;
+use crate::policy::Backoff;
 
 const LARGEST_TASK: usize = 256 << 20;
 const LARGEST_STAGING_BYTES: u64 = 4 << 30;
@@ -30,8 +31,7 @@ pub(super) struct Settings {
     pub(super) max_task_size: usize,
     pub(super) in_flight: usize,
     pub(super) max_attempts: u32,
-    pub(super) first_backoff: Duration,
-    pub(super) longest_backoff: Duration,
+    pub(super) backoff: Backoff,
     pub(super) remember: Duration,
 }
 
@@ -44,8 +44,7 @@ impl Default for Settings {
             max_task_size: 1 << 20,
             in_flight: 256,
             max_attempts: 5,
-            first_backoff: Duration::from_millis(100),
-            longest_backoff: Duration::from_secs(30),
+            backoff: Backoff::exponential(Duration::from_millis(100), Duration::from_secs(30)),
             remember: Duration::from_secs(600),
         }
     }
@@ -96,33 +95,7 @@ impl Settings {
         }
         Outcome::Retry {
             attempts,
-            after: self.backoff(earlier),
+            after: self.backoff.pause(earlier),
         }
-    }
-
-    pub(super) fn backoff(&self, earlier: u32) -> Duration {
-        // 94 doublings take a nanosecond to `Duration::MAX`.
-        let doubled =
-            (0..earlier.min(94)).fold(self.first_backoff, |wait, _| wait.saturating_mul(2));
-        doubled.min(self.longest_backoff)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn backoff_doubles_and_saturates_at_its_cap() {
-        let waits = [0, 1, 2, 200, u32::MAX]
-            .map(|earlier| Settings::default().backoff(earlier).as_millis());
-        assert_eq!(waits, [100, 200, 400, 30_000, 30_000]);
-
-        let widest = Settings {
-            first_backoff: Duration::from_nanos(1),
-            longest_backoff: Duration::MAX,
-            ..Settings::default()
-        };
-        assert_eq!(widest.backoff(200), Duration::MAX);
     }
 }

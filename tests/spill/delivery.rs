@@ -5,6 +5,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use ringpool::policy::Backoff;
 use ringpool::spill::store::{Record, Store};
 use ringpool::spill::{DeadLetter, KeyState, Mode};
 use ringpool::{Admission, Handler, Loss, Options, Pool, Reason};
@@ -168,7 +169,7 @@ fn a_retry_succeeds(backend: &impl Backend) {
     let pause = Duration::from_millis(100);
     let spill = spill(backend.open())
         .mode(Mode::Always)
-        .backoff(pause, Duration::MAX);
+        .backoff(Backoff::exponential(2 * pause, Duration::MAX));
     let rig = Rig::start(spill, false, |_, attempt| match attempt {
         1 => Err("the bank is busy".into()),
         2 => panic!("the bank hung up"),
@@ -179,7 +180,7 @@ fn a_retry_succeeds(backend: &impl Backend) {
     rig.await_drained();
     assert!(
         start.elapsed() >= pause * 3 - Duration::from_millis(2),
-        "it waits 100 ms, then 200"
+        "it waits at least 100 ms, then 200"
     );
     rig.finish();
     assert_eq!((rig.started(), rig.state(7)), (vec![7; 3], KeyState::Done));

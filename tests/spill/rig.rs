@@ -3,6 +3,7 @@
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
+use ringpool::policy::Backoff;
 use ringpool::spill::store::Store;
 use ringpool::spill::{DeadLetter, Handle, KeyState, Spill, fallible};
 use ringpool::{Admission, Loss, Pool, Reason};
@@ -24,8 +25,8 @@ pub(crate) fn order(id: u32) -> Order {
 }
 
 pub(crate) fn spill(store: impl Store) -> Spill<Order> {
-    let quickly = Duration::from_millis(5);
-    Spill::new(store, |order: &Order| order.id).backoff(quickly, quickly)
+    let quickly = Backoff::fixed(Duration::from_millis(5));
+    Spill::new(store, |order: &Order| order.id).backoff(quickly)
 }
 
 /// What handlers and hooks have seen.
