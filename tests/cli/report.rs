@@ -2,7 +2,7 @@ use std::collections::HashSet;
 
 use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
 
-use crate::{COLUMNS, Dir, trace};
+use crate::{COLUMNS, Dir, assert_close, trace};
 
 #[test]
 fn the_page_is_self_contained_and_names_stay_text() {
@@ -95,13 +95,16 @@ fn the_standard_log_processor_reads_the_logs() {
         "replay {COLUMNS} --speed 1000 --workers 1 --capacity 1 --hdr-logs logs"
     ));
     let status = std::process::Command::new("java")
+        .arg("-Duser.language=en")
         .args(["-cp", &std::env::var("HDRHISTOGRAM_JAR").unwrap()])
         .args("org.HdrHistogram.HistogramLogProcessor -i logs/1-latency.hlog -o out".split(' '))
         .current_dir(&dir.0)
         .status();
     assert!(status.unwrap().success());
     let summary = dir.read("out.hgrm").replace(' ', "");
-    for text in ["Mean=50.50", "Max=100.0", "Totalcount=100]"] {
-        assert!(summary.contains(text), "{summary}");
+    for (key, expected) in [("Mean=", 50.5), ("Max=", 100.0), ("Totalcount=", 100.0)] {
+        let (_, rest) = summary.split_once(key).unwrap();
+        let figure = rest.split([',', ']']).next().unwrap();
+        assert_close(&figure.parse().unwrap(), expected);
     }
 }
