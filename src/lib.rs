@@ -45,6 +45,7 @@
 #[cfg(feature = "config")]
 pub mod config;
 mod engine;
+mod lanes;
 #[cfg(feature = "monitor")]
 pub mod monitor;
 #[cfg(feature = "plan")]
@@ -69,6 +70,7 @@ pub use crate::engine::task::{
     Admission, Job, JoinError, JoinHandle, Loss, Options, Reason, Rejected,
 };
 pub use crate::engine::worker::{Handler, WorkerInfo};
+pub use crate::lanes::{Lanes, LanesBuilder};
 pub use crate::pool::{Builder, Executor, Pool, Remote, SubmitFuture, Submitter};
 
 /// Compiles the manual's code blocks as tests.

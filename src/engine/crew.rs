@@ -187,6 +187,10 @@ impl<T> Engine<T> {
     }
 
     pub(crate) fn resize(&self, core: usize, max: usize) -> Result<(), BuildError> {
+        if self.settings.fixed_size {
+            let problem = "a lane keeps order by having exactly 1 worker; build more lanes instead";
+            return Err(BuildError::setting("max", max, problem));
+        }
         check_sizes(core, max)?;
         let mut wanted = if self.settings.lazy_start {
             self.queue.len()

@@ -47,6 +47,8 @@ pub(crate) struct Settings {
     /// The target and the interval.
     pub(crate) shed: Option<(Duration, Duration)>,
     pub(crate) receipts: bool,
+    /// Whether `resize` is refused.
+    pub(crate) fixed_size: bool,
 }
 
 impl Settings {
@@ -68,6 +70,7 @@ impl Settings {
             max_wait: None,
             shed: None,
             receipts: false,
+            fixed_size: false,
         }
     }
 

@@ -184,6 +184,12 @@ impl<T, P> Builder<T, P> {
         self
     }
 
+    /// Makes the pool refuse to be resized.
+    pub(crate) fn fixed_size(mut self) -> Self {
+        self.draft.settings.fixed_size = true;
+        self
+    }
+
     /// What happens to a task that finds the pool full. The default is [`Abort`].
     pub fn policy<Q>(self, policy: Q) -> Builder<T, Q> {
         Builder {

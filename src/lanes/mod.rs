@@ -1,0 +1,188 @@
+//! Order by key: single-worker pools side by side.
+
+mod builder;
+mod hash;
+mod total;
+
+use std::fmt;
+use std::hash::Hash;
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
+
+pub use self::builder::LanesBuilder;
+use crate::policy::{Abort, Policy};
+use crate::{Admission, Job, Latency, Pool, Rejected, Remote, State, Stats, Submitter};
+
+/// Routes tasks by key to single-worker pools, each with its own ring and, if you like, its own CPU.
+///
+/// Tasks of one key never run at once, and those from one producer run in the order in which they
+/// were accepted. So a lane's handler can own the state of its keys without a lock. Keys that share
+/// a lane wait for each other, and an idle lane does not help a full one: [`depths`](Self::depths)
+/// shows a hot key.
+///
+/// Share it between producers by reference or in an [`Arc`]. Dropping it shuts every lane down and
+/// waits for the queued work, as dropping a [`Pool`] does.
+///
+/// ```
+/// use std::collections::HashMap;
+/// use std::time::Duration;
+/// use ringpool::{Lanes, policy::Block};
+///
+/// let accounts = Lanes::builder("accounts", 4)
+///     .capacity(1024)
+///     .policy(Block::up_to(Duration::from_secs(1)))
+///     .build_with(|_lane| {
+///         let mut balances = HashMap::<u32, i64>::new();
+///         move |(account, cents): (u32, i64)| *balances.entry(account).or_default() += cents
+///     })?;
+/// for (account, cents) in [(7, 500), (9, 100), (7, -200)] {
+///     accounts.submit(account, (account, cents))?;
+/// }
+/// assert!(accounts.flush(Duration::MAX));
+/// assert_eq!(accounts.stats().completed, 3);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Lanes<T, P = Abort> {
+    name: String,
+    /// Never empty.
+    lanes: Box<[Lane<T, P>]>,
+}
+
+struct Lane<T, P> {
+    pool: Pool<T, P>,
+    /// What callers are lent, so that none can shut down a single lane.
+    submitter: Submitter<T, P>,
+    worker: Arc<OnceLock<ThreadId>>,
+}
+
+impl<T, P> Lanes<T, P> {
+    /// The index of `key`'s lane.
+    ///
+    /// Keys that hash alike, such as a `String` and its `&str`, share a lane; so do equal integers
+    /// of any width. The hash has no secret, and may change between releases: do not store indices.
+    #[inline]
+    pub fn index_of(&self, key: impl Hash) -> usize {
+        hash::lane_of(key, self.lanes.len())
+    }
+
+    /// `key`'s lane, for every other way to submit, or a key that is borrowed from its task. Clone
+    /// it to keep it.
+    ///
+    /// ```
+    /// # let lanes = ringpool::Lanes::builder("books", 2).capacity(8).build_with(|_| drop)?;
+    /// let quote = (String::from("AAPL"), 101.25);
+    /// lanes.lane(&quote.0).try_submit(quote)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[inline]
+    pub fn lane<K: Hash + ?Sized>(&self, key: &K) -> &Submitter<T, P> {
+        &self.lanes[self.index_of(key)].submitter
+    }
+
+    /// The sum of the lanes' gauges and ledgers, with the latest saturation of any.
+    pub fn stats(&self) -> Stats {
+        let total = self.pools().map(Pool::stats).reduce(total::add);
+        total.expect("there is at least one lane")
+    }
+
+    /// How many tasks are queued in each lane, by index.
+    pub fn depths(&self) -> Vec<usize> {
+        self.pools().map(|pool| pool.stats().queued).collect()
+    }
+
+    /// Queue wait and run time so far, over all the lanes.
+    pub fn latency(&self) -> Latency {
+        let mut total = Latency::default();
+        self.pools().for_each(|pool| total += &pool.latency());
+        total
+    }
+
+    /// A [`Remote`] for each lane, by index: for metrics, a monitor or one lane's figures. They
+    /// refuse to [`resize`](Remote::resize).
+    pub fn remotes(&self) -> Vec<Remote> {
+        self.pools().map(Pool::remote).collect()
+    }
+
+    /// [`Pool::flush`] for every lane, within one `timeout`. On any lane's worker it returns `false`
+    /// at once.
+    pub fn flush(&self, timeout: Duration) -> bool {
+        self.wait_for_each(timeout, Pool::flush)
+    }
+
+    /// Refuses new tasks on every lane and lets the queued ones finish, without waiting for them.
+    pub fn shutdown(&self) {
+        self.pools().for_each(Pool::shutdown);
+    }
+
+    /// Refuses new tasks and returns the queued ones, lane by lane and each lane's in order.
+    /// Running tasks finish.
+    pub fn shutdown_now(&self) -> Vec<T> {
+        self.pools().flat_map(Pool::shutdown_now).collect()
+    }
+
+    /// Waits until every lane has terminated, and says whether they have. On any lane's worker it
+    /// returns `false` at once.
+    pub fn await_termination(&self, timeout: Duration) -> bool {
+        self.wait_for_each(timeout, Pool::await_termination)
+    }
+
+    /// The state of the lane that is least far along.
+    pub fn state(&self) -> State {
+        self.pools()
+            .map(Pool::state)
+            .fold(State::Terminated, State::min)
+    }
+
+    fn pools(&self) -> impl Iterator<Item = &Pool<T, P>> {
+        self.lanes.iter().map(|lane| &lane.pool)
+    }
+
+    fn wait_for_each(&self, timeout: Duration, wait: fn(&Pool<T, P>, Duration) -> bool) -> bool {
+        // A worker that waited for the other lanes first could be waiting for one that waits for it.
+        let (caller, start) = (thread::current().id(), Instant::now());
+        self.lanes
+            .iter()
+            .all(|lane| lane.worker.get() != Some(&caller))
+            && self
+                .pools()
+                .all(|pool| wait(pool, timeout.saturating_sub(start.elapsed())))
+    }
+}
+
+impl<T, P: Policy<T>> Lanes<T, P> {
+    /// Submits a task to `key`'s lane, and asks the policy if that lane is full.
+    #[inline]
+    pub fn submit(&self, key: impl Hash, task: T) -> Result<Admission, Rejected<T>> {
+        self.lane(&key).submit(task)
+    }
+}
+
+impl<P: Policy<Job>> Lanes<Job, P> {
+    /// Submits a closure to `key`'s lane.
+    #[inline]
+    pub fn execute(
+        &self,
+        key: impl Hash,
+        work: impl FnOnce() + Send + 'static,
+    ) -> Result<Admission, Rejected<Job>> {
+        self.lane(&key).execute(work)
+    }
+}
+
+impl<T, P> Drop for Lanes<T, P> {
+    /// Closes them all before waiting for any.
+    fn drop(&mut self) {
+        self.shutdown();
+    }
+}
+
+impl<T, P> fmt::Debug for Lanes<T, P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lanes")
+            .field("name", &self.name)
+            .field("count", &self.lanes.len())
+            .field("state", &self.state())
+            .finish()
+    }
+}
