@@ -1,11 +1,10 @@
 //! Describing lanes. Only the settings that keep order are here.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
-use std::thread;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Lane, Lanes};
+use super::{Lane, Lanes, Worker};
 use crate::policy::{Abort, KeepsOrder, Policy};
 use crate::{BuildError, Builder, Handler, Job, Loss, Panic, Pool, Wait};
 
@@ -15,6 +14,17 @@ type Setting<T> = Box<dyn Fn(Builder<T>) -> Builder<T> + Send + Sync>;
 
 /// The settings of [`Lanes`], from [`Lanes::builder`]. Each applies to every lane, and only the
 /// [`capacity`](Self::capacity) is required.
+///
+/// ```
+/// use ringpool::{Lanes, policy::DiscardOldest};
+///
+/// let quotes = Lanes::builder("quotes", 2)
+///     .capacity(4096)
+///     .policy(DiscardOldest)
+///     .on_loss(|price: f64, why| eprintln!("{price} was {why}"))
+///     .build_with(|lane| move |price: f64| println!("lane {lane} got {price}"))?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[must_use]
 pub struct LanesBuilder<T, P = Abort> {
     name: String,
@@ -201,11 +211,11 @@ impl<T: Send + 'static, P: Policy<T> + Clone> LanesBuilder<T, P> {
         }
         let factory = Arc::new(factory);
         let start = |index| {
-            let worker = Arc::new(OnceLock::new());
+            let worker = Arc::new(Worker::default());
             let (factory, own) = (Arc::clone(&factory), Arc::clone(&worker));
             let pool = self.lane(index).policy(self.policy.clone());
             let pool = pool.build_with(move |_| {
-                own.get_or_init(|| thread::current().id());
+                own.set_current();
                 factory(index)
             })?;
             Ok(Lane {

@@ -6,7 +6,7 @@ mod total;
 
 use std::fmt;
 use std::hash::Hash;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
@@ -22,7 +22,7 @@ use crate::{Admission, Job, Latency, Pool, Rejected, Remote, State, Stats, Submi
 /// shows a hot key.
 ///
 /// Share it between producers by reference or in an [`Arc`]. Dropping it shuts every lane down and
-/// waits for the queued work, as dropping a [`Pool`] does.
+/// waits for the queued work, as dropping a [`Pool`] does: on a lane's worker, for the other lanes.
 ///
 /// ```
 /// use std::collections::HashMap;
@@ -53,7 +53,21 @@ struct Lane<T, P> {
     pool: Pool<T, P>,
     /// What callers are lent, so that none can shut down a single lane.
     submitter: Submitter<T, P>,
-    worker: Arc<OnceLock<ThreadId>>,
+    worker: Arc<Worker>,
+}
+
+/// A lane's thread. Another takes its place if a handler cannot be made.
+#[derive(Default)]
+struct Worker(Mutex<Option<ThreadId>>);
+
+impl Worker {
+    fn set_current(&self) {
+        *self.0.lock().expect("nothing panics under this lock") = Some(thread::current().id());
+    }
+
+    fn is_current(&self) -> bool {
+        *self.0.lock().expect("nothing panics under this lock") == Some(thread::current().id())
+    }
 }
 
 impl<T, P> Lanes<T, P> {
@@ -87,6 +101,14 @@ impl<T, P> Lanes<T, P> {
     }
 
     /// How many tasks are queued in each lane, by index.
+    ///
+    /// ```
+    /// # let lanes = ringpool::Lanes::builder("books", 2).capacity(8).build()?;
+    /// if lanes.depths()[lanes.index_of("AAPL")] > 6 {
+    ///     eprintln!("AAPL's lane is nearly full");
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn depths(&self) -> Vec<usize> {
         self.pools().map(|pool| pool.stats().queued).collect()
     }
@@ -100,6 +122,14 @@ impl<T, P> Lanes<T, P> {
 
     /// A [`Remote`] for each lane, by index: for metrics, a monitor or one lane's figures. They
     /// refuse to [`resize`](Remote::resize).
+    ///
+    /// ```
+    /// # let lanes = ringpool::Lanes::builder("books", 2).capacity(8).build()?;
+    /// for lane in lanes.remotes() {
+    ///     println!("{} was full {} times", lane.name(), lane.stats().saturated);
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn remotes(&self) -> Vec<Remote> {
         self.pools().map(Pool::remote).collect()
     }
@@ -111,6 +141,14 @@ impl<T, P> Lanes<T, P> {
     }
 
     /// Refuses new tasks on every lane and lets the queued ones finish, without waiting for them.
+    ///
+    /// ```
+    /// # let lanes = ringpool::Lanes::builder("books", 2).capacity(8).build()?;
+    /// lanes.shutdown();
+    /// assert!(lanes.await_termination(std::time::Duration::MAX));
+    /// assert_eq!(lanes.state(), ringpool::State::Terminated);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn shutdown(&self) {
         self.pools().for_each(Pool::shutdown);
     }
@@ -140,10 +178,8 @@ impl<T, P> Lanes<T, P> {
 
     fn wait_for_each(&self, timeout: Duration, wait: fn(&Pool<T, P>, Duration) -> bool) -> bool {
         // A worker that waited for the other lanes first could be waiting for one that waits for it.
-        let (caller, start) = (thread::current().id(), Instant::now());
-        self.lanes
-            .iter()
-            .all(|lane| lane.worker.get() != Some(&caller))
+        let start = Instant::now();
+        !self.lanes.iter().any(|lane| lane.worker.is_current())
             && self
                 .pools()
                 .all(|pool| wait(pool, timeout.saturating_sub(start.elapsed())))
@@ -160,6 +196,13 @@ impl<T, P: Policy<T>> Lanes<T, P> {
 
 impl<P: Policy<Job>> Lanes<Job, P> {
     /// Submits a closure to `key`'s lane.
+    ///
+    /// ```
+    /// # let lanes = ringpool::Lanes::builder("books", 2).capacity(8).build()?;
+    /// lanes.execute("AAPL", || println!("first"))?;
+    /// lanes.execute("AAPL", || println!("second"))?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[inline]
     pub fn execute(
         &self,
