@@ -90,8 +90,9 @@ impl Monitor {
     ///
     /// # Errors
     ///
-    /// If a setting of `watch` is out of range, or it has a [`wait`](Watch::wait) limit and the
-    /// pool does not record latency.
+    /// If a setting of `watch` is out of range, it has a [`wait`](Watch::wait) limit and the pool
+    /// does not record latency, or it would [`scale`](Watch::scale) one of a set of
+    /// [`Lanes`](crate::Lanes).
     pub fn watch(&self, pool: Remote, watch: Watch) -> Result<(), BuildError> {
         watch.check(&pool)?;
         let mut sampler = Sampler::new(pool, watch.wait.map(|(quantile, _)| quantile));

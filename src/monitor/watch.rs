@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::{BuildError, Latency, Remote};
+use crate::{BuildError, Latency, Remote, Stats};
 
 /// The most workers that [`Remote::resize`] allows.
 const MOST_WORKERS: usize = 4096;
@@ -123,6 +123,14 @@ impl Watch {
         {
             let problem = format!("the bounds must be in order, and from 1 to {MOST_WORKERS}");
             return Err(BuildError::setting("scale", format!("{bounds:?}"), problem));
+        }
+        if let Some(bounds) = &self.scale {
+            // The present sizes are valid, so only a pool that refuses every resize refuses these.
+            let Stats { core, max, .. } = pool.stats();
+            pool.resize(core, max).map_err(|_| {
+                let problem = format!("pool {:?} is a lane, which has one worker", pool.name());
+                BuildError::setting("scale", format!("{bounds:?}"), problem)
+            })?;
         }
         Ok(())
     }

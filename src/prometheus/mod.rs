@@ -50,7 +50,8 @@ impl Metrics {
         Self::default()
     }
 
-    /// Adds a pool, with its name as the `pool` label.
+    /// Adds a pool, with its name as the `pool` label. For [`Lanes`](crate::Lanes), add each of its
+    /// [`remotes`](crate::Lanes::remotes).
     ///
     /// A pool that has terminated keeps its final figures, and its memory, until it is
     /// [removed](Self::remove) or another of the same name takes its place.

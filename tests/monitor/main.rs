@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use common::{Latch, PATIENCE, assert_ledger, wait_until};
 use ringpool::monitor::{Event, Monitor, Trouble, Watch};
-use ringpool::{Executor, Pool};
+use ringpool::{Executor, Lanes, Pool};
 
 const TICK: Duration = Duration::from_millis(2);
 
@@ -249,4 +249,26 @@ fn the_largest_bound_is_the_largest_pool() {
         let watched = monitor.watch(pool.remote(), Watch::new().scale(1..=most));
         assert_eq!(watched.is_ok(), pool.resize(1, most).is_ok());
     }
+}
+
+#[test]
+fn a_lane_can_be_watched_but_not_scaled() {
+    let lanes = Lanes::builder("books", 3).capacity(4).build().unwrap();
+    let (monitor, heard) = start(TICK);
+    for lane in lanes.remotes() {
+        let error = monitor.watch(lane.clone(), Watch::new().scale(1..=4));
+        let error = error.unwrap_err().to_string();
+        assert!(error.contains("`scale` (1..=4)"), "{error}");
+        assert!(error.contains(lane.name()), "{error}");
+        monitor.watch(lane, Watch::new().stuck(TICK)).unwrap();
+    }
+
+    let latch = Latch::default();
+    let held = latch.clone();
+    lanes.execute("AAPL", move || held.wait()).unwrap();
+    let first = heard.0.recv_timeout(PATIENCE);
+    latch.open();
+    let (name, event) = first.unwrap();
+    assert_eq!(name, format!("books-{}", lanes.index_of("AAPL")));
+    assert!(matches!(event, Event::Trouble(Trouble::Stuck { .. })));
 }

@@ -5,6 +5,7 @@ mod common;
 mod exposition;
 mod figures;
 mod fleet;
+mod lanes;
 mod ledger;
 mod names;
 mod ops;
