@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use super::sync::now;
+
 /// A time that never comes.
 pub(crate) const NEVER: u64 = u64::MAX;
 
@@ -10,12 +12,12 @@ const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 
 /// The instant `span` from now. Any `Duration` works.
 pub(crate) fn after(span: Duration) -> Instant {
-    Instant::now() + span.min(CENTURY)
+    now() + span.min(CENTURY)
 }
 
 /// The time left until `deadline`, or `None` once it has come.
 pub(crate) fn until(deadline: Instant) -> Option<Duration> {
-    Some(deadline.saturating_duration_since(Instant::now())).filter(|left| !left.is_zero())
+    Some(deadline.saturating_duration_since(now())).filter(|left| !left.is_zero())
 }
 
 pub(crate) fn nanos(span: Duration) -> u64 {
@@ -27,11 +29,11 @@ pub(crate) struct Clock(Instant);
 
 impl Clock {
     pub(crate) fn start() -> Self {
-        Self(Instant::now())
+        Self(now())
     }
 
     pub(crate) fn now(self) -> u64 {
-        self.time_of(Instant::now())
+        self.time_of(now())
     }
 
     pub(crate) fn time_of(self, instant: Instant) -> u64 {

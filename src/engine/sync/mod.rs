@@ -4,3 +4,7 @@
 mod real;
 #[cfg(not(ringpool_loom))]
 pub(crate) use real::*;
+
+// `loom-tests/` sets the flag, and has the crate.
+#[cfg(ringpool_loom)]
+pub(crate) use loom_shim::*;

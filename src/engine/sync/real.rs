@@ -1,7 +1,7 @@
 //! The primitives of a real build.
 
 use std::sync::PoisonError;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub(crate) use crossbeam_queue::{ArrayQueue, SegQueue};
 pub(crate) use crossbeam_utils::Backoff;
@@ -19,11 +19,16 @@ pub(crate) const POLLS: u32 = 128;
 /// Lets `span` pass without touching shared memory or entering the kernel.
 pub(crate) fn spin_for(span: Duration) {
     if !span.is_zero() {
-        let start = std::time::Instant::now();
+        let start = now();
         while start.elapsed() < span {
             spin_loop();
         }
     }
+}
+
+#[inline]
+pub(crate) fn now() -> Instant {
+    Instant::now()
 }
 
 /// A mutex without poisoning: no critical section here leaves its data half-changed.
