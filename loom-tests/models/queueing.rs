@@ -1,0 +1,89 @@
+//! Eviction, and the capacity that several rings share.
+
+use loom_shim::model::{begin, check, end};
+use ringpool::policy::DiscardOldest;
+use ringpool::{Builder, Loss, Options};
+
+use crate::rig::*;
+
+/// The queued task is run or evicted, never both, and the new one runs either way.
+fn evict_as_the_worker_pops(builder: Builder<Task>, options: Options) {
+    let pool = build(builder.policy(DiscardOldest));
+    let release = occupy(&pool);
+    let ((old, older), (new, newer)) = (task(), task());
+    pool.submit(old).unwrap();
+    begin();
+    release.set();
+    pool.submit_with(new, options).unwrap();
+    assert_eq!(newer.wait(), End::Ran);
+    let evicted = finish(pool).evicted;
+    assert_eq!(
+        older.end(),
+        [End::Ran, End::Lost(Loss::Evicted)][evicted as usize]
+    );
+}
+
+#[test]
+fn eviction_against_pop() {
+    check(3, || {
+        evict_as_the_worker_pops(builder(1, 1, 1), Options::new())
+    });
+}
+
+#[test]
+fn ranked_eviction_against_pop() {
+    let urgent = Options::new().priority(1);
+    check(3, move || {
+        evict_as_the_worker_pops(builder(1, 1, 1).priorities(2), urgent)
+    });
+}
+
+#[test]
+fn eviction_against_eviction() {
+    check(3, || {
+        let pool = build(builder(1, 1, 1).policy(DiscardOldest));
+        let release = occupy(&pool);
+        pool.submit(task().0).unwrap();
+        begin();
+        let submit = submit_aside(&pool, task().0);
+        pool.submit(task().0).unwrap();
+        assert!(submit.join().unwrap());
+        end();
+        release.set();
+        let stats = finish(pool);
+        assert_eq!((stats.accepted, stats.evicted, stats.saturated), (4, 2, 2));
+    });
+}
+
+/// A ring of one looks empty while its task is replaced.
+#[test]
+fn eviction_against_shutdown() {
+    check(2, || {
+        let pool = build(builder(1, 1, 1).policy(DiscardOldest));
+        let release = occupy(&pool);
+        pool.submit(task().0).unwrap();
+        begin();
+        let submit = submit_aside(&pool, task().0);
+        pool.shutdown();
+        release.set();
+        assert!(pool.await_termination(FOREVER));
+        end();
+        submit.join().unwrap();
+        finish(pool);
+    });
+}
+
+#[test]
+fn two_priorities_against_the_last_slot() {
+    check(3, || {
+        let pool = build(builder(1, 1, 1).priorities(2));
+        let release = occupy(&pool);
+        begin();
+        let submit = submit_aside(&pool, task().0);
+        let taken = settle(pool.submit_with(task().0, Options::new().priority(1)));
+        assert_ne!(taken, submit.join().unwrap());
+        end();
+        release.set();
+        finish(pool);
+    });
+}

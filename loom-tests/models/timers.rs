@@ -1,0 +1,126 @@
+//! Delayed tasks.
+
+use std::time::Duration;
+
+use loom_shim::model::{begin, check, end};
+use loom_shim::{now, thread, time};
+use ringpool::{Loss, Pool, Reason};
+
+use crate::rig::*;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn delaying(core: usize, max: usize) -> Pool<Task> {
+    time::will_advance();
+    build(
+        builder(core, max, 2)
+            .delays(true)
+            .keep_alive(Duration::ZERO),
+    )
+}
+
+/// Submits a task that is due in a second, lets the second pass, and waits for it.
+fn run_delayed(pool: &Pool<Task>) {
+    let due = now() + SECOND;
+    let (task, trace) = task_that(move || assert!(now() >= due, "a task ran early"));
+    pool.submit_at(task, due).unwrap();
+    time::advance(SECOND);
+    assert_eq!(trace.wait(), End::Ran);
+}
+
+fn timer_as_the_worker_idles(pool: Pool<Task>) {
+    let release = occupy(&pool);
+    begin();
+    release.set();
+    run_delayed(&pool);
+    finish(pool);
+}
+
+#[test]
+fn timer_against_parking() {
+    check(3, || timer_as_the_worker_idles(delaying(1, 1)));
+}
+
+#[test]
+fn timer_against_the_last_retirement() {
+    check(3, || timer_as_the_worker_idles(delaying(0, 1)));
+}
+
+#[test]
+fn a_sooner_timer_against_parking() {
+    check(3, || {
+        let pool = delaying(1, 1);
+        let (late, trace) = task();
+        pool.submit_after(late, 9 * SECOND).unwrap();
+        begin();
+        run_delayed(&pool);
+        finish(pool);
+        assert_eq!(trace.end(), End::Lost(Loss::Closing));
+    });
+}
+
+/// Either worker may be taken by another task before the timer is due, so both must know of it.
+#[test]
+fn a_timer_reaches_every_sleeper() {
+    check(1, || {
+        let pool = delaying(2, 2);
+        let (task, trace) = task();
+        begin();
+        pool.submit_after(task, SECOND).unwrap();
+        let release = occupy(&pool);
+        time::advance(SECOND);
+        assert_eq!(trace.wait(), End::Ran);
+        end();
+        release.set();
+        finish(pool);
+    });
+}
+
+#[test]
+fn timer_against_shutdown() {
+    check(2, || {
+        let pool = delaying(1, 1);
+        let (submitter, (task, trace)) = (pool.submitter(), task());
+        begin();
+        let submit = thread::spawn(move || settle(submitter.submit_after(task, SECOND)));
+        pool.shutdown();
+        assert!(pool.await_termination(FOREVER));
+        end();
+        submit.join().unwrap();
+        assert!(matches!(
+            trace.end(),
+            End::Lost(Loss::Closing) | End::Refused(Reason::Closing)
+        ));
+        finish(pool);
+    });
+}
+
+#[test]
+fn a_due_timer_against_shutdown_now() {
+    check(3, || {
+        let pool = delaying(1, 1);
+        let (task, trace) = task();
+        pool.submit_after(task, SECOND).unwrap();
+        thread::yield_now();
+        begin();
+        time::advance(SECOND);
+        drain(&pool);
+        assert!(pool.await_termination(FOREVER));
+        assert!(matches!(trace.end(), End::Ran | End::Drained));
+        finish(pool);
+    });
+}
+
+#[test]
+fn a_due_timer_against_flush() {
+    check(2, || {
+        let pool = delaying(1, 1);
+        let (task, trace) = task();
+        pool.submit_after(task, SECOND).unwrap();
+        begin();
+        time::advance(SECOND);
+        assert!(pool.flush(FOREVER));
+        assert_eq!(trace.end(), End::Ran);
+        finish(pool);
+    });
+}

@@ -1,0 +1,40 @@
+//! What `src/engine/sync/real.rs` provides, on top of loom.
+//!
+//! Loom runs all of a model's threads on one real thread, and switches only at the start of one of
+//! its own operations. So the bookkeeping here, kept in `std` types, is one step with the operation
+//! before it, and orders nothing in the model.
+
+mod atomic;
+mod lock;
+pub mod model;
+mod queue;
+mod signal;
+pub mod thread;
+pub mod time;
+
+pub use loom::cell::UnsafeCell;
+pub use loom::sync::MutexGuard;
+
+pub use self::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+pub use self::lock::{Condvar, Mutex, OnceLock};
+pub use self::queue::{ArrayQueue, SegQueue};
+pub use self::signal::Signal;
+pub use self::thread::{Backoff, spin_loop};
+pub use self::time::now;
+
+/// The fewest that let two submitters be inside a gate at once.
+pub const STRIPES: usize = 2;
+
+/// A second poll could see nothing that a later first one could not.
+pub const POLLS: u32 = 1;
+
+#[doc(hidden)]
+pub use loom;
+
+/// Loom's macro, for the `const` form.
+#[macro_export]
+macro_rules! thread_local {
+    ($(#[$attribute:meta])* static $name:ident: $type:ty = const $init:block;) => {
+        $crate::loom::thread_local!($(#[$attribute])* static $name: $type = $init;);
+    };
+}
