@@ -19,7 +19,7 @@ pub use self::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 pub use self::lock::{Condvar, Mutex, OnceLock};
 pub use self::queue::{ArrayQueue, SegQueue};
 pub use self::signal::Signal;
-pub use self::thread::{Backoff, spin_loop};
+pub use self::thread::{Backoff, spin_for, spin_loop};
 pub use self::time::now;
 
 /// The fewest that let two submitters be inside a gate at once.

@@ -85,6 +85,9 @@ pub fn yield_now() {
 /// Does nothing: loom's would give way to another thread, and so hide the races that follow a poll.
 pub fn spin_loop() {}
 
+/// Does nothing: a delay is only one more schedule.
+pub fn spin_for(_: Duration) {}
+
 #[derive(Debug, Default)]
 pub struct Backoff(());
 
