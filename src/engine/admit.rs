@@ -178,7 +178,7 @@ impl<T> Engine<T> {
                     Err(why) => (entry, Err(why)),
                 },
             };
-            if let Err(NotStarted::Failed(_)) = started {
+            if let Err(NotStarted::Failed(_, _hold)) = started {
                 may_start = false;
                 self.rescue();
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
-use super::close::Hold;
+use super::close::{BorrowedHold, Hold};
 use super::counters::Event;
 use super::ctl::{Snapshot, State};
 use super::error::BuildError;
@@ -48,11 +48,12 @@ pub(super) struct Starting<'a, T> {
     _threads: MutexGuard<'a, Threads>,
 }
 
-pub(super) enum NotStarted {
+pub(super) enum NotStarted<'a, T> {
     /// ctl changed, so the caller must decide again.
     Raced,
-    /// The system refused a thread. Tasks may have been queued for it: see [`Engine::rescue`].
-    Failed(io::Error),
+    /// The system refused a thread. Tasks may have been queued for it, so the caller must keep
+    /// the hold until it has called [`Engine::rescue`].
+    Failed(io::Error, BorrowedHold<'a, T>),
 }
 
 impl<T: Send + 'static> Engine<T> {
@@ -82,7 +83,7 @@ impl<T: Send + 'static> Engine<T> {
                     started += 1;
                 }
                 Err(NotStarted::Raced) => {}
-                Err(NotStarted::Failed(error)) => return Err(self.blame(ctl.core(), &error)),
+                Err(NotStarted::Failed(error, _)) => return Err(self.blame(ctl.core(), &error)),
             }
         }
         roll.call(started)
@@ -104,9 +105,9 @@ impl<T> Engine<T> {
         &self,
         seen: Snapshot,
         roll: Option<Arc<Roll>>,
-    ) -> Result<Starting<'_, T>, NotStarted> {
+    ) -> Result<Starting<'_, T>, NotStarted<'_, T>> {
         // Termination must wait for a worker that is counted and has no thread yet.
-        let _hold = self.borrow_hold().ok_or(NotStarted::Raced)?;
+        let hold = self.borrow_hold().ok_or(NotStarted::Raced)?;
         if !self.ctl.add_worker(seen) {
             return Err(NotStarted::Raced);
         }
@@ -126,13 +127,13 @@ impl<T> Engine<T> {
                 self.ctl.undo_worker();
                 claim.leave_vacant();
                 self.wake_all();
-                Err(NotStarted::Failed(error))
+                Err(NotStarted::Failed(error, hold))
             }
         }
     }
 
     /// Adds a worker with no first task.
-    pub(super) fn start_idle(&self, seen: Snapshot) -> Result<(), NotStarted> {
+    pub(super) fn start_idle(&self, seen: Snapshot) -> Result<(), NotStarted<'_, T>> {
         self.start(seen, None)?.claim.leave_open();
         Ok(())
     }
@@ -178,7 +179,7 @@ impl<T> Engine<T> {
                 return;
             };
             if may_start {
-                may_start = !matches!(self.start_idle(ctl), Err(NotStarted::Failed(_)));
+                may_start = !matches!(self.start_idle(ctl), Err(NotStarted::Failed(..)));
             } else if let Some(entry) = self.queue.pop().or_else(|| self.queue.pop_delayed()) {
                 self.tally.count(Event::Abandoned);
                 self.lose(entry, Loss::NoWorker);
@@ -207,7 +208,7 @@ impl<T> Engine<T> {
             match self.start_idle(ctl) {
                 Ok(()) => wanted -= 1,
                 Err(NotStarted::Raced) => {}
-                Err(NotStarted::Failed(_)) => {
+                Err(NotStarted::Failed(_, _hold)) => {
                     self.rescue();
                     break;
                 }
