@@ -172,11 +172,14 @@ impl<T> Engine<T> {
             let ctl = self.ctl.load();
             (ctl.workers() == 0 && ctl.state() < State::Stop).then_some(ctl)
         };
+        if unattended().is_none() {
+            return;
+        }
         let mut may_start = true;
-        while unattended().is_some() {
+        loop {
             self.gate.wait_clear();
             let Some(ctl) = unattended().filter(|_| !self.queue.is_empty()) else {
-                return;
+                break;
             };
             if may_start {
                 may_start = !matches!(self.start_idle(ctl), Err(NotStarted::Failed(..)));
@@ -185,6 +188,8 @@ impl<T> Engine<T> {
                 self.lose(entry, Loss::NoWorker);
             }
         }
+        // They may be waiting for a worker that never started.
+        self.wake_waiters();
     }
 
     pub(crate) fn resize(&self, core: usize, max: usize) -> Result<(), BuildError> {
