@@ -143,8 +143,7 @@ impl<T> Engine<T> {
     fn reserve_seat(&self) -> (&Seat<T>, Claim<'_, T>) {
         let backoff = Backoff::new();
         loop {
-            let mut seats = self.seats.up_to(self.ctl.load().workers());
-            match seats.find_map(|seat| Some((seat, seat.mailbox.reserve()?))) {
+            match self.seats.reserve(self.ctl.load().workers()) {
                 Some(reserved) => return reserved,
                 None => backoff.snooze(),
             }

@@ -1,15 +1,14 @@
 //! Seats: one for each worker index, kept for the life of the pool.
 
-use std::iter;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
 use crossbeam_utils::CachePadded;
 
 use super::counters::Work;
 use super::latency::Recorder;
-use super::mailbox::Mailbox;
+use super::mailbox::{Claim, Mailbox};
 use super::sync::thread::JoinHandle;
-use super::sync::{AtomicBool, AtomicU64, Backoff, Mutex, OnceLock};
+use super::sync::{AtomicBool, AtomicU64, AtomicUsize, Backoff, Mutex, OnceLock};
 
 pub(crate) struct Seat<T> {
     pub(crate) mailbox: CachePadded<Mailbox<T>>,
@@ -91,23 +90,35 @@ impl<T> Seat<T> {
 /// A list that only grows, so any thread can walk it without a lock.
 pub(crate) struct Seats<T> {
     pub(crate) first: Seat<T>,
+    /// How many seats have been used. The links are only `Acquire`, so by them alone a thread could
+    /// miss a new worker that has missed that thread's own write.
+    len: AtomicUsize,
 }
 
 impl<T> Seats<T> {
     pub(crate) fn new(records_latency: bool) -> Self {
         Self {
             first: Seat::new(0, records_latency),
+            len: AtomicUsize::new(1),
         }
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Seat<T>> {
-        iter::successors(Some(&self.first), |seat| {
-            seat.next.get().map(|next| &**next)
-        })
+        // SeqCst: pairs with the update in `reserve`.
+        self.up_to(self.len.load(SeqCst))
+    }
+
+    /// Takes the lowest vacant seat among the first `count`.
+    pub(crate) fn reserve(&self, count: usize) -> Option<(&Seat<T>, Claim<'_, T>)> {
+        let mut seats = self.up_to(count);
+        let (seat, claim) = seats.find_map(|seat| Some((seat, seat.mailbox.reserve()?)))?;
+        // SeqCst: pairs with the load in `iter`.
+        self.len.fetch_max(seat.index + 1, SeqCst);
+        Some((seat, claim))
     }
 
     /// The first `count` seats, made as they are reached.
-    pub(crate) fn up_to(&self, count: usize) -> impl Iterator<Item = &Seat<T>> {
+    fn up_to(&self, count: usize) -> impl Iterator<Item = &Seat<T>> {
         (0..count).scan(&self.first, |seat, index| {
             if index > 0 {
                 let make = || Box::new(Seat::new(index, seat.latency.is_some()));

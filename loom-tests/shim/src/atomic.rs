@@ -124,6 +124,13 @@ impl Word {
         self.wrote(before.wrapping_add(more), order);
         before
     }
+
+    fn fetch_max(&self, least: u64, order: Ordering) -> u64 {
+        self.touch_marks();
+        let before = self.value.fetch_max(least, order);
+        self.wrote(before.max(least), order);
+        before
+    }
 }
 
 pub trait Bits: Copy {
@@ -202,6 +209,10 @@ impl<T: Bits> Atomic<T> {
 
     pub fn fetch_sub(&self, less: T, order: Ordering) -> T {
         T::unpack(self.0.fetch_add(less.pack().wrapping_neg(), order))
+    }
+
+    pub fn fetch_max(&self, least: T, order: Ordering) -> T {
+        T::unpack(self.0.fetch_max(least.pack(), order))
     }
 
     pub fn fetch_update(
