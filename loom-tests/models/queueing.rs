@@ -61,12 +61,14 @@ fn eviction_against_shutdown() {
     check(2, || {
         let pool = build(builder(1, 1, 1).policy(DiscardOldest));
         let release = occupy(&pool);
-        pool.submit(task().0).unwrap();
+        let (old, trace) = task();
+        pool.submit(old).unwrap();
         begin();
         let submit = submit_aside(&pool, task().0);
         pool.shutdown();
         release.set();
         assert!(pool.await_termination(FOREVER));
+        assert!(matches!(trace.end(), End::Ran | End::Lost(Loss::Evicted)));
         end();
         submit.join().unwrap();
         finish(pool);

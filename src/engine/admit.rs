@@ -249,13 +249,14 @@ impl<T> Engine<T> {
             Ok(victim) => victim,
             Err(entry) => return Step::Refused(entry, self.unless_closing(Reason::Saturated)),
         };
-        if victim.is_some() {
-            pass.evicted.bump();
-        }
+        let Some(victim) = victim else {
+            return self.enqueued(pass, Attempt::Evicting, next_due);
+        };
+        pass.evicted.bump();
+        // The victim is reported outside the gate, and termination must wait for that too.
+        let _hold = self.borrow_hold();
         let admitted = self.enqueued(pass, Attempt::Evicting, next_due);
-        if let Some(victim) = victim {
-            self.lose(victim, Loss::Evicted);
-        }
+        self.lose(victim, Loss::Evicted);
         admitted
     }
 
