@@ -42,10 +42,6 @@ impl<T: 'static, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Worker<'_, '_, T, F, H>
         let engine = self.engine;
         let ctl = engine.ctl.load();
         if self.should_retire(ctl) {
-            // Whoever holds the mailbox may be off its CPU, and then the attempt will fail.
-            if !self.seat.mailbox.looks_idle() {
-                thread::yield_now();
-            }
             return Err(Retire(ctl));
         }
         engine.queue.release_due();

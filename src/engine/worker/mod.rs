@@ -20,7 +20,7 @@ use super::ctl::Snapshot;
 use super::mailbox::Tenant;
 use super::queue::{Entry, Meta, Queue};
 use super::seat::Seat;
-use super::sync::{spin_for, thread_local};
+use super::sync::{spin_for, thread, thread_local};
 use super::task::{Job, Loss};
 
 thread_local! {
@@ -111,6 +111,8 @@ impl<T: 'static, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Worker<'_, '_, T, F, H>
                 Ok(()) => return,
                 Err(mailbox) => self.mailbox = mailbox,
             }
+            // Whoever holds the mailbox may be off its CPU.
+            thread::yield_now();
         }
     }
 
