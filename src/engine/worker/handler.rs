@@ -6,6 +6,9 @@
 /// methods panics, it is dropped without a further call and the factory makes a new one. Every
 /// handler is dropped before the pool terminates.
 ///
+/// Its destructor must not wait for a task of its own pool. That can deadlock, because the worker
+/// that takes this one's place does not begin until the destructor has returned.
+///
 /// ```
 /// use std::io::{BufWriter, Stdout, Write, stdout};
 /// use ringpool::{Handler, Pool};
