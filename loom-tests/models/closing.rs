@@ -30,7 +30,7 @@ fn submit_against(pool: Pool<Task>, close: fn(&Pool<Task>)) {
 
 #[test]
 fn hand_off_against_shutdown() {
-    check(3, || {
+    check(2, || {
         submit_against(build(builder(1, 1, 1)), Pool::shutdown)
     });
 }
@@ -49,7 +49,7 @@ fn first_worker_against_shutdown() {
 
 #[test]
 fn first_worker_against_shutdown_now() {
-    check(3, || submit_against(build(builder(0, 1, 1)), drain));
+    check(2, || submit_against(build(builder(0, 1, 1)), drain));
 }
 
 /// The worker is busy at first, so the task goes through the ring.

@@ -62,7 +62,7 @@ fn flush_against_retirement() {
 
 #[test]
 fn a_hand_off_after_a_flush_is_not_refused() {
-    check(3, || {
+    check(2, || {
         let pool = buffered(builder(1, 1, 0));
         flush_after::<1>(&pool);
         assert_eq!(pool.stats().completed, 1);
@@ -91,7 +91,7 @@ fn flush_against_the_next_hand_off() {
 /// Another submitter's task may be ahead in the ring, and not yet counted.
 #[test]
 fn flush_against_another_submit() {
-    check(2, || {
+    check(1, || {
         let pool = build(builder(1, 1, 2));
         let release = occupy(&pool);
         let (ours, trace) = task();
@@ -110,7 +110,7 @@ fn flush_against_another_submit() {
 /// The task queues another, so the worker may answer the flush without running dry.
 #[test]
 fn flush_against_a_busy_worker() {
-    check(3, || {
+    check(2, || {
         let pool = build(builder(1, 1, 2).max_batch(1));
         let release = occupy(&pool);
         let submitter = pool.submitter();

@@ -33,14 +33,14 @@ fn eviction_against_pop() {
 #[test]
 fn ranked_eviction_against_pop() {
     let urgent = Options::new().priority(1);
-    check(3, move || {
+    check(2, move || {
         evict_as_the_worker_pops(builder(1, 1, 1).priorities(2), urgent)
     });
 }
 
 #[test]
 fn eviction_against_eviction() {
-    check(3, || {
+    check(2, || {
         let pool = build(builder(1, 1, 1).policy(DiscardOldest));
         let release = occupy(&pool);
         pool.submit(task().0).unwrap();

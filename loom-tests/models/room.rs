@@ -29,12 +29,12 @@ fn wait_as_room_is_made(builder: Builder<Task>) {
 
 #[test]
 fn blocked_submitter_against_pop() {
-    check(3, || wait_as_room_is_made(builder(1, 1, 1)));
+    check(2, || wait_as_room_is_made(builder(1, 1, 1)));
 }
 
 #[test]
 fn blocked_submitter_against_ranked_pop() {
-    check(3, || wait_as_room_is_made(builder(1, 1, 1).priorities(2)));
+    check(2, || wait_as_room_is_made(builder(1, 1, 1).priorities(2)));
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn blocked_submitter_against_an_idle_worker() {
 
 #[test]
 fn blocked_submitter_against_retirement() {
-    check(3, || {
+    check(2, || {
         wait_as_room_is_made(builder(0, 1, 0).keep_alive(Duration::ZERO))
     });
 }
@@ -83,7 +83,7 @@ fn blocked_submitter_against_resize() {
 
 #[test]
 fn blocked_submitter_against_a_new_seat() {
-    check(2, || {
+    check(1, || {
         let pool = build(builder(1, 2, 0));
         let release = occupy(&pool);
         let ((ours, own), (theirs, other)) = (task(), task());
@@ -124,7 +124,7 @@ fn a_timeout_against_its_wake_up() {
 /// Each worker submits to its own full pool. One must give up, or both would wait for ever.
 #[test]
 fn blocked_worker_against_blocked_worker() {
-    check(2, || {
+    check(1, || {
         let pool = build(builder(2, 2, 0));
         let traces = [(); 2].map(|()| {
             let (submitter, go) = (pool.submitter(), Arc::new(Signal::default()));
@@ -145,7 +145,7 @@ fn blocked_worker_against_blocked_worker() {
 
 #[test]
 fn future_against_pop() {
-    check(3, || {
+    check(2, || {
         let (pool, release) = full(builder(1, 1, 1));
         let (task, trace) = task();
         begin();

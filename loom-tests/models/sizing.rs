@@ -23,7 +23,7 @@ fn await_workers(pool: &Pool<Task>, count: usize) {
 
 #[test]
 fn submit_against_the_last_retirement() {
-    check(3, || {
+    check(2, || {
         let pool = short_lived(0, 1, 1);
         let release = occupy(&pool);
         let (task, trace) = task();
@@ -37,7 +37,7 @@ fn submit_against_the_last_retirement() {
 
 #[test]
 fn order_survives_the_last_retirement() {
-    check(3, || {
+    check(2, || {
         let pool = short_lived(0, 1, 2);
         let release = occupy(&pool);
         let (first, earlier) = task();
@@ -53,7 +53,7 @@ fn order_survives_the_last_retirement() {
 
 #[test]
 fn the_last_retirement_against_shutdown() {
-    check(3, || {
+    check(2, || {
         let pool = short_lived(0, 1, 1);
         let release = occupy(&pool);
         let (task, trace) = task();

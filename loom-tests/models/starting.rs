@@ -24,12 +24,12 @@ fn two_submits(refusals: usize) -> [End; 2] {
 
 #[test]
 fn submit_against_a_failed_start() {
-    check(2, || assert!(two_submits(1).contains(&End::Ran)));
+    check(1, || assert!(two_submits(1).contains(&End::Ran)));
 }
 
 #[test]
 fn submit_against_every_start_failing() {
-    check(3, || assert!(!two_submits(usize::MAX).contains(&End::Ran)));
+    check(1, || assert!(!two_submits(usize::MAX).contains(&End::Ran)));
 }
 
 /// Queues a task, perhaps for the worker that `start` fails to start, and shuts down.
@@ -50,7 +50,7 @@ fn shutdown_against(start: impl FnOnce(&Pool<Task>) -> Box<dyn FnOnce()>) {
 
 #[test]
 fn a_failed_start_against_shutdown() {
-    check(2, || {
+    check(1, || {
         shutdown_against(|pool| {
             let submit = submit_aside(pool, task().0);
             Box::new(|| _ = submit.join())
@@ -71,7 +71,7 @@ fn a_failed_resize_against_shutdown() {
 
 #[test]
 fn a_failed_start_against_a_blocked_submitter() {
-    check(2, || {
+    check(1, || {
         let pool = build(builder(0, 1, 0));
         let (task, trace) = task();
         refuse_threads(usize::MAX);

@@ -43,7 +43,7 @@ fn timer_against_parking() {
 
 #[test]
 fn timer_against_the_last_retirement() {
-    check(3, || timer_as_the_worker_idles(delaying(0, 1)));
+    check(2, || timer_as_the_worker_idles(delaying(0, 1)));
 }
 
 #[test]

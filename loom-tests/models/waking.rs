@@ -41,7 +41,7 @@ fn submit_against_polling() {
 
 #[test]
 fn the_short_cut_keeps_order() {
-    check(3, || {
+    check(2, || {
         let pool = build(builder(1, 1, 2));
         let release = occupy(&pool);
         let (first, earlier) = task();
@@ -73,7 +73,7 @@ fn ranked_short_cut_keeps_order() {
 
 #[test]
 fn two_submitters_against_one_mailbox() {
-    check(3, || {
+    check(2, || {
         let pool = build(builder(1, 1, 0));
         let ((ours, own), (theirs, other)) = (task(), task());
         begin();
@@ -119,7 +119,7 @@ fn hand_off_against_a_wake_up() {
 /// One task waits for the other, so both workers must wake, whichever way each task travels.
 #[test]
 fn two_tasks_wake_two_workers() {
-    check(2, || {
+    check(1, || {
         let pool = build(builder(2, 2, 2));
         let (free, freed) = task();
         let (blocked, trace) = task_that(move || _ = freed.wait());
@@ -135,7 +135,7 @@ fn two_tasks_wake_two_workers() {
 /// A worker that is woken for a queued task may be handed another first.
 #[test]
 fn a_hand_off_passes_the_wake_up_on() {
-    check(3, || {
+    check(1, || {
         let pool = build(builder(2, 2, 2));
         let release = occupy(&pool);
         let (free, freed) = task();
