@@ -67,6 +67,9 @@ impl Word {
         let mut history = self.history();
         history.marks.retain(|mark| mark.reader != reader);
         history.marks.push(Mark { reader, spot });
+        if history.fresh.last() != Some(&value) {
+            model::note_stale_load();
+        }
         if order != SeqCst || history.fresh.contains(&value) {
             return value;
         }

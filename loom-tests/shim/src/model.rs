@@ -3,14 +3,22 @@
 use std::cell::{Cell, RefCell};
 use std::io::{Write, stderr};
 use std::panic::{self, PanicHookInfo};
-use std::process;
-use std::sync::{Arc, Once};
+use std::sync::{Arc, LazyLock, Once};
 use std::time::Instant;
+use std::{env, process};
 
 use crate::{thread, time};
 
 /// Past this many yields, an execution is one in which spinning threads starve another.
 const MOST_YIELDS: u32 = 24;
+
+/// How many loads in one execution may miss the newest store. One is enough for two threads to
+/// miss each other, and each further one multiplies the executions.
+static MOST_STALE_LOADS: LazyLock<u32> = LazyLock::new(|| {
+    env::var("LOOM_MAX_STALE_LOADS").map_or(1, |most| {
+        most.parse().expect("`LOOM_MAX_STALE_LOADS` is a number")
+    })
+});
 
 #[derive(Default)]
 struct Execution {
@@ -20,6 +28,7 @@ struct Execution {
     yields: u32,
     /// Yields by a thread that had nothing new to see, since the last progress.
     idle_yields: u32,
+    stale_loads: u32,
     refusals: usize,
     threads_started: usize,
 }
@@ -70,6 +79,7 @@ pub fn begin() {
     EXECUTION.with_borrow_mut(|execution| {
         execution.is_explored = true;
         execution.yields = 0;
+        execution.stale_loads = 0;
     });
     loom::explore();
 }
@@ -110,6 +120,16 @@ pub(crate) fn note_progress() {
         execution.progress += 1;
         execution.idle_yields = 0;
     });
+}
+
+pub(crate) fn note_stale_load() {
+    let count = EXECUTION.with_borrow_mut(|execution| {
+        execution.stale_loads += 1;
+        execution.stale_loads
+    });
+    if count > *MOST_STALE_LOADS {
+        prune();
+    }
 }
 
 /// Prunes unfair schedules, of which there is no end. A real livelock still fails, on loom's limit
