@@ -21,9 +21,10 @@ const MAX_BYTES: u64 = 4 << 30;
 /// Holds the task and offers it again from a timer thread. The submit returns at once, with
 /// [`Deferred`](crate::Admission::Deferred).
 ///
-/// A task that is refused at every attempt is reported as [`Loss::RetriesExhausted`], and one still
-/// held at shutdown as [`Loss::Closing`]; `on_loss` then runs on the timer's thread. When the timer
-/// is full, the task is handed back. Newer tasks overtake held ones.
+/// A task that is refused at every attempt is reported as [`Loss::RetriesExhausted`], one that is
+/// past its deadline at an attempt as [`Loss::Expired`], and one still held at shutdown as
+/// [`Loss::Closing`]; `on_loss` then runs on the timer's thread. When the timer is full, the task is
+/// handed back. Newer tasks overtake held ones, and `max_wait` does not count the time held.
 ///
 /// ```
 /// use std::time::Duration;
@@ -220,6 +221,10 @@ impl<T> Timer<T> {
     }
 
     fn offer(&mut self, mut held: Held<T>) {
+        let deadline = held.options.get_deadline();
+        if deadline.is_some_and(|deadline| deadline < Instant::now()) {
+            return self.lose(held.task, Loss::Expired);
+        }
         self.shared.offers.bump();
         held.offers += 1;
         let replayed = self

@@ -134,3 +134,26 @@ fn it_leaves_half_open_though_the_probe_never_finishes_or_is_lost() {
         assert_eq!(rig.pool.stats().completed, 0);
     }
 }
+
+#[test]
+fn racing_submitters_each_get_an_answer_and_it_closes_afterwards() {
+    let breaker = Breaker::new(0.1, Duration::ZERO, MS / 20).min_submits(2);
+    let rig = tripped(breaker.probes(2));
+    let before = rig.figure("breaker", "refused");
+    let kept_out = || {
+        let answers = (0..2000).map(|_| rig.submit(3).unwrap_err().1);
+        let answers = answers.filter(|reason| *reason != Reason::Saturated);
+        let answers = answers.inspect(|reason| assert_eq!(*reason, Reason::BreakerOpen));
+        answers.count() as u64
+    };
+    let kept_out: u64 = std::thread::scope(|scope| {
+        let submitters = [(); 4].map(|()| scope.spawn(kept_out));
+        submitters.map(|thread| thread.join().unwrap()).iter().sum()
+    });
+    assert_eq!(rig.figure("breaker", "refused") - before, kept_out);
+    wait_until("it closes", || {
+        drain(&rig);
+        rig.submit(4).is_ok() && state(&rig) == CLOSED
+    });
+    rig.finish();
+}

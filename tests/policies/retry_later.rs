@@ -1,8 +1,9 @@
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ringpool::policy::{Backoff, RetryLater};
-use ringpool::{Admission, JoinError, Loss, Options, Pool, Reason};
+use ringpool::policy::{Backoff, DiscardOldest, RetryLater, Route};
+use ringpool::{Admission, JoinError, Loss, Options, Pool, Reason, State};
 
 use crate::common::{Latch, PATIENCE, wait_until};
 use crate::rig::{MS, Rig};
@@ -52,15 +53,46 @@ fn it_holds_exactly_its_capacity_and_reports_that_at_shutdown() {
 }
 
 #[test]
-fn a_held_task_keeps_its_deadline() {
+fn a_held_task_expires_though_the_pool_stays_full() {
     let policy = RetryLater::new(u32::MAX, Backoff::fixed(MS), 1);
     let rig = Rig::of(Pool::single("rig", 1).deadlines(true).policy(policy)).filled();
     let admission = rig
         .pool
         .submit_with(2, Options::new().deadline(Instant::now()));
     assert_eq!(admission.unwrap(), Admission::Deferred);
-    rig.latch.open();
     wait_until("it expires", || rig.lost.items() == [(2, Loss::Expired)]);
+    assert_eq!(rig.figure("retry_later", "held"), 0);
+    assert_eq!(rig.finish().deferred_lost, 1);
+}
+
+#[test]
+fn a_replayed_task_keeps_its_priority() {
+    let policy = RetryLater::new(u32::MAX, Backoff::fixed(MS), 1);
+    let policy = Route::when(|task| *task == 2, policy).otherwise(DiscardOldest);
+    let rig = Rig::of(Pool::single("rig", 1).priorities(2).policy(policy)).filled();
+    let admission = rig.pool.submit_with(2, Options::new().priority(1));
+    assert_eq!(admission.unwrap(), Admission::Deferred);
+    // A second worker takes the queued task, which makes room.
+    rig.pool.resize(2, 2).unwrap();
+    wait_until("it is queued", || rig.pool.stats().replayed == 1);
+    assert_eq!(rig.submit(3), Ok(Admission::Discarded));
+}
+
+#[test]
+#[ignore = "dropping the pool on the timer's thread deadlocks"]
+fn a_lost_job_may_own_the_pool() {
+    let (busy, losing) = (Latch::default(), Latch::default());
+    let (held, hook) = (busy.clone(), losing.clone());
+    let pool = Pool::cached("jobs", 1).policy(RetryLater::new(1, Backoff::fixed(MS), 4));
+    let pool = Arc::new(pool.on_loss(move |_, _| hook.wait()).build().unwrap());
+    let (own, remote) = (Arc::clone(&pool), pool.remote());
+    pool.execute(move || held.wait()).unwrap();
+    pool.execute(move || drop(own)).unwrap();
+    drop(pool);
+    losing.open();
+    wait_until("it closes", || remote.state() > State::Running);
+    busy.open();
+    wait_until("it terminates", || remote.state() == State::Terminated);
 }
 
 #[test]
