@@ -9,6 +9,15 @@ const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 
 /// The pauses between the attempts of [`Retry`](super::Retry) or
 /// [`RetryLater`](super::RetryLater).
+///
+/// ```
+/// use std::time::Duration;
+/// use ringpool::policy::{Backoff, Retry};
+///
+/// let ms = Duration::from_millis;
+/// let steady = Retry::new(3, Backoff::fixed(ms(10)));
+/// let growing = Retry::new(8, Backoff::exponential(ms(1), ms(50)));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Backoff {
     first: Duration,

@@ -6,6 +6,14 @@ use super::{Compose, Pending, Policy, Verdict};
 use crate::Job;
 
 /// Returns the task to the caller. The default.
+///
+/// ```
+/// let pool = ringpool::Pool::single("orders", 64).build_with(|_| |_: u64| {})?;
+/// if let Err(refused) = pool.submit(7) {
+///     eprintln!("{}: try order {} again", refused.reason(), refused.into_inner());
+/// }
+/// # Ok::<(), ringpool::BuildError>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Abort;
 
@@ -20,6 +28,16 @@ impl<T> Policy<T> for Abort {
 ///
 /// The job runs ahead of queued ones, and its panic reaches the caller. For typed tasks, use
 /// [`Inline`].
+///
+/// ```
+/// use ringpool::{Pool, policy::CallerRuns};
+///
+/// let pool = Pool::fixed("thumbnails", 2, 4).policy(CallerRuns).build()?;
+/// for image in 0..100 {
+///     pool.execute(move || println!("image {image}"))?;
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CallerRuns;
 
@@ -31,6 +49,16 @@ impl Policy<Job> for CallerRuns {
 }
 
 /// [`CallerRuns`] for typed tasks: passes the task to this function on the submitting thread.
+///
+/// ```
+/// use ringpool::{Pool, policy::Inline};
+///
+/// fn index(page: u32) {
+///     println!("page {page}");
+/// }
+/// let pool = Pool::fixed("index", 2, 4).policy(Inline(index)).build_with(|_| index)?;
+/// # Ok::<(), ringpool::BuildError>(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct Inline<F>(pub F);
 
@@ -48,6 +76,16 @@ impl<F> fmt::Debug for Inline<F> {
 }
 
 /// Drops the new task, and reports it as [`Loss::Discarded`](crate::Loss::Discarded).
+///
+/// ```
+/// use ringpool::{Pool, policy::Discard};
+///
+/// let log = Pool::single("log", 4096).policy(Discard);
+/// let log = log.build_with(|_| |line: &str| println!("{line}"))?;
+/// log.submit("started")?;
+/// println!("{} lines dropped", log.stats().discarded);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Discard;
 
@@ -63,6 +101,14 @@ impl<T> Policy<T> for Discard {
 ///
 /// It acts as [`Discard`] where there is nothing to evict: at capacity 0, or when every queued task
 /// has a higher priority.
+///
+/// ```
+/// use ringpool::{Pool, policy::DiscardOldest};
+///
+/// let ticker = Pool::single("ticker", 1).policy(DiscardOldest);
+/// let ticker = ticker.build_with(|_| |latest: f64| println!("{latest}"))?;
+/// # Ok::<(), ringpool::BuildError>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DiscardOldest;
 

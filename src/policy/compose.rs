@@ -8,6 +8,16 @@ use crate::{BuildError, Reason};
 /// Gives a policy [`or`](Self::or). For your own, write `impl Compose for Mine {}`.
 ///
 /// It is apart from [`Policy`] because a method there could not infer the task type.
+///
+/// ```
+/// use std::time::Duration;
+/// use ringpool::Pool;
+/// use ringpool::policy::{Block, CallerRuns, Compose};
+///
+/// let policy = Block::up_to(Duration::from_millis(5)).or(CallerRuns);
+/// let pool = Pool::fixed("import", 4, 64).policy(policy).build()?;
+/// # Ok::<(), ringpool::BuildError>(())
+/// ```
 pub trait Compose: Sized {
     /// A policy that passes to `next` each task that `self` hands back, unless the pool is closing.
     fn or<B>(self, next: B) -> Or<Self, B> {
@@ -18,6 +28,15 @@ pub trait Compose: Sized {
 impl<T> Compose for Box<dyn Policy<T>> {}
 
 /// Two policies in a row, from [`Compose::or`].
+///
+/// ```
+/// use ringpool::Executor;
+/// use ringpool::policy::{Block, CallerRuns, Or};
+///
+/// struct Importer {
+///     pool: Executor<Or<Block, CallerRuns>>,
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Or<A, B>(A, B);
 

@@ -15,6 +15,52 @@ use crate::{Loss, Options, Reason, Rejected, Remote};
 ///
 /// The pool does not terminate while a link exists. Drop every clone soon after
 /// [`on_close`](super::Policy::on_close).
+///
+/// ```
+/// use std::sync::mpsc::{SyncSender, sync_channel};
+/// use std::{sync::Mutex, thread, time::Duration};
+/// use ringpool::policy::{Link, Pending, Policy, Verdict};
+/// use ringpool::{BuildError, Loss, Options, Pool, Reason};
+///
+/// /// Has a thread wait for room in the submitter's stead.
+/// #[derive(Default)]
+/// struct Porter(Mutex<Option<SyncSender<u64>>>);
+///
+/// impl Policy<u64> for Porter {
+///     fn attach(&mut self, link: &Link<u64>) -> Result<(), BuildError> {
+///         let ((sender, held), link) = (sync_channel(100), link.clone());
+///         *self.0.lock().unwrap() = Some(sender);
+///         thread::spawn(move || {
+///             for task in held {
+///                 if let Err(refused) = link.replay(task, Options::new(), None, Duration::MAX) {
+///                     link.lose(refused.into_inner(), Loss::Closing);
+///                 }
+///             }
+///         });
+///         Ok(())
+///     }
+///
+///     fn on_full<'a>(&self, task: Pending<'a, u64>) -> Verdict<'a, u64> {
+///         task.defer(|task| match &*self.0.lock().unwrap() {
+///             Some(sender) if sender.try_send(task).is_ok() => Ok(()),
+///             _ => Err((task, Reason::Saturated)),
+///         })
+///     }
+///
+///     fn on_close(&self) {
+///         // The thread then runs out of tasks, and drops its link.
+///         self.0.lock().unwrap().take();
+///     }
+/// }
+///
+/// let pool = Pool::single("ids", 1).policy(Porter::default()).build_with(|_| drop)?;
+/// (0..50).try_for_each(|id| pool.submit(id).map(drop))?;
+/// let remote = pool.remote();
+/// drop(pool);
+/// let stats = remote.stats();
+/// assert_eq!(stats.completed + stats.deferred_lost, 50);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Link<T>(pub(crate) Hold<T>);
 
 impl<T> Link<T> {
@@ -22,6 +68,21 @@ impl<T> Link<T> {
     ///
     /// A `receipt` needs [`wants_receipts`](super::Policy::wants_receipts). If the task is refused,
     /// the receipt is called here as [`Unfinished`](super::Ending::Unfinished).
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use ringpool::policy::{Ending, Link, Receipt};
+    /// use ringpool::{Options, Rejected};
+    ///
+    /// fn replay(link: &Link<u64>, record: u64) -> Result<(), Rejected<u64>> {
+    ///     let receipt = Receipt::new(move |ending| {
+    ///         if ending == Ending::Completed {
+    ///             println!("record {record} can be deleted");
+    ///         }
+    ///     });
+    ///     link.replay(record, Options::new(), Some(receipt), Duration::from_secs(1))
+    /// }
+    /// ```
     pub fn replay(
         &self,
         task: T,

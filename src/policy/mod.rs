@@ -93,6 +93,24 @@ pub trait Policy<T>: Send + Sync + 'static {
     fn on_close(&self) {}
 
     /// Adds the policy's own numbers, for [`Remote::figures`](crate::Remote::figures) and metrics.
+    ///
+    /// ```
+    /// use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+    /// use ringpool::policy::{Figure, Pending, Policy, Verdict};
+    ///
+    /// struct OnceMore(AtomicU64);
+    ///
+    /// impl<T> Policy<T> for OnceMore {
+    ///     fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
+    ///         task.offer().inspect(|_| _ = self.0.fetch_add(1, Relaxed))
+    ///     }
+    ///
+    ///     fn report(&self, figures: &mut Vec<Figure>) {
+    ///         let help = "Tasks that a second offer got in.";
+    ///         figures.push(Figure::counter("once_more", "admitted", help, self.0.load(Relaxed)));
+    ///     }
+    /// }
+    /// ```
     fn report(&self, figures: &mut Vec<Figure>) {
         let _ = figures;
     }

@@ -11,6 +11,24 @@ use super::{Abort, Discard, DiscardOldest, Or};
 ///
 /// A composed policy keeps order if all its parts do. A `Box<dyn Policy<T>>` could hold anything, so
 /// it does not.
+///
+/// ```
+/// use ringpool::policy::{KeepsOrder, Pending, Policy, Verdict};
+///
+/// #[derive(Clone)]
+/// struct OnceMore;
+///
+/// impl<T> Policy<T> for OnceMore {
+///     fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
+///         task.offer()
+///     }
+/// }
+///
+/// impl KeepsOrder for OnceMore {}
+///
+/// let lanes = ringpool::Lanes::builder("accounts", 4).capacity(64).policy(OnceMore).build()?;
+/// # Ok::<(), ringpool::BuildError>(())
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` could reorder a lane",
     label = "this policy is not known to keep order",

@@ -11,9 +11,30 @@ use crate::engine::counters::Event;
 use crate::{Admission, Loss, Options, Reason, Rejected, Submitter};
 
 /// A policy's answer: the task is settled, or it is handed back, to the next policy or the caller.
+///
+/// ```
+/// use ringpool::policy::{Pending, Verdict};
+///
+/// fn offer_or_drop<T>(task: Pending<'_, T>) -> Verdict<'_, T> {
+///     task.offer().or_else(Pending::discard)
+/// }
+/// ```
 pub type Verdict<'a, T> = Result<Settled<'a>, Pending<'a, T>>;
 
 /// Proof that a [`Pending`] task was consumed. Only its methods make one.
+///
+/// ```
+/// use ringpool::Admission;
+/// use ringpool::policy::{Pending, Policy, Verdict};
+///
+/// fn noting_drops<'a, T>(inner: &impl Policy<T>, task: Pending<'a, T>) -> Verdict<'a, T> {
+///     let settled = inner.on_full(task)?;
+///     if settled.admission() == Admission::Discarded {
+///         eprintln!("dropped a task");
+///     }
+///     Ok(settled)
+/// }
+/// ```
 #[derive(Debug)]
 #[must_use]
 pub struct Settled<'a> {
@@ -43,6 +64,23 @@ impl Settled<'_> {
 /// Each method that could settle it gives it back as `Err` if it cannot, and always does once its
 /// [`reason`](Self::reason) is [`Closing`](Reason::Closing). If it is dropped, as in a panic, it is
 /// reported as [`Loss::Discarded`](crate::Loss::Discarded).
+///
+/// ```
+/// use std::time::Duration;
+/// use ringpool::policy::{Pending, Policy, Verdict};
+///
+/// /// Makes room for an urgent task, and has any other wait for it.
+/// struct ByUrgency;
+///
+/// impl<T> Policy<T> for ByUrgency {
+///     fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
+///         match task.options().get_priority() {
+///             0 => task.wait(Duration::from_millis(5)),
+///             _ => task.evict_oldest(),
+///         }
+///     }
+/// }
+/// ```
 #[must_use]
 pub struct Pending<'a, T> {
     engine: &'a Engine<T>,

@@ -25,7 +25,11 @@ use crate::{BuildError, Reason, Remote};
 ///   closes after the last probe, or one window after the first. It never waits for one to finish.
 ///
 /// Put it first in a chain, where it hears of every full pool. While it is open, later policies can
-/// forward, defer, run or drop the task, but none can offer it to this pool or wait for room.
+/// forward, defer, run or drop the task, but none can offer it to this pool or wait for room. A
+/// deferred task is replayed whatever the breaker's state.
+///
+/// Only a submit that asks the policy can open it. The others, such as `try_submit`, count towards
+/// the share.
 ///
 /// While it is closed, an accepted submit pays for one atomic load.
 ///
