@@ -82,6 +82,10 @@ mod manual {
     struct GettingStarted;
     #[doc = include_str!("../docs/jdk.md")]
     struct Jdk;
+    #[doc = include_str!("../docs/policies.md")]
+    struct Policies;
+    #[doc = include_str!("../docs/queues.md")]
+    struct Queues;
     #[doc = include_str!("../docs/latency.md")]
     struct Latency;
     #[cfg(all(feature = "monitor", feature = "prometheus"))]
