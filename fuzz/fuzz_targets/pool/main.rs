@@ -1,0 +1,222 @@
+//! Runs a sequence of operations on a real pool. After each, the pool must come to rest with a
+//! ledger that adds up and agrees with what its caller, tasks and hook saw.
+
+#![no_main]
+
+mod input;
+mod task;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use libfuzzer_sys::fuzz_target;
+use ringpool::policy::Policy;
+use ringpool::{Admission, Executor, Job, Loss, Reason, State, Stats};
+
+use crate::input::{Op, Setup, Way};
+use crate::task::Task;
+
+const PATIENCE: Duration = Duration::from_secs(20);
+const MOST_OPS: usize = 64;
+
+struct Driver {
+    pool: Executor<Box<dyn Policy<Job>>>,
+    tasks: Vec<Task>,
+    answers: Vec<Result<Admission, Reason>>,
+    losses: Arc<Mutex<Vec<Loss>>>,
+    drained: usize,
+    closed: bool,
+}
+
+impl Driver {
+    fn new(setup: &Setup) -> Self {
+        let losses = Arc::<Mutex<Vec<_>>>::default();
+        let heard = Arc::clone(&losses);
+        let on_loss = move |_, why| heard.lock().unwrap().push(why);
+        Self {
+            pool: setup.builder().on_loss(on_loss).build().unwrap(),
+            tasks: Vec::new(),
+            answers: Vec::new(),
+            losses,
+            drained: 0,
+            closed: false,
+        }
+    }
+
+    fn apply(&mut self, op: &Op, before: &Stats) {
+        match *op {
+            Op::Submit { ref way, panics } => self.submit(way, panics, before),
+            Op::Finish(choice) => {
+                if let Some(task) = self.choose(choice, Task::is_running) {
+                    task.release();
+                }
+            }
+            // A cancelled task's handle no longer shows whether it is still among the timers.
+            Op::Cancel(choice) => {
+                if let Some(task) = self.choose(choice, |task| !task.delayed) {
+                    task.barred |= task.handle.cancel();
+                }
+            }
+            Op::Resize(ref sizes) => {
+                let (core, max) = sizes.get();
+                self.pool.resize(core, max).unwrap();
+            }
+            Op::KeepAlive { zero } => {
+                let keep_alive = if zero { Duration::ZERO } else { Duration::MAX };
+                self.pool.set_keep_alive(keep_alive);
+            }
+            Op::Flush => {
+                let is_done = before.running + before.queued == 0;
+                let timeout = if is_done { PATIENCE } else { Duration::ZERO };
+                assert_eq!(self.pool.flush(timeout), is_done, "{before:?}");
+            }
+            Op::Shutdown => {
+                self.pool.shutdown();
+                self.closed = true;
+            }
+            Op::ShutdownNow => {
+                let drained = self.pool.shutdown_now().len();
+                assert_eq!(drained, before.queued);
+                self.drained += drained;
+                self.closed = true;
+            }
+        }
+    }
+
+    fn choose(&mut self, choice: u8, among: impl Fn(&Task) -> bool) -> Option<&mut Task> {
+        let count = self.tasks.iter().filter(|task| among(task)).count();
+        let mut candidates = self.tasks.iter_mut().filter(|task| among(task));
+        candidates.nth(usize::from(choice).checked_rem(count)?)
+    }
+
+    fn submit(&mut self, way: &Way, panics: bool, before: &Stats) {
+        let (pool, (mut task, job)) = (&self.pool, Task::new(panics));
+        let accepted = |()| Admission::Accepted;
+        let answer = catch_unwind(AssertUnwindSafe(|| match way {
+            Way::Plain => pool.submit(job),
+            Way::With(terms) => pool.submit_with(job, terms.options()),
+            Way::Try => pool.try_submit(job).map(accepted),
+            Way::Timeout => pool.submit_timeout(job, Duration::ZERO).map(accepted),
+            Way::Batch => {
+                let (_, refused) = pool.submit_batch(&mut [job].into_iter());
+                refused.map_or(Ok(Admission::Accepted), Err)
+            }
+        }));
+        let answer = answer.unwrap_or(Ok(Admission::RanInCaller));
+        let answer = answer.map_err(|refused| refused.reason());
+
+        assert_eq!(answer == Err(Reason::Closing), self.closed, "{answer:?}");
+        if matches!(
+            answer,
+            Err(Reason::Saturated) | Ok(Admission::RanInCaller) | Ok(Admission::Discarded)
+        ) {
+            assert_eq!(Some(before.queued), before.capacity, "there was room");
+        }
+        task.in_caller = answer == Ok(Admission::RanInCaller);
+        task.barred = !matches!(answer, Ok(Admission::Accepted | Admission::RanInCaller));
+        if let Way::With(terms) = way {
+            task.delayed = terms.delayed;
+            task.barred |= terms.delayed || terms.dead;
+        }
+        self.tasks.push(task);
+        self.answers.push(answer);
+    }
+
+    fn settle(&self) -> Stats {
+        let start = Instant::now();
+        loop {
+            let stats = self.pool.stats();
+            match self.check(&stats) {
+                // The fields are not all from one instant, so one reading may agree by chance.
+                Ok(()) if self.pool.stats() == stats => return stats,
+                Ok(()) => {}
+                Err(fault) => assert!(start.elapsed() < PATIENCE, "{fault}: {stats:?}"),
+            }
+            thread::yield_now();
+        }
+    }
+
+    /// Names the first thing that is not true of a pool at rest.
+    fn check(&self, s: &Stats) -> Result<(), &'static str> {
+        let tasks = |test: fn(&Task) -> bool| self.tasks.iter().filter(|t| test(t)).count();
+        let answered = |how| self.answers.iter().filter(|&&a| a == Ok(how)).count();
+        let refused = self.answers.iter().filter(|a| a.is_err()).count();
+        let losses = self.losses.lock().unwrap().clone();
+        let lost = |why| losses.iter().filter(|&&loss| loss == why).count();
+        let sums = [
+            ("submitted", self.tasks.len(), s.submitted),
+            ("accepted", answered(Admission::Accepted), s.accepted),
+            ("rejected", refused, s.rejected),
+            (
+                "ran_in_caller",
+                answered(Admission::RanInCaller),
+                s.ran_in_caller,
+            ),
+            ("discarded", answered(Admission::Discarded), s.discarded),
+            ("running", tasks(Task::is_running), s.running as u64),
+            (
+                "completed",
+                tasks(|t| t.has_left_a_worker() && !t.panics),
+                s.completed,
+            ),
+            (
+                "panicked",
+                tasks(|t| t.has_left_a_worker() && t.panics),
+                s.panicked,
+            ),
+            ("evicted", lost(Loss::Evicted), s.evicted),
+            ("abandoned", lost(Loss::Closing), s.abandoned),
+            ("drained", self.drained, s.drained),
+            (
+                "on_loss",
+                losses.len(),
+                s.discarded + s.evicted + s.expired + s.abandoned,
+            ),
+            ("hook_panics", 0, s.hook_panics),
+        ];
+        let taken = s.completed + s.panicked + s.cancelled;
+        let gone = s.evicted + s.expired + s.shed + s.abandoned + s.drained;
+        let held = (s.queued + s.running) as u64;
+        let not_due = tasks(|task| task.delayed && !task.handle.is_finished());
+        let terminated = self.pool.state() == State::Terminated;
+        let rules = [
+            ("the ledger", s.accepted == taken + gone + held),
+            (
+                "the capacity",
+                s.capacity.is_none_or(|most| s.queued <= most),
+            ),
+            ("max", s.workers <= s.max.max(s.running)),
+            ("a task with no worker", s.queued == 0 || s.workers > 0),
+            (
+                "a task beside an idle worker",
+                s.queued == not_due || s.running == s.workers,
+            ),
+            ("termination", terminated == (self.closed && held == 0)),
+        ];
+        let sums = sums.map(|(name, seen, counted)| (name, seen as u64 == counted));
+        let broken = sums.into_iter().chain(rules).find(|(_, holds)| !holds);
+        broken.map_or(Ok(()), |(name, _)| Err(name))
+    }
+
+    fn finish(mut self) {
+        self.tasks.iter_mut().for_each(Task::release);
+        self.pool.shutdown();
+        self.closed = true;
+        assert!(self.pool.await_termination(PATIENCE), "no termination");
+        self.settle();
+        drop(self.pool);
+        self.tasks.into_iter().for_each(Task::audit);
+    }
+}
+
+fuzz_target!(|input: (Setup, Vec<Op>)| {
+    let mut driver = Driver::new(&input.0);
+    for op in input.1.iter().take(MOST_OPS) {
+        let before = driver.settle();
+        driver.apply(op, &before);
+    }
+    driver.settle();
+    driver.finish();
+});
