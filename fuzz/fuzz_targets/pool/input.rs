@@ -19,6 +19,8 @@ pub(crate) struct Setup {
     deadlines: bool,
     lazy: bool,
     eager: bool,
+    /// How many operations pass before a shutdown counts.
+    pub(crate) open_for: u8,
 }
 
 #[derive(Arbitrary, Debug)]
@@ -75,6 +77,7 @@ pub(crate) enum Op {
         way: Way,
         panics: bool,
     },
+    Burst(u8),
     /// Lets one of the running tasks end.
     Finish(u8),
     Cancel(u8),

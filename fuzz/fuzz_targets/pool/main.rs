@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use libfuzzer_sys::fuzz_target;
 use ringpool::policy::Policy;
 use ringpool::{Admission, Executor, Job, Loss, Reason, State, Stats};
+use ringpool_fuzz::Script;
 
 use crate::input::{Op, Setup, Way};
 use crate::task::Task;
@@ -48,6 +49,11 @@ impl Driver {
     fn apply(&mut self, op: &Op, before: &Stats) {
         match *op {
             Op::Submit { ref way, panics } => self.submit(way, panics, before),
+            Op::Burst(tasks) => {
+                for _ in 0..tasks % 8 {
+                    self.submit(&Way::Plain, false, &self.settle());
+                }
+            }
             Op::Finish(choice) => {
                 if let Some(task) = self.choose(choice, Task::is_running) {
                     task.release();
@@ -211,9 +217,15 @@ impl Driver {
     }
 }
 
-fuzz_target!(|input: (Setup, Vec<Op>)| {
-    let mut driver = Driver::new(&input.0);
-    for op in input.1.iter().take(MOST_OPS) {
+fuzz_target!(|script: Script<Setup, Op>| {
+    let mut driver = Driver::new(&script.setup);
+    for (index, op) in script.ops.iter().take(MOST_OPS).enumerate() {
+        // Most scripts would otherwise spend their length on a closed pool.
+        if matches!(op, Op::Shutdown | Op::ShutdownNow)
+            && index < usize::from(script.setup.open_for) % MOST_OPS
+        {
+            continue;
+        }
         let before = driver.settle();
         driver.apply(op, &before);
     }

@@ -10,6 +10,7 @@ use std::rc::Rc;
 
 use arbitrary::Arbitrary;
 use libfuzzer_sys::fuzz_target;
+use ringpool_fuzz::Script;
 
 use crate::engine::clock::{Clock, NEVER, NOW};
 use crate::engine::queue::{Entry, Meta, Queue};
@@ -156,8 +157,8 @@ impl Pair {
     }
 }
 
-fuzz_target!(|input: (Kind, Vec<Op>)| {
-    let (settings, ops) = (input.0.settings(), input.1);
+fuzz_target!(|script: Script<Kind, Op>| {
+    let (settings, ops) = (script.setup.settings(), script.ops);
     NOW.set(0);
     let mut pair = Pair {
         queue: Queue::new(&settings, Clock).unwrap(),
