@@ -105,12 +105,7 @@ pub(crate) fn live<T: Cargo>(scenario: &Scenario, rng: &mut Rng) -> Result<Tally
             s.abandoned + s.deferred_lost,
         ),
     ];
-    for (what, seen, counted) in sums {
-        ensure!(
-            seen == counted,
-            "{what}: {seen} seen, {counted} counted, in {s:?}"
-        );
-    }
+    check_sums(&sums, &s)?;
     ensure!(
         flaky || s.hook_panics == 0,
         "a panic outside a task, in {s:?}"
@@ -118,7 +113,18 @@ pub(crate) fn live<T: Cargo>(scenario: &Scenario, rng: &mut Rng) -> Result<Tally
     Ok(tally)
 }
 
-/// The figures of a pool that has been dropped, if both equations of its ledger hold.
+/// Each sum is a name, what the tasks saw, and what the pool counted.
+pub(crate) fn check_sums(sums: &[(&str, u64, u64)], stats: &Stats) -> Result<()> {
+    for (what, seen, counted) in sums {
+        ensure!(
+            seen == counted,
+            "{what}: {seen} seen, {counted} counted, in {stats:?}"
+        );
+    }
+    Ok(())
+}
+
+/// The figures of a pool that has terminated, if both equations of its ledger hold.
 pub(crate) fn final_stats(pool: &Remote) -> Result<Stats> {
     let s = pool.stats();
     let empty = (s.workers, s.running, s.queued) == (0, 0, 0);

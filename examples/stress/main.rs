@@ -10,6 +10,8 @@
 
 mod book;
 mod cargo;
+mod heap;
+mod lanes;
 mod life;
 mod producer;
 mod scenario;
@@ -25,12 +27,14 @@ use fastrand::Rng;
 use ringpool::Job;
 
 use crate::book::{Tally, Ticket};
-use crate::scenario::Scenario;
+use crate::scenario::{Scenario, one_in};
 use crate::system::{Footprint, Watchdog};
 
 const USAGE: &str = "usage: stress [--seed N] [--tasks N] [--lifetimes N] [--repeat LIFETIME_SEED]";
-/// How much resident memory may grow after the first report.
-const MEMORY_SLACK_KIB: u64 = 64 << 10;
+/// How much the heap in use may grow after the first report, for what is set up once.
+const HEAP_SLACK: usize = 32 << 10;
+/// The same for resident memory, which includes what the allocator keeps for later.
+const RESIDENT_SLACK_KIB: u64 = 128 << 10;
 
 /// The run ends when it has reached both `tasks` and `lifetimes`.
 struct Settings {
@@ -74,6 +78,11 @@ fn live(seed: u64, tasks: u64, watchdog: &Watchdog) -> Result<Tally> {
         watchdog.expect_end_of(format!("lifetime {seed}, with a spill"));
         return spill::live(&mut rng).with_context(|| format!("lifetime {seed}, with a spill"));
     }
+    if one_in(&mut rng, 12) {
+        let label = format!("lifetime {seed}, with lanes");
+        watchdog.expect_end_of(label.clone());
+        return lanes::live(&mut rng, tasks).context(label);
+    }
     let scenario = Scenario::draw(&mut rng, tasks);
     let label = format!("lifetime {seed}: {scenario:?}");
     watchdog.expect_end_of(label.clone());
@@ -92,7 +101,7 @@ fn run() -> Result<()> {
     let (start, at_start) = (Instant::now(), Footprint::read()?);
     let mut rng = Rng::with_seed(settings.seed);
     let (mut total, mut lifetimes) = (Tally::default(), 0);
-    let (mut tenths_reported, mut first_report) = (0, None);
+    let (mut tenths_reported, mut first_heap, mut first_resident) = (0, None, None);
     while tenths_reported < 10 {
         let tasks_left = settings.tasks.saturating_sub(total.tasks());
         let share = tasks_left / settings.lifetimes.saturating_sub(lifetimes).max(1);
@@ -110,20 +119,19 @@ fn run() -> Result<()> {
                 "{seconds:7.1} s {lifetimes:>8} lifetimes {:>12} tasks",
                 total.tasks()
             );
-            match at_start.map(Footprint::back_to).transpose()?.flatten() {
-                Some(now) => {
-                    println!(
-                        " {:>8} KiB resident {:>3} threads",
-                        now.resident_kib, now.threads
-                    );
-                    let first = *first_report.get_or_insert(now.resident_kib);
-                    ensure!(
-                        now.resident_kib <= first + MEMORY_SLACK_KIB,
-                        "memory keeps growing"
-                    );
-                }
-                None => println!(),
+            if let Some(now) = at_start.map(Footprint::back_to).transpose()?.flatten() {
+                let Footprint {
+                    resident_kib,
+                    threads,
+                } = now;
+                print!(" {threads:>3} threads {resident_kib:>7} KiB resident");
+                let limit = *first_resident.get_or_insert(resident_kib) + RESIDENT_SLACK_KIB;
+                ensure!(resident_kib <= limit, "resident memory keeps growing");
             }
+            let heap = heap::bytes_in_use();
+            println!(" {heap:>7} B of heap");
+            let limit = *first_heap.get_or_insert(heap) + HEAP_SLACK;
+            ensure!(heap <= limit, "the heap keeps growing");
         }
     }
     println!("{total}Every task had one ending, and every ledger added up.");

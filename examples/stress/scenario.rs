@@ -12,7 +12,7 @@ use crate::book::PAGES;
 use crate::cargo::Cargo;
 
 pub(crate) const MOST_WORKERS: usize = 6;
-const BRIEF: Duration = Duration::from_micros(50);
+pub(crate) const BRIEF: Duration = Duration::from_micros(50);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Rule {
@@ -127,6 +127,17 @@ pub(crate) fn draw_keep_alive(rng: &mut Rng) -> Duration {
     pick(rng, [Duration::ZERO, BRIEF, 20 * BRIEF, Duration::MAX])
 }
 
+/// How many tasks a lifetime gets. Where most of them cost a switch of threads, a few test as much
+/// as many do elsewhere.
+pub(crate) fn tasks_for(share: u64, switches: bool) -> u32 {
+    let tasks = if switches {
+        share / 64
+    } else {
+        share.saturating_mul(3)
+    };
+    tasks.clamp(200, PAGES as u64) as u32
+}
+
 impl Scenario {
     /// Draws settings, for `share` tasks on average.
     pub(crate) fn draw(rng: &mut Rng, share: u64) -> Self {
@@ -178,14 +189,8 @@ impl Scenario {
             close: pick(rng, [Close::Shutdown, Close::ShutdownNow, Close::Drop]),
             closes_early: rng.bool(),
         };
-        // Where most tasks cost a switch of threads, a few of them test as much as many do elsewhere.
         let switches = capacity.is_some_and(|capacity| capacity < 1000) || wait == Wait::Spin;
-        let tasks = if switches {
-            share / 64
-        } else {
-            share.saturating_mul(3)
-        };
-        scenario.tasks = tasks.clamp(200, PAGES as u64) as u32 / scenario.producers;
+        scenario.tasks = tasks_for(share, switches) / scenario.producers;
         scenario
     }
 

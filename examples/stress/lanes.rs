@@ -1,0 +1,125 @@
+//! A lifetime of [`Lanes`], where each producer's tasks for a key must also run in order.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fastrand::Rng;
+use ringpool::policy::{
+    Abort, Backoff, Block, Breaker, Compose, Discard, DiscardOldest, KeepsOrder, Policy, Retry,
+    Sample,
+};
+use ringpool::{Lanes, Reason, Wait};
+
+use crate::book::{Ending, Tally, Ticket};
+use crate::life::{check_sums, final_stats};
+use crate::scenario::{BRIEF, MOST_WORKERS, one_in, pick, tasks_for};
+
+const PRODUCERS: usize = 4;
+const KEYS: usize = 16;
+
+struct Keyed {
+    producer: usize,
+    key: usize,
+    ticket: Ticket,
+}
+
+/// Locked while a task of the key runs. For each producer, the lowest id that may come next.
+type Progress = Mutex<[u32; PRODUCERS]>;
+
+pub(crate) fn live(rng: &mut Rng, share: u64) -> Result<Tally> {
+    let retry = Retry::new(2, Backoff::fixed(BRIEF));
+    match rng.u32(..6) {
+        0 => live_with(Abort, rng, share),
+        1 => live_with(Block::up_to(Duration::MAX), rng, share),
+        2 => live_with(DiscardOldest, rng, share),
+        3 => live_with(retry.or(Discard), rng, share),
+        4 => live_with(Sample::one_in(3), rng, share),
+        _ => live_with(Breaker::new(0.5, 20 * BRIEF, 4 * BRIEF), rng, share),
+    }
+}
+
+fn live_with<P>(policy: P, rng: &mut Rng, share: u64) -> Result<Tally>
+where
+    P: Policy<Keyed> + KeepsOrder + Clone,
+{
+    let capacity = pick(rng, [0, 1, 7, 1000]);
+    let tasks = tasks_for(share, capacity < 1000) / PRODUCERS as u32;
+    let progress = Arc::<[Progress; KEYS]>::default();
+    let handler = move |task: Keyed| {
+        let mut next = (progress[task.key].try_lock()).expect("a key's tasks never overlap");
+        let id = task.ticket.id;
+        assert!(id >= next[task.producer], "task {id} was overtaken");
+        next[task.producer] = id + 1;
+        drop(next);
+        task.ticket.run();
+    };
+    let lanes = Lanes::builder("stress", rng.usize(1..=MOST_WORKERS))
+        .capacity(capacity)
+        .wait(pick(rng, [Wait::Park, Wait::default()]))
+        .policy(policy)
+        .on_loss(|task, _| Ending::Lost.end(task))
+        .build_with(move |_| handler.clone())?;
+
+    let (issued, now) = (AtomicU32::new(0), rng.bool());
+    let closer = rng.usize(..2 * PRODUCERS);
+    thread::scope(|scope| {
+        for producer in 0..PRODUCERS {
+            let (lanes, issued, rng) = (&lanes, &issued, rng.fork());
+            scope.spawn(move || {
+                let first = issued.fetch_add(tasks, Relaxed);
+                produce(lanes, producer, first..first + tasks, rng);
+                match (producer == closer, now) {
+                    (true, true) => Ending::Drained.end(lanes.shutdown_now()),
+                    (true, false) => lanes.shutdown(),
+                    (false, _) => {}
+                }
+            });
+        }
+    });
+    lanes.shutdown();
+    ensure!(lanes.await_termination(Duration::MAX), "no termination");
+    for lane in lanes.remotes() {
+        final_stats(&lane)?;
+    }
+
+    let (s, mut tally) = (lanes.stats(), Tally::default());
+    tally.collect(0..issued.into_inner())?;
+    let sums = [
+        ("submitted", tally.tasks(), s.submitted),
+        ("ran", tally[Ending::Ran], s.completed),
+        ("panicked", tally[Ending::Panicked], s.panicked),
+        ("returned", tally[Ending::Returned], s.rejected),
+        ("lost", tally[Ending::Lost], s.discarded + s.evicted),
+        ("drained", tally[Ending::Drained], s.drained),
+    ];
+    check_sums(&sums, &s)?;
+    Ok(tally)
+}
+
+fn produce<P: Policy<Keyed>>(
+    lanes: &Lanes<Keyed, P>,
+    producer: usize,
+    ids: Range<u32>,
+    mut rng: Rng,
+) {
+    for id in ids {
+        let (key, mut ticket) = (rng.usize(..KEYS), Ticket::new(id));
+        ticket.panics = one_in(&mut rng, 1024);
+        let task = Keyed {
+            producer,
+            key,
+            ticket,
+        };
+        if let Err(refused) = lanes.submit(key, task) {
+            if refused.reason() == Reason::Saturated && one_in(&mut rng, 8) {
+                thread::yield_now();
+            }
+            Ending::Returned.end(refused);
+        }
+    }
+}
