@@ -75,6 +75,21 @@ fn eviction_against_shutdown() {
     });
 }
 
+/// The submitter that evicts the task holds up termination, so it must not wait for it.
+#[test]
+fn an_evicted_task_may_own_the_pool() {
+    check(2, || {
+        let pool = build(builder(1, 1, 1).policy(DiscardOldest));
+        let (release, submitter) = (occupy(&pool), pool.submitter());
+        let (owner, trace) = task_that(move || drop(pool));
+        submitter.submit(owner).unwrap();
+        begin();
+        release.set();
+        settle(submitter.submit(task().0));
+        assert!(matches!(trace.wait(), End::Ran | End::Lost(Loss::Evicted)));
+    });
+}
+
 #[test]
 fn two_priorities_against_the_last_slot() {
     check(3, || {

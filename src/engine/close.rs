@@ -185,7 +185,7 @@ impl<T> Engine<T> {
     /// What dropping the pool does: shuts down and, where it safely can, outlasts every thread.
     pub(crate) fn close(&self) {
         self.shutdown();
-        if self.is_own_worker() || std::thread::panicking() {
+        if self.is_own_worker() || self.is_losing() || std::thread::panicking() {
             return;
         }
         self.await_state(State::Terminated, Duration::MAX);

@@ -1,13 +1,20 @@
 //! Calling user code so that its panics stay out of the pool.
 
 use std::any::Any;
-use std::fmt;
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{fmt, ptr};
 
 use super::Engine;
 use super::counters::Event;
 use super::queue::Entry;
+use super::sync::thread_local;
 use super::task::{Job, JoinError, Loss};
+
+thread_local! {
+    /// The address of the engine whose task this thread is reporting lost.
+    static LOSING: Cell<usize> = const { Cell::new(0) };
+}
 
 pub(crate) type Payload = Box<dyn Any + Send>;
 
@@ -125,11 +132,18 @@ impl<T> Engine<T> {
 
     /// Reports a task as lost. The caller counts it.
     pub(crate) fn lose(&self, entry: Entry<T>, why: Loss) {
+        let outer = LOSING.with(|losing| losing.replace(ptr::from_ref(self).addr()));
         let task = self.give_up(entry, JoinError::Lost(why));
         self.call(|| match &self.hooks.on_loss {
             Some(on_loss) => on_loss(task, why),
             None => drop(task),
         });
+        LOSING.with(|losing| losing.set(outer));
+    }
+
+    /// Whether this thread is inside [`Engine::lose`], whose caller may be holding up termination.
+    pub(super) fn is_losing(&self) -> bool {
+        LOSING.with(Cell::get) == ptr::from_ref(self).addr()
     }
 
     /// Counts and reports a task that was never admitted.

@@ -79,7 +79,6 @@ fn a_replayed_task_keeps_its_priority() {
 }
 
 #[test]
-#[ignore = "dropping the pool on the timer's thread deadlocks"]
 fn a_lost_job_may_own_the_pool() {
     let (busy, losing) = (Latch::default(), Latch::default());
     let (held, hook) = (busy.clone(), losing.clone());
