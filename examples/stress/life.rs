@@ -13,7 +13,7 @@ use ringpool::{JoinError, JoinHandle, Loss, Pool, Remote, State, Stats};
 use crate::book::{Ending, Tally, planned_panic};
 use crate::cargo::{Cargo, STAND_IN};
 use crate::producer::{Producer, close};
-use crate::scenario::{Close, Scenario};
+use crate::scenario::{Close, Rule, Scenario};
 
 /// How often `on_loss` was called, by the counters that should account for it.
 #[derive(Default)]
@@ -85,6 +85,14 @@ pub(crate) fn live<T: Cargo>(scenario: &Scenario, rng: &mut Rng) -> Result<Tally
     }
     let begun = tally[Ending::Ran] + tally[Ending::Panicked] + tally[Ending::Degraded];
     let handled = s.completed + s.panicked + spare.completed + spare.panicked;
+    let dropped = heard.discarded_or_expired.load(Relaxed);
+    let given_up = heard.given_up.load(Relaxed);
+    // A task that passes its deadline in the timer is `Expired`, but counts as `deferred_lost`.
+    let expired_in_timer = if scenario.deadlines && scenario.uses(Rule::RetryLater) {
+        dropped.saturating_sub(s.discarded + s.expired)
+    } else {
+        0
+    };
     let sums = [
         ("submitted", tally.tasks(), s.submitted),
         ("returned", tally[Ending::Returned], s.rejected),
@@ -96,12 +104,12 @@ pub(crate) fn live<T: Cargo>(scenario: &Scenario, rng: &mut Rng) -> Result<Tally
         ("shed", heard.shed.load(Relaxed), s.shed),
         (
             "dropped",
-            heard.discarded_or_expired.load(Relaxed),
+            dropped - expired_in_timer,
             s.discarded + s.expired,
         ),
         (
             "given up",
-            heard.given_up.load(Relaxed),
+            given_up + expired_in_timer,
             s.abandoned + s.deferred_lost,
         ),
     ];

@@ -115,21 +115,22 @@ fn run() -> Result<()> {
         if tenths > tenths_reported {
             tenths_reported = tenths;
             let seconds = start.elapsed().as_secs_f64();
+            let footprint = at_start.map(Footprint::back_to).transpose()?.flatten();
+            let (tasks, heap) = (total.tasks(), heap::bytes_in_use());
             print!(
-                "{seconds:7.1} s {lifetimes:>8} lifetimes {:>12} tasks",
-                total.tasks()
+                "{seconds:7.1} s {lifetimes:>7} lifetimes {tasks:>11} tasks {heap:>6} B of heap"
             );
-            if let Some(now) = at_start.map(Footprint::back_to).transpose()?.flatten() {
-                let Footprint {
+            match footprint {
+                Some(Footprint {
                     resident_kib,
                     threads,
-                } = now;
-                print!(" {threads:>3} threads {resident_kib:>7} KiB resident");
-                let limit = *first_resident.get_or_insert(resident_kib) + RESIDENT_SLACK_KIB;
-                ensure!(resident_kib <= limit, "resident memory keeps growing");
+                }) => {
+                    println!(" {resident_kib:>7} KiB resident {threads:>2} threads");
+                    let limit = *first_resident.get_or_insert(resident_kib) + RESIDENT_SLACK_KIB;
+                    ensure!(resident_kib <= limit, "resident memory keeps growing");
+                }
+                None => println!(),
             }
-            let heap = heap::bytes_in_use();
-            println!(" {heap:>7} B of heap");
             let limit = *first_heap.get_or_insert(heap) + HEAP_SLACK;
             ensure!(heap <= limit, "the heap keeps growing");
         }
