@@ -35,7 +35,7 @@ impl Config {
         // `resize` is atomic, and nothing after it can fail.
         let (core, max) = self.sizes()?;
         pool.resize(core, max).map_err(|error| match self.workers {
-            Some(workers) => BuildError::setting("workers", workers, error),
+            Some(workers) => BuildError::new("workers", workers, error),
             None => error,
         })?;
         pool.set_keep_alive(self.keep_alive);
@@ -52,5 +52,5 @@ fn unchanged<T: PartialEq + std::fmt::Debug>(
         return Ok(());
     }
     let problem = format!("the pool has {old:?}, and only building a new pool can change that");
-    Err(BuildError::setting(key, format_args!("{new:?}"), problem))
+    Err(BuildError::new(key, format_args!("{new:?}"), problem))
 }

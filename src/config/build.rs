@@ -43,7 +43,7 @@ impl Config {
         let cpus = || thread::available_parallelism().map_or(1, NonZero::get);
         match (self.workers, self.core, self.max) {
             (Some(n), None, None) | (None, Some(n), None) => Ok((n, n)),
-            (Some(n), ..) => Err(BuildError::setting(
+            (Some(n), ..) => Err(BuildError::new(
                 "workers",
                 n,
                 "set either it, or `core` and `max`",

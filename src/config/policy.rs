@@ -124,7 +124,7 @@ impl PolicyConfig {
             Self::Abort => Box::new(Abort),
             Self::CallerRuns => {
                 let problem = "only closures run by themselves; use `Config::builder_with_inline`";
-                let missing = || BuildError::setting("policy", self.name(), problem);
+                let missing = || BuildError::new("policy", self.name(), problem);
                 let run = Arc::clone(in_caller.ok_or_else(missing)?);
                 Box::new(Inline(move |task| run(task)))
             }

@@ -19,18 +19,18 @@ pub(crate) fn pin(id: usize) -> Result<(), BuildError> {
         return Ok(());
     }
     let problem = "that CPU does not exist, is offline, or is outside this process's cpuset";
-    Err(BuildError::setting("pin", id, problem))
+    Err(BuildError::new("pin", id, problem))
 }
 
 /// Tries each id on a spare thread, so that a bad one fails the build and not a later worker.
 pub(crate) fn check_pins(ids: &[usize]) -> Result<(), BuildError> {
     if ids.is_empty() {
         let problem = "the list is empty; name at least one CPU, or leave `pin` out";
-        return Err(BuildError::setting("pin", "[]", problem));
+        return Err(BuildError::new("pin", "[]", problem));
     }
     let untried = |cause: &dyn std::fmt::Display| {
         let problem = format!("the thread that tries the CPUs failed: {cause}");
-        BuildError::setting("pin", format!("{ids:?}"), problem)
+        BuildError::new("pin", format!("{ids:?}"), problem)
     };
     thread::scope(|scope| {
         let probe =

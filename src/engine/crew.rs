@@ -92,8 +92,8 @@ impl<T: Send + 'static> Engine<T> {
     fn blame(&self, core: usize, error: &io::Error) -> BuildError {
         let problem = format!("the system refused a worker thread: {error}");
         match self.settings.stack_size {
-            Some(size) => BuildError::setting("stack_size", size, problem),
-            None => BuildError::setting("core", core, problem),
+            Some(size) => BuildError::new("stack_size", size, problem),
+            None => BuildError::new("core", core, problem),
         }
     }
 }
@@ -194,7 +194,7 @@ impl<T> Engine<T> {
     pub(crate) fn resize(&self, core: usize, max: usize) -> Result<(), BuildError> {
         if self.settings.fixed_size {
             let problem = "a lane keeps order by having exactly 1 worker; build more lanes instead";
-            return Err(BuildError::setting("max", max, problem));
+            return Err(BuildError::new("max", max, problem));
         }
         check_sizes(core, max)?;
         let mut wanted = if self.settings.lazy_start {

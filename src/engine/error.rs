@@ -19,20 +19,20 @@ pub struct BuildError {
 
 impl BuildError {
     /// An error for a policy to return from [`attach`](crate::policy::Policy::attach).
-    pub fn setting(
-        name: impl Into<String>,
+    pub fn new(
+        setting: impl Into<String>,
         value: impl fmt::Display,
         problem: impl fmt::Display,
     ) -> Self {
         Self {
-            setting: name.into(),
+            setting: setting.into(),
             value: value.to_string(),
             problem: problem.to_string(),
         }
     }
 
     /// The name of the setting at fault.
-    pub fn name(&self) -> &str {
+    pub fn setting(&self) -> &str {
         &self.setting
     }
 }

@@ -109,14 +109,14 @@ pub(crate) fn check_sizes(core: usize, max: usize) -> Result<(), BuildError> {
     check_worker_count("max", max)?;
     if max < core {
         let problem = format!("it must be at least `core`, which is {core}");
-        return Err(BuildError::setting("max", max, problem));
+        return Err(BuildError::new("max", max, problem));
     }
     Ok(())
 }
 
 pub(crate) fn check_worker_count(setting: &'static str, count: usize) -> Result<(), BuildError> {
     if count == 0 {
-        return Err(BuildError::setting(
+        return Err(BuildError::new(
             setting,
             count,
             "a pool needs at least 1 worker",
@@ -128,7 +128,7 @@ pub(crate) fn check_worker_count(setting: &'static str, count: usize) -> Result<
 fn check_worker_limit(setting: &'static str, count: usize) -> Result<(), BuildError> {
     if count > MAX_WORKERS {
         let problem = format!("a pool has at most {MAX_WORKERS} workers");
-        return Err(BuildError::setting(setting, count, problem));
+        return Err(BuildError::new(setting, count, problem));
     }
     Ok(())
 }

@@ -207,7 +207,7 @@ impl<T: Send + 'static, P: Policy<T> + Clone> LanesBuilder<T, P> {
     {
         if !(1..=MAX_LANES).contains(&self.count) {
             let problem = format!("use 1 to {MAX_LANES} lanes");
-            return Err(BuildError::setting("lanes", self.count, problem));
+            return Err(BuildError::new("lanes", self.count, problem));
         }
         let factory = Arc::new(factory);
         let start = |index| {

@@ -106,30 +106,30 @@ impl Watch {
             && !(0.0..1.0).contains(&share)
         {
             let problem = "it must be at least 0 and below 1; write 1% as 0.01";
-            return Err(BuildError::setting("saturation", share, problem));
+            return Err(BuildError::new("saturation", share, problem));
         }
         if let Some((quantile, limit)) = self.wait {
             if !(0.0..=1.0).contains(&quantile) {
                 let problem = "the quantile must be from 0 to 1; write the 99th percentile as 0.99";
-                return Err(BuildError::setting("wait", quantile, problem));
+                return Err(BuildError::new("wait", quantile, problem));
             }
             if pool.latency() == Latency::default() {
                 let problem = format!("build pool {:?} with `record_latency(true)`", pool.name());
-                return Err(BuildError::setting("wait", format!("{limit:?}"), problem));
+                return Err(BuildError::new("wait", format!("{limit:?}"), problem));
             }
         }
         if let Some(bounds) = &self.scale
             && (bounds.is_empty() || *bounds.start() == 0 || *bounds.end() > MOST_WORKERS)
         {
             let problem = format!("the bounds must be in order, and from 1 to {MOST_WORKERS}");
-            return Err(BuildError::setting("scale", format!("{bounds:?}"), problem));
+            return Err(BuildError::new("scale", format!("{bounds:?}"), problem));
         }
         if let Some(bounds) = &self.scale {
             // The present sizes are valid, so only a pool that refuses every resize refuses these.
             let Stats { core, max, .. } = pool.stats();
             pool.resize(core, max).map_err(|_| {
                 let problem = format!("pool {:?} is a lane, which has one worker", pool.name());
-                BuildError::setting("scale", format!("{bounds:?}"), problem)
+                BuildError::new("scale", format!("{bounds:?}"), problem)
             })?;
         }
         Ok(())

@@ -64,7 +64,7 @@ pub(super) fn nanos(span: Duration) -> u64 {
 pub(super) fn check_attempts(setting: &str, attempts: u32) -> Result<(), BuildError> {
     if attempts == 0 {
         let problem = "allow at least 1, or use `Abort`";
-        return Err(BuildError::setting(setting, attempts, problem));
+        return Err(BuildError::new(setting, attempts, problem));
     }
     Ok(())
 }

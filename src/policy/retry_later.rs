@@ -89,7 +89,7 @@ impl<T> RetryLater<T> {
         check_attempts("retry_later.attempts", self.plan.attempts)?;
         let most = MAX_BYTES.min(isize::MAX as u64) as usize / size_of::<(usize, Held<T>)>();
         if !(1..=most).contains(&self.plan.capacity) {
-            return Err(BuildError::setting(
+            return Err(BuildError::new(
                 "retry_later.capacity",
                 self.plan.capacity,
                 format!("hold from 1 to {most} tasks, the most that fit in 4 GiB"),
@@ -148,7 +148,7 @@ impl<T: Send + 'static> Policy<T> for RetryLater<T> {
         let thread = thread::Builder::new().name(format!("{}-retry", link.remote().name()));
         let thread = thread.spawn(move || timer.run()).map_err(|error| {
             let problem = format!("the system refused its timer thread: {error}");
-            BuildError::setting("policy", NAME, problem)
+            BuildError::new("policy", NAME, problem)
         })?;
         self.timer = Some((shared, thread.thread().clone()));
         Ok(())

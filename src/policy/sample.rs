@@ -77,7 +77,7 @@ impl<T, K: Policy<T>> Policy<T> for Sample<K> {
     fn attach(&mut self, link: &Link<T>) -> Result<(), BuildError> {
         if self.one_in == 0 {
             let problem = "it must be at least 1; to keep nothing, use `Discard`";
-            return Err(BuildError::setting("sample.one_in", 0, problem));
+            return Err(BuildError::new("sample.one_in", 0, problem));
         }
         self.keeper.attach(link)
     }

@@ -236,7 +236,7 @@ impl<T: Send + 'static, P: Policy<T>> Builder<T, P> {
                 .contain(|| policy.attach(&link))
                 .unwrap_or_else(|message| {
                     let problem = format!("it panicked: {message}");
-                    Err(BuildError::setting(
+                    Err(BuildError::new(
                         "policy",
                         std::any::type_name::<P>(),
                         problem,

@@ -49,7 +49,7 @@ impl Draft {
         let mut settings = self.settings;
         settings.capacity = self.capacity.ok_or_else(|| {
             let problem = "say how many tasks may wait, or call `unbounded`";
-            BuildError::setting("capacity", "not set", problem)
+            BuildError::new("capacity", "not set", problem)
         })?;
         check_rest(&settings)?;
         if let Some(pins) = self.pins {
@@ -85,7 +85,7 @@ impl Draft {
 
 fn check_rest(settings: &Settings) -> Result<(), BuildError> {
     let fail = |name, value: &dyn std::fmt::Debug, problem: &str| {
-        Err(BuildError::setting(name, format!("{value:?}"), problem))
+        Err(BuildError::new(name, format!("{value:?}"), problem))
     };
     let needs_queue = "it needs a queue, and `capacity` is 0";
     let is_direct = settings.capacity == Some(0);

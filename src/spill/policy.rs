@@ -201,9 +201,8 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
     }
 
     fn attach(&mut self, link: &Link<T>) -> Result<(), BuildError> {
-        let failed = |problem: &dyn fmt::Display| {
-            BuildError::setting("policy", "Spill", problem.to_string())
-        };
+        let failed =
+            |problem: &dyn fmt::Display| BuildError::new("policy", "Spill", problem.to_string());
         // A slot of an `ArrayQueue` also holds a stamp.
         self.settings.check(size_of::<(usize, Staged<T>)>())?;
         let Parts {

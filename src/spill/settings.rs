@@ -70,14 +70,10 @@ impl Settings {
         ];
         for (name, value, most) in ranges {
             if value == 0 {
-                return Err(BuildError::setting(
-                    name,
-                    value,
-                    "the spill needs at least 1",
-                ));
+                return Err(BuildError::new(name, value, "the spill needs at least 1"));
             }
             if value > most {
-                return Err(BuildError::setting(
+                return Err(BuildError::new(
                     name,
                     value,
                     format!("the spill allows at most {most}"),

@@ -42,7 +42,7 @@ fn a_config_that_cannot_apply_changes_nothing() {
             config(text)
                 .apply(&pool.remote(), &current)
                 .unwrap_err()
-                .name(),
+                .setting(),
             key
         );
         assert_eq!((pool.stats().core, pool.stats().max), (1, 2));
@@ -57,6 +57,9 @@ fn another_pools_config_is_refused() {
         ("capacity = 9", "capacity"),
     ] {
         let other = config(text);
-        assert_eq!(other.apply(&pool.remote(), &other).unwrap_err().name(), key);
+        assert_eq!(
+            other.apply(&pool.remote(), &other).unwrap_err().setting(),
+            key
+        );
     }
 }

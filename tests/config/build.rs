@@ -97,14 +97,14 @@ fn a_value_out_of_range_names_its_key() {
         let built = config(&format!("capacity = 1\n{text}"))
             .builder()
             .and_then(|b| b.build());
-        assert_eq!(built.unwrap_err().name(), key, "{text}");
+        assert_eq!(built.unwrap_err().setting(), key, "{text}");
     }
 }
 
 #[test]
 fn typed_tasks_run_in_their_caller_only_with_a_function() {
     let config = config("workers = 1\ncapacity = 0\nlazy_start = true\npolicy = 'caller_runs'");
-    assert_eq!(config.builder::<u32>().unwrap_err().name(), "policy");
+    assert_eq!(config.builder::<u32>().unwrap_err().setting(), "policy");
 
     let (ran, in_caller) = mpsc::channel();
     let builder = config.builder_with_inline(move |_: mpsc::Receiver<()>| ran.send(()).unwrap());

@@ -81,22 +81,22 @@ fn a_bad_setting_is_named_with_its_value() {
     for (builder, name, value) in cases {
         let error = builder.build().unwrap_err();
         let text = error.to_string();
-        assert_eq!(error.name(), name, "{text}");
+        assert_eq!(error.setting(), name, "{text}");
         assert!(text.contains(name) && text.contains(value), "{text}");
     }
 }
 
 #[test]
 fn core_0_alone_is_refused_in_terms_of_max() {
-    assert_eq!(base().core(0).build().unwrap_err().name(), "max");
+    assert_eq!(base().core(0).build().unwrap_err().setting(), "max");
 }
 
 #[test]
 fn the_ring_limit_is_in_bytes() {
     let large = Pool::single("test", 1 << 17).build_with(|_| |_: [u8; 1 << 15]| {});
-    assert_eq!(large.unwrap_err().name(), "capacity");
+    assert_eq!(large.unwrap_err().setting(), "capacity");
     let empty = Pool::single("test", usize::MAX).build_with(|_| |(): ()| {});
-    assert_eq!(empty.unwrap_err().name(), "capacity");
+    assert_eq!(empty.unwrap_err().setting(), "capacity");
 }
 
 #[test]

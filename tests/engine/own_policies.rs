@@ -349,7 +349,7 @@ impl<T> Policy<T> for Faulty {
 
 #[test]
 fn a_policy_that_fails_to_attach_fails_the_build_and_the_others_are_closed() {
-    let refuses = Faulty(|| Err(BuildError::setting("limit", 0, "no limit given")));
+    let refuses = Faulty(|| Err(BuildError::new("limit", 0, "no limit given")));
     for faulty in [refuses, Faulty(|| panic!("no limit given"))] {
         let (policy, shelf) = Shelf::pair();
         let error = sized(1, 1, 1)

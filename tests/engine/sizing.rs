@@ -100,7 +100,7 @@ fn a_bad_resize_changes_nothing() {
         (1, 4097, "max"),
         (4097, 4097, "core"),
     ] {
-        assert_eq!(pool.resize(core, max).unwrap_err().name(), name);
+        assert_eq!(pool.resize(core, max).unwrap_err().setting(), name);
         let s = pool.stats();
         assert_eq!((s.core, s.max, s.workers), (1, 2, 1));
     }

@@ -393,7 +393,7 @@ fn a_bad_setting_is_named_and_the_store_is_closed() {
             .capacity(1)
             .policy(configure(spill(file.open())));
         assert_eq!(
-            builder.build_with(|_| |_: Order| {}).unwrap_err().name(),
+            builder.build_with(|_| |_: Order| {}).unwrap_err().setting(),
             name
         );
     }

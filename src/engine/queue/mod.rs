@@ -168,5 +168,5 @@ fn check_ring_size<Slot>(capacity: usize, rings: usize) -> Result<(), BuildError
     } else {
         return Ok(());
     };
-    Err(BuildError::setting("capacity", capacity, problem))
+    Err(BuildError::new("capacity", capacity, problem))
 }

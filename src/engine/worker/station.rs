@@ -44,7 +44,7 @@ impl<'a, T, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Station<'a, T, F, H> {
         let made = self.engine.contain(|| (self.factory)(&self.info));
         self.handler = Some(made.map_err(|message| {
             let worker = format!("for worker {}", self.info.index);
-            BuildError::setting("factory", worker, format!("it panicked: {message}"))
+            BuildError::new("factory", worker, format!("it panicked: {message}"))
         })?);
         Ok(())
     }

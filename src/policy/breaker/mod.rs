@@ -194,11 +194,11 @@ impl<T: Send + 'static> Policy<T> for Breaker {
         let threshold = self.rules.threshold;
         if !(threshold > 0.0 && threshold <= 1.0) {
             let problem = "it is a share of submits: use more than 0 and at most 1";
-            return Err(BuildError::setting("breaker.threshold", threshold, problem));
+            return Err(BuildError::new("breaker.threshold", threshold, problem));
         }
         if self.rules.probes == 0 {
             let problem = "it needs at least 1 to learn that there is room";
-            return Err(BuildError::setting("breaker.probes", 0, problem));
+            return Err(BuildError::new("breaker.probes", 0, problem));
         }
         self.pool = Some(link.remote());
         Ok(())
