@@ -124,7 +124,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             Err(full) if full.reason() == Reason::Saturated => {
                 let (lane, depths) = (lanes.index_of(update.symbol), lanes.depths());
                 println!("lane {lane} is full (depths {depths:?}); the feed waits for it");
-                let lane = lanes.lane(&update.symbol);
+                let lane = lanes.lane(update.symbol);
                 lane.submit_timeout(full.into_inner(), Duration::from_secs(30))?;
             }
             Err(refused) => return Err(refused.into()),

@@ -22,7 +22,7 @@ pub(super) type InCaller<T> = Arc<dyn Fn(T) + Send + Sync>;
 /// One of the [`policy`](crate::policy) module's policies, as data.
 ///
 /// Those that need code or another pool are not here: set them on the builder. Those with
-/// optional settings may gain more, so they are made only by deserializing.
+/// settings may gain more, so they are made only by deserializing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 #[non_exhaustive]
@@ -36,6 +36,7 @@ pub enum PolicyConfig {
     /// Drop the oldest queued task.
     DiscardOldest,
     /// Wait for room.
+    #[non_exhaustive]
     Block {
         /// The longest wait, after which the task is handed back.
         #[serde(with = "key::timeout")]
@@ -71,6 +72,7 @@ pub enum PolicyConfig {
         capacity: usize,
     },
     /// Keep one task in N, in place of the oldest, and drop the rest.
+    #[non_exhaustive]
     Sample {
         /// The N.
         #[serde(with = "key::one_in")]

@@ -134,8 +134,18 @@ pub struct Figure {
     pub help: &'static str,
     /// Its value now.
     pub value: u64,
-    /// Whether it only ever goes up.
-    pub is_counter: bool,
+    /// How the value moves.
+    pub kind: FigureKind,
+}
+
+/// How the value of a [`Figure`] moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FigureKind {
+    /// It only ever goes up.
+    Counter,
+    /// It goes up and down.
+    Gauge,
 }
 
 impl Figure {
@@ -151,7 +161,7 @@ impl Figure {
             name,
             help,
             value,
-            is_counter: true,
+            kind: FigureKind::Counter,
         }
     }
 
@@ -162,7 +172,7 @@ impl Figure {
             name,
             help,
             value,
-            is_counter: false,
+            kind: FigureKind::Gauge,
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Lane, Lanes, Worker};
 use crate::policy::{Abort, KeepsOrder, Policy};
-use crate::{BuildError, Builder, Handler, Job, Loss, Panic, Pool, Wait};
+use crate::{BuildError, Builder, Handler, Job, Loss, Panic, Pool, Wait, WorkerInfo};
 
 const MAX_LANES: usize = 4096;
 
@@ -22,7 +22,10 @@ type Setting<T> = Box<dyn Fn(Builder<T>) -> Builder<T> + Send + Sync>;
 ///     .capacity(4096)
 ///     .policy(DiscardOldest)
 ///     .on_loss(|price: f64, why| eprintln!("{price} was {why}"))
-///     .build_with(|lane| move |price: f64| println!("lane {lane} got {price}"))?;
+///     .build_with(|worker| {
+///         let lane = worker.index();
+///         move |price: f64| println!("lane {lane} got {price}")
+///     })?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[must_use]
@@ -198,11 +201,11 @@ impl<T: 'static, P> LanesBuilder<T, P> {
 impl<T: Send + 'static, P: Policy<T> + Clone> LanesBuilder<T, P> {
     /// Starts lanes that each have their own [`Handler`].
     ///
-    /// `factory` gets the lane's index. It runs on the lane's thread, after pinning, and again
-    /// after a handler panics: the state of the old one is gone.
+    /// `factory` gets a [`WorkerInfo`] with the lane's index and CPU. It runs on the lane's thread,
+    /// after pinning, and again after a handler panics: the state of the old one is gone.
     pub fn build_with<F, H>(self, factory: F) -> Result<Lanes<T, P>, BuildError>
     where
-        F: Fn(usize) -> H + Send + Sync + 'static,
+        F: Fn(&WorkerInfo) -> H + Send + Sync + 'static,
         H: Handler<T>,
     {
         if !(1..=MAX_LANES).contains(&self.count) {
@@ -214,9 +217,9 @@ impl<T: Send + 'static, P: Policy<T> + Clone> LanesBuilder<T, P> {
             let worker = Arc::new(Worker::default());
             let (factory, own) = (Arc::clone(&factory), Arc::clone(&worker));
             let pool = self.lane(index).policy(self.policy.clone());
-            let pool = pool.build_with(move |_| {
+            let pool = pool.build_with(move |info| {
                 own.set_current();
-                factory(index)
+                factory(&info.with_index(index))
             })?;
             Ok(Lane {
                 submitter: pool.submitter(),

@@ -73,8 +73,9 @@ impl Worker {
 impl<T, P> Lanes<T, P> {
     /// The index of `key`'s lane.
     ///
-    /// Keys that hash alike, such as a `String` and its `&str`, share a lane; so do equal integers
-    /// of any width. The hash has no secret, and may change between releases: do not store indices.
+    /// Every method takes a key by value, and a reference to it is the same key. Keys that hash
+    /// alike, such as a `String` and its `&str`, share a lane; so do equal integers of any width.
+    /// The hash has no secret, and may change between releases: do not store indices.
     #[inline]
     pub fn index_of(&self, key: impl Hash) -> usize {
         hash::lane_of(key, self.lanes.len())
@@ -90,7 +91,7 @@ impl<T, P> Lanes<T, P> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     #[inline]
-    pub fn lane<K: Hash + ?Sized>(&self, key: &K) -> &Submitter<T, P> {
+    pub fn lane(&self, key: impl Hash) -> &Submitter<T, P> {
         &self.lanes[self.index_of(key)].submitter
     }
 
@@ -155,6 +156,7 @@ impl<T, P> Lanes<T, P> {
 
     /// Refuses new tasks and returns the queued ones, lane by lane and each lane's in order.
     /// Running tasks finish.
+    #[must_use = "these tasks have not run; `shutdown` lets them finish"]
     pub fn shutdown_now(&self) -> Vec<T> {
         self.pools().flat_map(Pool::shutdown_now).collect()
     }
@@ -188,9 +190,21 @@ impl<T, P> Lanes<T, P> {
 
 impl<T, P: Policy<T>> Lanes<T, P> {
     /// Submits a task to `key`'s lane, and asks the policy if that lane is full.
+    ///
+    /// A key cannot be borrowed from the task in the call that moves it. For a key inside the task,
+    /// use [`lane`](Self::lane):
+    ///
+    /// ```
+    /// struct Trade { symbol: String, size: u64 }
+    ///
+    /// # let lanes = ringpool::Lanes::builder("books", 2).capacity(8).build_with(|_| drop)?;
+    /// let t = Trade { symbol: "AAPL".to_owned(), size: 100 };
+    /// lanes.lane(&t.symbol).submit(t)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[inline]
     pub fn submit(&self, key: impl Hash, task: T) -> Result<Admission, Rejected<T>> {
-        self.lane(&key).submit(task)
+        self.lane(key).submit(task)
     }
 }
 
@@ -209,7 +223,7 @@ impl<P: Policy<Job>> Lanes<Job, P> {
         key: impl Hash,
         work: impl FnOnce() + Send + 'static,
     ) -> Result<Admission, Rejected<Job>> {
-        self.lane(&key).execute(work)
+        self.lane(key).execute(work)
     }
 }
 

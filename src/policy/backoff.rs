@@ -45,8 +45,21 @@ impl Backoff {
         }
     }
 
-    /// The pause before an attempt that has had `earlier` ones before it.
-    pub(crate) fn pause(self, earlier: u32) -> Duration {
+    /// The pause before an attempt that has had `earlier` ones before it, so 0 gives the first. For
+    /// a policy of your own.
+    ///
+    /// An [`exponential`](Self::exponential) one draws new jitter at each call. No pause is longer
+    /// than a century, so adding one to an `Instant` does not overflow.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use ringpool::policy::Backoff;
+    ///
+    /// let ms = Duration::from_millis;
+    /// let third = Backoff::exponential(ms(10), ms(500)).pause(2);
+    /// assert!((ms(20)..=ms(40)).contains(&third));
+    /// ```
+    pub fn pause(self, earlier: u32) -> Duration {
         // Zero would never grow.
         let first = nanos(self.first).max(1);
         let doubled = first.saturating_mul(2u64.saturating_pow(earlier));

@@ -20,6 +20,7 @@ use crate::{BuildError, Reason};
 /// ```
 pub trait Compose: Sized {
     /// A policy that passes to `next` each task that `self` hands back, unless the pool is closing.
+    #[must_use = "this returns the chain, which does nothing until a builder is given it"]
     fn or<B>(self, next: B) -> Or<Self, B> {
         Or(self, next)
     }

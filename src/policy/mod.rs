@@ -34,7 +34,7 @@ pub use self::retry::Retry;
 pub use self::retry_later::RetryLater;
 pub use self::route::Route;
 pub use self::sample::Sample;
-pub use crate::engine::stats::Figure;
+pub use crate::engine::stats::{Figure, FigureKind};
 pub use crate::engine::task::{Ending, Receipt};
 #[cfg(feature = "spill")]
 pub use crate::spill::Spill;

@@ -24,7 +24,7 @@ use crate::{BuildError, Job, Latency, State};
 /// finish them in any order.
 ///
 /// Dropping the pool shuts it down and waits for the queued work. It does not wait on one of its
-/// own workers, or during a panic.
+/// own workers, during a panic, or inside its own `on_loss` or a lost task's destructor.
 ///
 /// ```
 /// use ringpool::Pool;
@@ -89,6 +89,7 @@ impl<T, P> Pool<T, P> {
 
     /// Refuses new tasks and returns the queued ones, in the order in which they would have run.
     /// Running tasks finish.
+    #[must_use = "these tasks have not run; `shutdown` lets them finish"]
     pub fn shutdown_now(&self) -> Vec<T> {
         self.submitter.engine.shutdown_now()
     }

@@ -1,6 +1,7 @@
 //! A pool seen without its types.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -44,7 +45,7 @@ untyped! {
 }
 
 /// Watches and resizes a pool, whatever its task and policy types. From
-/// [`Pool::remote`](crate::Pool::remote).
+/// [`Pool::remote`](crate::Pool::remote) or [`Submitter::remote`](crate::Submitter::remote).
 ///
 /// It does not keep the pool open, and still gives the final figures after the pool is dropped.
 #[derive(Clone)]
@@ -99,6 +100,10 @@ impl Remote {
         self.0.set_keep_alive(keep_alive);
     }
 }
+
+// No panic leaves an engine half-changed.
+impl UnwindSafe for Remote {}
+impl RefUnwindSafe for Remote {}
 
 impl fmt::Debug for Remote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Pool, SubmitFuture};
+use super::{Pool, Remote, SubmitFuture};
 use crate::engine::admit::Attempt;
 use crate::engine::close::Attached;
 use crate::engine::counters::Event;
@@ -40,6 +41,13 @@ impl<T: 'static, P: Policy<T>> Submitter<T, P> {
         let policy = Arc::new(Installed(policy, PhantomData));
         engine.set_policy(Arc::<Installed<T, P>>::downgrade(&policy));
         Self { engine, policy }
+    }
+}
+
+impl<T: Send + 'static, P> Submitter<T, P> {
+    /// A handle without type parameters that watches and resizes the pool.
+    pub fn remote(&self) -> Remote {
+        Remote::new(Arc::clone(&self.engine))
     }
 }
 
@@ -182,6 +190,7 @@ macro_rules! submit_methods {
             /// accepted, and the refused one; the rest stay in the iterator. It never asks the
             /// policy.
             #[inline]
+            #[must_use = "a refused task is in the result, and is dropped with it"]
             pub fn submit_batch<I>(&self, tasks: &mut I) -> (usize, Option<Rejected<T>>)
             where
                 I: Iterator<Item = T> + ?Sized,
@@ -222,6 +231,11 @@ macro_rules! submit_methods {
 
 submit_methods!(Pool);
 submit_methods!(Submitter);
+
+// A panic that reaches a submitter, from a policy or a task run in the caller, leaves the queue and
+// the ledger whole. `Pool` and `Lanes` get these through their fields.
+impl<T, P> UnwindSafe for Submitter<T, P> {}
+impl<T, P> RefUnwindSafe for Submitter<T, P> {}
 
 impl<T, P> Clone for Submitter<T, P> {
     fn clone(&self) -> Self {

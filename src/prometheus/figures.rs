@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::family::{Family, Series, Value};
 use crate::Remote;
-use crate::policy::Figure;
+use crate::policy::{Figure, FigureKind};
 
 /// Endings that mean a counter or a histogram to Prometheus.
 const RESERVED: [&str; 5] = ["_total", "_created", "_count", "_sum", "_bucket"];
@@ -15,7 +15,7 @@ pub(super) fn families(pools: &[Remote]) -> impl Iterator<Item = Family> {
     let counters: BTreeSet<String> = reports
         .iter()
         .flatten()
-        .filter(|figure| figure.is_counter)
+        .filter(|figure| figure.kind == FigureKind::Counter)
         .map(counter_name)
         .collect();
 
@@ -23,10 +23,9 @@ pub(super) fn families(pools: &[Remote]) -> impl Iterator<Item = Family> {
     for (pool, report) in pools.iter().zip(&reports) {
         let mut seen = BTreeMap::new();
         for figure in report {
-            let (name, value) = if figure.is_counter {
-                (counter_name(figure), Value::Counter(figure.value))
-            } else {
-                (gauge_name(figure, &counters), Value::Gauge(figure.value))
+            let (name, value) = match figure.kind {
+                FigureKind::Counter => (counter_name(figure), Value::Counter(figure.value)),
+                FigureKind::Gauge => (gauge_name(figure, &counters), Value::Gauge(figure.value)),
             };
             // Tells two policies of one kind apart, by their order in the chain.
             let nth = seen.entry(name.clone()).or_insert(0_usize);

@@ -44,6 +44,9 @@ impl<T> Spill<T> {
     /// if its key is pending, dead or [recently](Self::remember) done, and is reported as
     /// [`Loss::Duplicate`](crate::Loss::Duplicate).
     ///
+    /// The key must be owned: `K` cannot borrow from the task. Write
+    /// `|order: &Order| order.id.clone()`, not `&order.id`.
+    ///
     /// `key` runs on the writer thread. If it panics, the task is stored under a random key.
     pub fn new<K: fmt::Display>(
         store: impl Store,

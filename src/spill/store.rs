@@ -44,6 +44,45 @@ pub trait Store: Send + 'static {
     fn remove_dead_letter(&mut self, key: &str) -> Result<bool, Error>;
 }
 
+/// For a store that is chosen at run time, as a `Box<dyn Store>`.
+impl<S: Store + ?Sized> Store for Box<S> {
+    fn append(&mut self, records: &[Record]) -> Result<Vec<bool>, Error> {
+        (**self).append(records)
+    }
+
+    fn claim(&mut self, max: usize) -> Result<Claim, Error> {
+        (**self).claim(max)
+    }
+
+    fn settle(&mut self, settlements: &[Settlement]) -> Result<(), Error> {
+        (**self).settle(settlements)
+    }
+
+    fn state(&mut self, key: &str) -> Result<KeyState, Error> {
+        (**self).state(key)
+    }
+
+    fn usage(&mut self) -> Result<Usage, Error> {
+        (**self).usage()
+    }
+
+    fn dead_letters(
+        &mut self,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<DeadLetter>, Error> {
+        (**self).dead_letters(after, limit)
+    }
+
+    fn requeue(&mut self, key: &str) -> Result<bool, Error> {
+        (**self).requeue(key)
+    }
+
+    fn remove_dead_letter(&mut self, key: &str) -> Result<bool, Error> {
+        (**self).remove_dead_letter(key)
+    }
+}
+
 /// A task on its way into a store.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -141,7 +141,7 @@ fn a_lone_task_gets_its_end_of_batch_unasked() {
 #[test]
 fn shutdown_now_still_ends_the_open_batch() {
     let (pool, script) = Script::start(sized(1, 1, 4), None);
-    pool.submit_batch(&mut (0..3));
+    _ = pool.submit_batch(&mut (0..3));
     wait_until("one runs", || pool.stats().queued == 2);
     assert_eq!(pool.shutdown_now(), [1, 2]);
     script.latch.open();
@@ -167,7 +167,7 @@ fn an_idle_worker_ticks_and_no_faster_than_asked() {
 #[test]
 fn a_busy_worker_ticks_between_tasks() {
     let (pool, script) = Script::start(sized(1, 1, 4).tick_every(MS), None);
-    pool.submit_batch(&mut (0..2));
+    _ = pool.submit_batch(&mut (0..2));
     wait_until("one runs", || pool.stats().queued == 1);
     age(5 * MS);
     script.latch.open();
@@ -230,7 +230,7 @@ fn try_handle_fails_a_task_and_keeps_the_handler() {
     let (log, told) = (seen.clone(), messages.clone());
     let builder = sized(1, 1, 4).on_panic(move |panic| told.push(panic.message().to_owned()));
     let pool = builder.build_with(move |_| Picky(log.clone(), 0)).unwrap();
-    pool.submit_batch(&mut (0..3));
+    _ = pool.submit_batch(&mut (0..3));
     assert_eq!(terminate(&pool).panicked, 1);
     assert_eq!(
         (seen.items(), messages.items()),

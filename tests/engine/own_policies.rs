@@ -368,7 +368,7 @@ fn an_on_close_that_panics_does_not_hold_up_termination() {
         .policy(Faulty(|| Ok(())).or(policy))
         .build()
         .unwrap();
-    pool.shutdown_now();
+    _ = pool.shutdown_now();
     assert_eq!((terminate(&pool).hook_panics, shelf.closes.len()), (1, 1));
     assert_eq!(pool.state(), State::Terminated);
 }

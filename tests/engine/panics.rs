@@ -152,7 +152,7 @@ fn a_job_run_by_the_caller_can_shut_the_pool_down() {
     let pool = Arc::new(sized(1, 1, 0).policy(CallerRuns).build().unwrap());
     let (own, latch) = (pool.clone(), occupy(&pool));
     let stop = move || {
-        own.shutdown_now();
+        _ = own.shutdown_now();
         latch.open();
         assert!(own.await_termination(PATIENCE));
     };

@@ -167,7 +167,7 @@ fn shutdown_now_returns_exactly_the_tail_of_a_busy_queue() {
     for round in 0..10 {
         for builder in kinds(1, 1, 500) {
             let rig = Rig::holding(builder, 0..1);
-            rig.submit_batch(&mut (1..500).map(|id| rig.task(id)));
+            _ = rig.submit_batch(&mut (1..500).map(|id| rig.task(id)));
             rig.open();
             while rig.started.len() < round * 10 {
                 thread::yield_now();

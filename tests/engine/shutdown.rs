@@ -17,7 +17,7 @@ fn every_submit_says_closing_whatever_the_policy_and_however_full() {
         for policy in four_policies() {
             let rig = Rig::holding(sized(1, 1, 1).policy(policy), 0..held);
             if now {
-                rig.shutdown_now();
+                _ = rig.shutdown_now();
             } else {
                 rig.shutdown();
             }

@@ -77,7 +77,7 @@ fn a_lone_worker_is_refused_at_once_by_its_own_full_pool() {
         let pool = builder.build().unwrap();
         let own = pool.submitter();
         let reason = pool.spawn(move || {
-            own.submit_batch(&mut std::iter::repeat_with(|| Job::new(|| {})));
+            _ = own.submit_batch(&mut std::iter::repeat_with(|| Job::new(|| {})));
             let outcome = without_waiting(|| own.submit_timeout(Job::new(|| {}), PATIENCE));
             outcome.unwrap_err().reason()
         });

@@ -134,7 +134,7 @@ impl Replay {
 
 impl Drop for Replay {
     fn drop(&mut self) {
-        self.pool.shutdown_now();
+        _ = self.pool.shutdown_now();
         self.running.lock().unwrap().values().for_each(Latch::open);
     }
 }

@@ -4,6 +4,8 @@ use std::time::Duration;
 use ringpool::policy::Sample;
 use ringpool::{Job, Lanes, Options, Reason};
 
+use crate::common::Log;
+
 #[test]
 fn a_bad_setting_is_named() {
     let lanes = |count| Lanes::builder("bad", count).capacity(1);
@@ -30,7 +32,7 @@ fn a_failed_build_leaves_no_lane_behind() {
     let built = Lanes::builder("half", 3)
         .capacity(1)
         .build_with(move |lane| {
-            assert!(lane < 2, "no handler for this lane");
+            assert!(lane.index() < 2, "no handler for this lane");
             let captured = Arc::clone(&captured);
             move |()| _ = &captured
         });
@@ -72,17 +74,24 @@ fn each_lane_runs_on_its_own_cpu() {
         )
     };
     let cpus = Vec::from_iter(allowed().into_iter().rev().take(2));
+    let told = Log::new();
+    let tell = told.clone();
     let lanes = Lanes::builder("pinned", 3)
         .capacity(1)
         .pin(cpus.clone())
-        .build()
+        .build_with(move |worker| {
+            tell.push((worker.index(), worker.cpu()));
+            Job::run
+        })
         .unwrap();
     for lane in 0..3 {
         let mask = lanes
-            .lane(&crate::key_of(&lanes, lane))
+            .lane(crate::key_of(&lanes, lane))
             .spawn(allowed)
             .unwrap()
             .join();
-        assert_eq!(mask, Ok(vec![cpus[lane % cpus.len()]]));
+        let cpu = cpus[lane % cpus.len()];
+        assert_eq!(mask, Ok(vec![cpu]));
+        assert_eq!(told.items()[lane], (lane, Some(cpu)));
     }
 }

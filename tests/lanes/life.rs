@@ -24,7 +24,7 @@ fn a_hot_key_fills_only_its_own_lane_and_shows() {
     let admissions = [(); 5].map(|()| lanes.execute(key_of(&lanes, 1), || {}).unwrap());
     assert_eq!(admissions[3..], [Admission::Accepted, Admission::Discarded]);
     assert_eq!(
-        lanes.lane(&key_of(&lanes, 2)).spawn(|| 7).unwrap().join(),
+        lanes.lane(key_of(&lanes, 2)).spawn(|| 7).unwrap().join(),
         Ok(7)
     );
     assert_eq!(lanes.depths(), [0, 4, 0]);
@@ -125,7 +125,7 @@ fn a_worker_does_not_wait_for_the_other_lanes() {
             own.await_termination(Duration::MAX),
         )
     };
-    let waited = lanes.lane(&key_of(&lanes, 1)).spawn(waits).unwrap();
+    let waited = lanes.lane(key_of(&lanes, 1)).spawn(waits).unwrap();
     assert_eq!(
         waited.join_timeout(PATIENCE / 2).unwrap(),
         Ok((false, false))

@@ -168,3 +168,17 @@ fn patterned_keys_spread_evenly() {
     check("short text", |n| n.to_string());
     check("long text", |n| format!("customer/{n:012}/orders"));
 }
+
+#[test]
+fn every_method_takes_a_key_or_a_reference_to_it() {
+    let lanes = Lanes::builder("keys", 16).capacity(8).build().unwrap();
+    let (key, job) = (String::from("AAPL"), || ringpool::Job::new(|| {}));
+    lanes.submit(&key, job()).unwrap();
+    lanes.submit(key.clone(), job()).unwrap();
+    lanes.execute(&key, || {}).unwrap();
+    lanes.execute(key.clone(), || {}).unwrap();
+    lanes.lane(&key).submit(job()).unwrap();
+    lanes.lane(key.clone()).submit(job()).unwrap();
+    assert_eq!(lanes.remotes()[lanes.index_of(&key)].stats().accepted, 6);
+    assert_eq!(lanes.remotes()[lanes.index_of(key)].stats().accepted, 6);
+}

@@ -39,6 +39,17 @@ impl Backend for File {
     }
 }
 
+/// The stores of another backend, behind a trait object.
+pub(crate) struct Boxed<B>(pub(crate) B);
+
+impl<B: Backend> Backend for Boxed<B> {
+    type Store = Box<dyn Store>;
+
+    fn open(&self) -> Box<dyn Store> {
+        Box::new(self.0.open())
+    }
+}
+
 /// Appends each key with itself as the body.
 pub(crate) fn append(store: &mut impl Store, keys: &[&str]) -> Vec<bool> {
     let record = |key: &&str| Record::new(*key, *key);

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 use ringpool::spill::store::{Outcome, Record, Store};
 use ringpool::spill::{DeadLetter, KeyState, Usage};
 
-use crate::backend::{Backend, DONE, append, assert_nothing_to_claim, claim, dead, settle};
+use crate::backend::{
+    Backend, Boxed, DONE, File, append, assert_nothing_to_claim, claim, dead, settle,
+};
 use crate::common::wait_until;
 
 on_both_stores!(
@@ -19,6 +21,11 @@ on_both_stores!(
     a_repeated_settlement_changes_nothing,
     dead_letters_are_listed_requeued_and_removed,
 );
+
+#[test]
+fn a_boxed_store_passes_every_call_on() {
+    dead_letters_are_listed_requeued_and_removed(&Boxed(File::new()));
+}
 
 fn records_come_out_once_and_in_order(backend: &impl Backend) {
     let store = &mut backend.open();

@@ -3,7 +3,6 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use ringpool::{
@@ -14,6 +13,9 @@ use ringpool::{
 use crate::failure::Failure;
 
 const POLICIES: &str = "abort, block, caller-runs, discard, discard-oldest";
+
+/// `Duration::MAX`, as a config file writes it.
+const FOREVER: &str = "18446744073709551615.999999999s";
 
 /// Each option takes a list, and overrides the config files. Every combination is one pool.
 #[derive(clap::Args)]
@@ -116,13 +118,12 @@ fn read(path: &Path) -> Result<Config, Failure> {
 }
 
 fn policy(name: &str) -> Result<PolicyConfig, String> {
-    if name.eq_ignore_ascii_case("block") {
-        return Ok(PolicyConfig::Block {
-            timeout: Duration::MAX,
-        });
-    }
-    let name = toml::Value::from(name.to_lowercase().replace('-', "_"));
-    name.try_into()
+    let value: toml::Value = match name.to_lowercase().replace('-', "_").as_str() {
+        "block" => toml::toml! { block.timeout = FOREVER }.into(),
+        name => name.into(),
+    };
+    value
+        .try_into()
         .map_err(|_| format!("choose from {POLICIES}, or use --config"))
 }
 
@@ -158,4 +159,19 @@ fn describe(config: &Config) -> Result<String, BuildError> {
         policies.join(" or ")
     };
     Ok(format!("{workers}, {capacity}, {policy}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn block_waits_for_ever() {
+        let Ok(PolicyConfig::Block { timeout, .. }) = policy("Block") else {
+            panic!("`block` is a policy");
+        };
+        assert_eq!(timeout, Duration::MAX);
+    }
 }

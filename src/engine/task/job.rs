@@ -59,6 +59,7 @@ impl Payload for Spawned {
 /// let job = ringpool::Job::new(|| println!("hello"));
 /// job.run();
 /// ```
+#[must_use = "a job does nothing until it is submitted or run"]
 #[repr(C)]
 pub struct Job {
     /// First, so that every copy of a job splits it at the same 16-byte bounds. A load that spans

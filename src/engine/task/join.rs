@@ -3,7 +3,7 @@
 use std::any::{Any, TypeId};
 use std::error::Error;
 use std::fmt;
-use std::panic::resume_unwind;
+use std::panic::{RefUnwindSafe, UnwindSafe, resume_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -213,6 +213,10 @@ impl Drop for Spawned {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct JoinHandle<R>(Arc<dyn Outcome<R>>);
+
+// The result is only ever moved out whole.
+impl<R> UnwindSafe for JoinHandle<R> {}
+impl<R> RefUnwindSafe for JoinHandle<R> {}
 
 impl<R> JoinHandle<R> {
     /// Blocks until the task has ended.

@@ -43,9 +43,10 @@ pub enum Reason {
     TooLarge,
 }
 
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
+impl Reason {
+    /// The text that `Display` writes.
+    pub const fn as_str(self) -> &'static str {
+        match self {
             Self::Saturated => "capacity-saturated",
             Self::Closing => "executor-closing",
             Self::SpawnFailed => "spawn-failed",
@@ -55,7 +56,13 @@ impl fmt::Display for Reason {
             Self::SpillFull => "spill-full",
             Self::SpillFailed => "spill-failed",
             Self::TooLarge => "task-too-large",
-        })
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
     }
 }
 
@@ -83,9 +90,10 @@ pub enum Loss {
     Duplicate,
 }
 
-impl fmt::Display for Loss {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
+impl Loss {
+    /// The text that `Display` writes.
+    pub const fn as_str(self) -> &'static str {
+        match self {
             Self::Discarded => "discarded",
             Self::Evicted => "evicted",
             Self::Expired => "expired",
@@ -95,7 +103,13 @@ impl fmt::Display for Loss {
             Self::RetriesExhausted => "retries-exhausted",
             Self::SpillFailed => "spill-failed",
             Self::Duplicate => "duplicate",
-        })
+        }
+    }
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
     }
 }
 

@@ -6,6 +6,10 @@
 /// methods panics, it is dropped without a further call and the factory makes a new one. Every
 /// handler is dropped before the pool terminates.
 ///
+/// A task counts as completed when [`handle`](Self::handle) returns. So a panic drops whatever the
+/// handler had buffered for [`end_of_batch`](Self::end_of_batch), and those tasks are not reported
+/// as lost. Only spilled tasks are replayed.
+///
 /// Its destructor must not wait for a task of its own pool. That can deadlock, because the worker
 /// that takes this one's place does not begin until the destructor has returned.
 ///
@@ -33,8 +37,12 @@ pub trait Handler<T> {
     /// Handles one task.
     fn handle(&mut self, task: T);
 
-    /// What the worker calls. Override it to fail a task without unwinding: an `Err` is counted
-    /// and reported as a panic with that message would be, but the handler and its batch are kept.
+    /// Not public API: it may change in any release. Use `spill::fallible` to fail a task without
+    /// unwinding.
+    ///
+    /// It is what the worker calls. An `Err` is counted and reported as a panic with that message
+    /// would be, but the handler and its batch are kept.
+    #[doc(hidden)]
     #[inline]
     fn try_handle(&mut self, task: T) -> Result<(), String> {
         self.handle(task);
@@ -77,6 +85,8 @@ pub struct WorkerInfo {
 impl WorkerInfo {
     /// The lowest number that was free when the worker started, so below the `max` of that time.
     /// Two handlers with the same index never exist at once.
+    ///
+    /// In [`Lanes`](crate::Lanes) it is the lane's index.
     pub fn index(&self) -> usize {
         self.index
     }
@@ -84,5 +94,9 @@ impl WorkerInfo {
     /// The CPU that the worker is pinned to, if it is.
     pub fn cpu(&self) -> Option<usize> {
         self.cpu
+    }
+
+    pub(crate) fn with_index(self, index: usize) -> Self {
+        Self { index, ..self }
     }
 }

@@ -80,7 +80,7 @@ fn timers(config: &mut Config) -> Vec<Timer<'_>> {
     for policy in &mut config.policy {
         let key = policy.name();
         let lengths = match policy {
-            PolicyConfig::Block { timeout } => [Some(timeout), None],
+            PolicyConfig::Block { timeout, .. } => [Some(timeout), None],
             PolicyConfig::Retry {
                 pause, max_pause, ..
             }

@@ -1,0 +1,69 @@
+//! What the public handles and enums offer beyond submitting.
+
+use std::cell::Cell;
+use std::panic::{RefUnwindSafe, UnwindSafe, catch_unwind};
+
+use ringpool::policy::{CallerRuns, Figure, FigureKind, Policy};
+use ringpool::{JoinHandle, Lanes, Loss, Pool, Reason, Remote, State, Submitter};
+
+use crate::common::{Latch, assert_ledger};
+
+#[path = "common/mod.rs"]
+mod common;
+
+const _: () = {
+    /// Neither `UnwindSafe` nor `RefUnwindSafe`.
+    type Task = &'static mut Cell<u8>;
+    type Boxed = Box<dyn Policy<Task>>;
+
+    const fn unwind_safe<T: UnwindSafe + RefUnwindSafe>() {}
+    unwind_safe::<Pool<Task, Boxed>>();
+    unwind_safe::<Submitter<Task, Boxed>>();
+    unwind_safe::<Lanes<Task, Boxed>>();
+    unwind_safe::<Remote>();
+    unwind_safe::<JoinHandle<Task>>();
+};
+
+#[test]
+fn a_spawn_that_panics_in_the_caller_leaves_the_pool_whole() {
+    let pool = Pool::single("api", 0).policy(CallerRuns).build().unwrap();
+    let latch = Latch::default();
+    let held = latch.clone();
+    pool.execute(move || held.wait()).unwrap();
+    let caught = catch_unwind(|| pool.spawn(|| panic!("in the caller")).is_ok());
+    latch.open();
+    assert_eq!(caught.unwrap_err().downcast_ref(), Some(&"in the caller"));
+    assert_eq!(pool.spawn(|| 7).unwrap().join(), Ok(7));
+    let remote = pool.remote();
+    drop(pool);
+    assert_ledger(&remote.stats());
+}
+
+#[test]
+fn a_submitter_gives_a_remote_for_its_pool() {
+    let pool = Pool::single("api", 1).build().unwrap();
+    let remote = pool.submitter().remote();
+    remote.resize(1, 3).unwrap();
+    assert_eq!((remote.name(), pool.stats().max), ("api", 3));
+    drop(pool);
+    assert_eq!(remote.state(), State::Terminated);
+}
+
+#[test]
+fn a_lanes_submitter_gives_a_remote_that_cannot_resize_it() {
+    let lanes = Lanes::builder("api", 1).capacity(1).build().unwrap();
+    let error = lanes.lane("key").remote().resize(2, 2).unwrap_err();
+    assert_eq!((error.setting(), lanes.stats().max), ("max", 1));
+}
+
+#[test]
+fn reasons_and_losses_have_constant_texts() {
+    const TEXTS: [&str; 2] = [Reason::Saturated.as_str(), Loss::NoWorker.as_str()];
+    assert_eq!(TEXTS, ["capacity-saturated", "no-worker"]);
+}
+
+#[test]
+fn a_figure_has_the_kind_of_its_constructor() {
+    assert_eq!(Figure::counter("a", "b", "", 0).kind, FigureKind::Counter);
+    assert_eq!(Figure::gauge("a", "b", "", 0).kind, FigureKind::Gauge);
+}
