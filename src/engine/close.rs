@@ -169,8 +169,6 @@ impl<T> Engine<T> {
         if let Some(policy) = self.policy() {
             self.call(move || policy.on_close());
         }
-        // A submitter that is still inside has a count to make before the ledger is final.
-        self.gate.wait_clear();
         self.release_hold();
     }
 

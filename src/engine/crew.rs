@@ -126,7 +126,6 @@ impl<T> Engine<T> {
                 drop(threads);
                 self.ctl.undo_worker();
                 claim.leave_vacant();
-                self.wake_all();
                 Err(NotStarted::Failed(error, hold))
             }
         }

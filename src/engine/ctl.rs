@@ -1,9 +1,9 @@
 //! The control word: run state, worker count, core and max in one atomic.
 //!
-//! Every access is `SeqCst`. A change to the word is always followed by a look at the gate or at
+//! Every load and every change is `SeqCst`. A change is always followed by a look at the gate or at
 //! the sleepers, and they write before they read the word, so one side sees the other.
 
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crossbeam_utils::CachePadded;
 
@@ -158,7 +158,7 @@ impl Ctl {
 
     fn replace(&self, seen: Snapshot, next: Snapshot) -> bool {
         self.0
-            .compare_exchange(seen.0, next.0, SeqCst, SeqCst)
+            .compare_exchange(seen.0, next.0, SeqCst, Relaxed)
             .is_ok()
     }
 

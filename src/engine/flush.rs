@@ -1,6 +1,6 @@
 //! Waiting for all that was accepted so far, while more keeps coming.
 
-use std::sync::atomic::Ordering::AcqRel;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::counters::{Event, Fate};
@@ -62,8 +62,9 @@ impl<T> Engine<T> {
 
     /// Waits until each worker has been seen between batches.
     fn await_workers(&self, deadline: Instant) -> bool {
-        // AcqRel: pairs with the load in `Worker::flush_request`.
-        let request = self.flushes.fetch_add(1, AcqRel) + 1;
+        // Relaxed: each earlier task's pop or hand-off happens before this, so a worker that reads
+        // the request has taken its share of them already.
+        let request = self.flushes.fetch_add(1, Relaxed) + 1;
         self.seats.iter().all(|seat| {
             poll(deadline, || {
                 seat.desk.has_acknowledged(request)

@@ -9,7 +9,7 @@
 
 use std::cell::Cell;
 use std::ops::Deref;
-use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use crossbeam_utils::CachePadded;
 
@@ -52,8 +52,8 @@ impl<C> Gate<C> {
     fn try_enter(&self, index: usize) -> Option<Pass<'_, C>> {
         let stripe = &*self.0[index];
         let free = stripe.turn.load(Relaxed) & !1;
-        // SeqCst: pairs with the loads in `wait_clear`. It also acquires the counts from the last
-        // holder's exit.
+        // SeqCst: pairs with the first load in `wait_clear`. It also acquires the counts from the
+        // last holder's exit.
         let entered = stripe
             .turn
             .compare_exchange(free, free + 1, SeqCst, Relaxed);
@@ -80,10 +80,10 @@ impl<C> Gate<C> {
     /// Waits until each thread that was inside at the call has left. Later ones do not delay it.
     pub(crate) fn wait_clear(&self) {
         for stripe in &self.0 {
-            // SeqCst: pairs with the exchange in `try_enter`, and acquires the exit.
+            // SeqCst: pairs with the exchange in `try_enter`. Either load may acquire the exit.
             let seen = stripe.turn.load(SeqCst);
             let backoff = Backoff::new();
-            while seen % 2 == 1 && stripe.turn.load(SeqCst) == seen {
+            while seen % 2 == 1 && stripe.turn.load(Acquire) == seen {
                 backoff.snooze();
             }
         }

@@ -125,7 +125,7 @@ impl<T> Mailbox<T> {
 
     /// Wakes the worker if it is asleep, and says whether this call did it.
     pub(crate) fn wake(&self) -> bool {
-        // SeqCst: pairs with the exchange in `doze`.
+        // SeqCst: pairs with the store in `doze`.
         if self.state.load(SeqCst) != ASLEEP || !self.shift(ASLEEP, LOCKED) {
             return false;
         }
@@ -150,7 +150,9 @@ impl<T> Mailbox<T> {
     }
 
     fn shift(&self, from: u32, to: u32) -> bool {
-        let shifted = self.state.compare_exchange(from, to, SeqCst, Relaxed);
+        // Acquire: pairs with the store that made the worker idle, for the cells. An exchange
+        // passes that store on to the next reader, so it needs no `Release` of its own.
+        let shifted = self.state.compare_exchange(from, to, Acquire, Relaxed);
         shifted.is_ok()
     }
 
@@ -192,8 +194,8 @@ impl<T> Claim<'_, T> {
 
     /// Ends a reservation whose worker starts with no task.
     pub(crate) fn leave_open(self) {
-        // SeqCst: as in `Tenant::open`.
-        self.mailbox.state.store(OPEN, SeqCst);
+        // Release: passes on what `reserve` acquired from the seat's last worker.
+        self.mailbox.state.store(OPEN, Release);
     }
 
     /// Ends a reservation whose worker did not start.

@@ -1,6 +1,6 @@
 //! Waiting for room in a full pool.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::admit::Attempt;
@@ -131,7 +131,8 @@ impl<T> Engine<T> {
         if !self.is_own_worker() {
             return wait(task);
         }
-        self.blocked_workers.fetch_add(1, SeqCst);
+        // Relaxed: the last worker to count itself reads every earlier count.
+        self.blocked_workers.fetch_add(1, Relaxed);
         let outcome = wait(task);
         self.blocked_workers.fetch_sub(1, Relaxed);
         outcome
@@ -139,6 +140,6 @@ impl<T> Engine<T> {
 
     /// Whether the caller is a worker, and no other is free to make room.
     fn would_deadlock(&self) -> bool {
-        self.is_own_worker() && self.blocked_workers.load(SeqCst) >= self.ctl.load().workers()
+        self.is_own_worker() && self.blocked_workers.load(Relaxed) >= self.ctl.load().workers()
     }
 }

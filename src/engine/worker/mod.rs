@@ -7,7 +7,7 @@ mod station;
 use std::cell::Cell;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub use self::handler::{Handler, WorkerInfo};
 use self::station::Station;
@@ -223,8 +223,7 @@ impl<T: 'static, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Worker<'_, '_, T, F, H>
 
     #[inline(always)]
     fn flush_request(&self) -> u64 {
-        // Acquire: pairs with the increment in `await_workers`.
-        self.engine.flushes.load(Acquire)
+        self.engine.flushes.load(Relaxed)
     }
 
     fn acknowledge(&mut self, request: u64) {
