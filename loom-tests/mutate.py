@@ -116,7 +116,7 @@ def build(mutants):
         (COPY / file.relative_to(HERE.parent)).write_text(switched(file, mutants))
     root = COPY / "src/lib.rs"
     root.write_text("#![allow(warnings)]\n" + root.read_text() + SWITCH)
-    command = ["cargo", "test", "--no-run", "--message-format=json-render-diagnostics"]
+    command = ["cargo", "test", "--test=models", "--no-run", "--message-format=json-render-diagnostics"]
     command += ["--quiet", "--target-dir", COPY / "target"]
     built = subprocess.run(command, cwd=COPY / HERE.name, stdout=subprocess.PIPE, check=True)
     artifacts = (json.loads(line).get("executable") for line in built.stdout.splitlines())
@@ -136,7 +136,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="only mutants whose name matches")
     parser.add_argument(
-        "--models", nargs="*", help="try the models with these words, or all, instead of the named one"
+        "--models", nargs="*", help="try the models that match, or all, not the named one"
     )
     arguments = parser.parse_args()
     table = tomllib.loads((HERE / "mutants.toml").read_text())

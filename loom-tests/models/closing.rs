@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, Mutex};
 
-use loom_shim::model::{begin, check, end};
+use loom_shim::model::{begin, check, end, threads_started};
 use loom_shim::thread;
 use ringpool::policy::{Link, Pending, Policy, Verdict};
-use ringpool::{BuildError, Loss, Pool, Reason, State};
+use ringpool::{BuildError, Handler, Loss, Pool, Reason, State};
 
 use crate::rig::*;
 
@@ -25,6 +25,7 @@ fn submit_against(pool: Pool<Task>, close: fn(&Pool<Task>)) {
     } else {
         assert_eq!(trace.end(), End::Refused(Reason::Closing));
     }
+    assert!(threads_started() <= 1, "a closing pool replaced its worker");
     finish(pool);
 }
 
@@ -68,7 +69,7 @@ fn push_against(pool: Pool<Task>, close: fn(&Pool<Task>)) {
         assert!(matches!(ended, Some(End::Ran | End::Drained)), "{ended:?}");
     }
     // Only a submit could have started a second thread, or the rescue of a task left behind.
-    assert_eq!(loom_shim::model::threads_started(), 1);
+    assert_eq!(threads_started(), 1);
     finish(pool);
 }
 
@@ -154,18 +155,32 @@ fn shutdown_against_shutdown_now() {
     });
 }
 
+/// A handler that runs a task of its own when it is dropped.
+struct LastWord(Option<Task>);
+
+impl Handler<Task> for LastWord {
+    fn handle(&mut self, task: Task) {
+        task.run();
+    }
+}
+
+impl Drop for LastWord {
+    fn drop(&mut self) {
+        self.0.take().expect("it is dropped once").run();
+    }
+}
+
 #[test]
-fn termination_follows_every_workers_task() {
+fn termination_follows_every_handlers_drop() {
     check(2, || {
-        let pool = build(builder(2, 2, 0));
-        let traces = [task(), task()].map(|(task, trace)| {
-            pool.submit(task).unwrap();
-            trace
-        });
+        let [(first, one), (second, other)] = [task(), task()];
+        let (tasks, traces) = (Mutex::new(vec![first, second]), [one, other]);
+        let factory = move |_: &_| LastWord(tasks.lock().unwrap().pop());
+        let pool = builder(2, 2, 0).build_with(factory).unwrap();
         begin();
         pool.shutdown();
         while pool.state() != State::Terminated {
-            thread::yield_now();
+            let_settle();
         }
         assert_eq!(traces.map(|trace| trace.end()), [End::Ran; 2]);
         finish(pool);

@@ -1,5 +1,7 @@
 //! A flush returns only after each earlier task and its `end_of_batch`, and is ordered after them.
 
+use std::time::Duration;
+
 use loom_shim::model::{begin, check, end};
 use ringpool::{Builder, Handler, Pool};
 
@@ -54,7 +56,7 @@ fn flush_against_a_ranked_batch() {
 #[test]
 fn flush_against_retirement() {
     check(2, || {
-        let pool = buffered(builder(0, 1, 1).keep_alive(std::time::Duration::ZERO));
+        let pool = buffered(builder(0, 1, 1).keep_alive(Duration::ZERO));
         flush_after::<1>(&pool);
         finish(pool);
     });
@@ -89,21 +91,32 @@ fn flush_against_the_next_hand_off() {
 }
 
 /// Another submitter's task may be ahead in the ring, and not yet counted.
+fn flush_behind_another_submit(builder: Builder<Task>) {
+    let pool = build(builder);
+    let release = occupy(&pool);
+    // Each task gives way once, which saves the model two preemptions.
+    let ((theirs, _), (ours, trace)) = (task_that(let_settle), task_that(let_settle));
+    begin();
+    let submit = submit_aside(&pool, theirs);
+    let_settle();
+    pool.submit(ours).unwrap();
+    release.set();
+    assert!(pool.flush(FOREVER));
+    assert_eq!(trace.end(), End::Ran);
+    end();
+    submit.join().unwrap();
+    finish(pool);
+}
+
 #[test]
 fn flush_against_another_submit() {
+    check(1, || flush_behind_another_submit(builder(1, 1, 2)));
+}
+
+#[test]
+fn flush_against_another_ranked_submit() {
     check(1, || {
-        let pool = build(builder(1, 1, 2));
-        let release = occupy(&pool);
-        let (ours, trace) = task();
-        begin();
-        let submit = submit_aside(&pool, task().0);
-        pool.submit(ours).unwrap();
-        release.set();
-        assert!(pool.flush(FOREVER));
-        assert_eq!(trace.end(), End::Ran);
-        end();
-        submit.join().unwrap();
-        finish(pool);
+        flush_behind_another_submit(builder(1, 1, 2).deadlines(true))
     });
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
 use std::sync::{Arc, Mutex};
 
 use loom_shim::model::{begin, check};
-use loom_shim::{AtomicU32, thread};
+use loom_shim::{ArrayQueue, AtomicU32, thread};
 
 type Side = fn(&[AtomicU32; 3], Ordering, Ordering) -> u32;
 
@@ -47,6 +47,18 @@ fn two_stores_are_both_missed_unless_all_is_seq_cst() {
 }
 
 #[test]
+fn a_failing_exchange_is_only_a_load() {
+    let exchange: Side = |cells, store, load| {
+        cells[1].store(1, store);
+        cells[0].compare_exchange(1, 2, store, load).is_ok().into()
+    };
+    let other: Side = |cells, store, _| store_then_load::<0>(cells, store, SeqCst);
+    let misses_both = |load| outcomes(other, exchange, SeqCst, load).contains(&(0, 0));
+    assert!(misses_both(Acquire));
+    assert!(!misses_both(SeqCst));
+}
+
+#[test]
 fn a_writers_own_load_hides_no_race() {
     let read: Side = |cells, _, load| cells[0].load(load);
     let update: Side = |cells, store, load| {
@@ -55,4 +67,21 @@ fn a_writers_own_load_hides_no_race() {
         before
     };
     assert_eq!(outcomes(read, update, SeqCst, SeqCst), [(0, 0), (1, 0)]);
+}
+
+#[test]
+fn a_full_ring_can_look_empty_during_an_eviction() {
+    let seen = Arc::new(Mutex::new(BTreeSet::new()));
+    let record = Arc::clone(&seen);
+    check(3, move || {
+        let ring = Arc::new(ArrayQueue::new(1));
+        ring.push(1).unwrap();
+        let shared = Arc::clone(&ring);
+        begin();
+        let evictor = thread::spawn(move || shared.force_push(2));
+        let is_empty = ring.is_empty();
+        assert_eq!((evictor.join().unwrap(), ring.pop()), (Some(1), Some(2)));
+        record.lock().unwrap().insert(is_empty);
+    });
+    assert_eq!(*seen.lock().unwrap(), BTreeSet::from([false, true]));
 }

@@ -12,6 +12,7 @@ use ringpool::policy::Policy;
 use ringpool::{Builder, Loss, Pool, Reason, Rejected, Stats, Wait};
 
 pub const FOREVER: Duration = Duration::MAX;
+pub const SECOND: Duration = Duration::from_secs(1);
 
 /// Memory with no synchronisation of its own. Loom fails the model if two uses are not ordered.
 #[derive(Default)]
@@ -100,6 +101,28 @@ pub fn occupy<P: Policy<Task>>(pool: &Pool<Task, P>) -> Arc<Signal> {
     pool.try_submit(task).unwrap();
     started.wait();
     release
+}
+
+/// Lets the other threads run until they block, without ordering this one after them.
+pub fn let_settle() {
+    thread::yield_now();
+}
+
+/// Has a worker run a task and go back to sleep, in a way that no other thread is ordered after.
+pub fn run_unseen(pool: &Pool<Task>) {
+    let (task, trace) = task();
+    pool.submit(task).unwrap();
+    while trace.peek().is_none() {
+        let_settle();
+    }
+}
+
+/// Spins until the pool has `count` workers. If it never does, loom runs out of branches.
+pub fn await_workers(pool: &Pool<Task>, count: usize) {
+    model::end();
+    while pool.stats().workers != count {
+        let_settle();
+    }
 }
 
 impl Task {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use loom_shim::model::{begin, check, end};
 use loom_shim::{thread, time};
+use ringpool::policy::{Pending, Policy, Verdict};
 use ringpool::{Builder, Loss, Pool, Reason};
 
 use crate::rig::*;
@@ -71,6 +72,31 @@ fn blocked_submitter_against_close() {
     check(3, move || assert_eq!(wait_against(drain), closing));
 }
 
+struct LongPause;
+
+impl Policy<Task> for LongPause {
+    fn on_full<'a>(&self, task: Pending<'a, Task>) -> Verdict<'a, Task> {
+        task.offer_after(FOREVER)
+    }
+}
+
+#[test]
+fn a_pause_against_close() {
+    check(3, || {
+        let pool = build(builder(1, 1, 0).policy(LongPause));
+        let release = occupy(&pool);
+        let (task, trace) = task();
+        begin();
+        let submit = submit_aside(&pool, task);
+        pool.shutdown();
+        assert_eq!(trace.wait(), End::Refused(Reason::Closing));
+        end();
+        submit.join().unwrap();
+        release.set();
+        finish(pool);
+    });
+}
+
 #[test]
 fn blocked_submitter_against_resize() {
     check(2, || {
@@ -104,15 +130,14 @@ fn a_timeout_against_its_wake_up() {
         time::will_advance();
         let (pool, release) = full(builder(1, 1, 0));
         let submitter = pool.submitter();
-        let second = Duration::from_secs(1);
-        let impatient = thread::spawn(move || settle(submitter.submit_timeout(task().0, second)));
-        thread::yield_now();
+        let impatient = thread::spawn(move || settle(submitter.submit_timeout(task().0, SECOND)));
+        let_settle();
         let (task, trace) = task();
         let mut patient = pool.submit_async(task);
         assert!(poll(&mut patient).is_pending());
         begin();
         release.set();
-        time::advance(second);
+        time::advance(SECOND);
         block_on(patient).unwrap();
         assert_eq!(trace.wait(), End::Ran);
         end();

@@ -4,21 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use loom_shim::model::{begin, check, end};
-use loom_shim::thread;
+use loom_shim::{thread, time};
 use ringpool::{Pool, Reason};
 
 use crate::rig::*;
 
 fn short_lived(core: usize, max: usize, capacity: usize) -> Pool<Task> {
     build(builder(core, max, capacity).keep_alive(Duration::ZERO))
-}
-
-/// Spins until the pool has `count` workers. If it never does, loom runs out of branches.
-fn await_workers(pool: &Pool<Task>, count: usize) {
-    end();
-    while pool.stats().workers != count {
-        thread::yield_now();
-    }
 }
 
 #[test]
@@ -47,6 +39,24 @@ fn order_survives_the_last_retirement() {
         pool.submit(first).unwrap();
         pool.submit(second).unwrap();
         assert_eq!(later.wait(), End::Ran);
+        finish(pool);
+    });
+}
+
+/// The second task finds the ring full, and only then that the worker has gone.
+#[test]
+fn order_survives_a_retirement_from_a_full_ring() {
+    check(2, || {
+        let pool = build(builder(0, 1, 1).keep_alive(Duration::ZERO).deadlines(true));
+        let release = occupy(&pool);
+        let (first, earlier) = task();
+        let (second, later) = task_after(&earlier);
+        begin();
+        release.set();
+        let_settle();
+        pool.submit(first).unwrap();
+        settle(pool.submit(second));
+        later.wait();
         finish(pool);
     });
 }
@@ -168,12 +178,114 @@ fn parking_against_a_lower_core() {
 
 #[test]
 fn parking_against_a_lower_max() {
-    let lower = |pool: &Pool<Task>| pool.resize(1, 1).unwrap();
-    check(2, move || parking_against(build(builder(2, 2, 1)), lower));
+    check(2, || {
+        let pool = build(builder(2, 2, 1));
+        let (leaver, stayer) = (occupy(&pool), occupy(&pool));
+        begin();
+        leaver.set();
+        pool.resize(1, 1).unwrap();
+        await_workers(&pool, 1);
+        stayer.set();
+        finish(pool);
+    });
 }
 
 #[test]
 fn parking_against_a_shorter_keep_alive() {
     let shorten = |pool: &Pool<Task>| pool.set_keep_alive(Duration::ZERO);
     check(3, move || parking_against(build(builder(0, 1, 1)), shorten));
+}
+
+/// The new worker may get the seat that the old one leaves after the submitter has read ctl.
+#[test]
+fn growth_against_retirement() {
+    check(2, || {
+        let pool = short_lived(0, 2, 0);
+        pool.submit(task().0).unwrap();
+        let (task, trace) = task();
+        begin();
+        pool.submit(task).unwrap();
+        assert_eq!(trace.wait(), End::Ran);
+        finish(pool);
+    });
+}
+
+/// The submitter counts on one worker, and may hand its task to the next one in that seat.
+#[test]
+fn hand_off_against_a_change_of_worker() {
+    check(2, || {
+        time::will_advance();
+        let pool = build(builder(0, 1, 1).keep_alive(SECOND));
+        run_unseen(&pool);
+        time::advance(SECOND);
+        let (remote, (task, trace)) = (pool.remote(), task());
+        begin();
+        let resize = thread::spawn(move || remote.resize(1, 1).unwrap());
+        pool.submit(task).unwrap();
+        assert_eq!(trace.wait(), End::Ran);
+        end();
+        resize.join().unwrap();
+        finish(pool);
+    });
+}
+
+/// The resize makes the worker's retirement fail, and it then takes the task after all.
+#[test]
+fn hand_off_against_a_failed_retirement() {
+    check(1, || {
+        let pool = short_lived(0, 1, 0);
+        pool.submit(task().0).unwrap();
+        let (task, trace) = task();
+        begin();
+        let submit = submit_aside(&pool, task);
+        let_settle();
+        pool.resize(0, 2).unwrap();
+        trace.wait();
+        end();
+        submit.join().unwrap();
+        finish(pool);
+    });
+}
+
+fn submit_as_a_surplus_worker_finishes(capacity: usize) {
+    let pool = build(builder(2, 2, capacity));
+    let (leaver, stayer) = (occupy(&pool), occupy(&pool));
+    let (task, trace) = task();
+    pool.resize(1, 1).unwrap();
+    begin();
+    leaver.set();
+    settle(pool.submit(task));
+    await_workers(&pool, 1);
+    assert_ne!(trace.peek(), Some(End::Ran));
+    stayer.set();
+    finish(pool);
+}
+
+#[test]
+fn a_worker_above_max_takes_no_task() {
+    check(2, || submit_as_a_surplus_worker_finishes(0));
+    check(2, || submit_as_a_surplus_worker_finishes(1));
+}
+
+/// The first worker's keep-alive ends as it is woken for the task, while the second sleeps on.
+#[test]
+fn a_retiring_worker_passes_its_wake_up_on() {
+    check(2, || {
+        time::will_advance();
+        let pool = build(builder(2, 2, 1).keep_alive(2 * SECOND));
+        let releases = [occupy(&pool), occupy(&pool)];
+        pool.resize(1, 2).unwrap();
+        for release in releases {
+            release.set();
+            let_settle();
+            time::advance(SECOND);
+        }
+        let (task, trace) = task();
+        begin();
+        let submit = submit_aside(&pool, task);
+        assert_eq!(trace.wait(), End::Ran);
+        end();
+        submit.join().unwrap();
+        finish(pool);
+    });
 }

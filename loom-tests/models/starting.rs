@@ -4,7 +4,8 @@ use std::panic::resume_unwind;
 use std::time::Duration;
 
 use loom_shim::model::{begin, check, end, refuse_threads};
-use ringpool::{Loss, Pool, Reason};
+use loom_shim::{thread, time};
+use ringpool::{Builder, Loss, Pool, Reason};
 
 use crate::rig::*;
 
@@ -63,7 +64,7 @@ fn a_failed_resize_against_shutdown() {
     check(2, || {
         shutdown_against(|pool| {
             let remote = pool.remote();
-            let resize = loom_shim::thread::spawn(move || remote.resize(1, 1).unwrap());
+            let resize = thread::spawn(move || remote.resize(1, 1).unwrap());
             Box::new(|| _ = resize.join())
         });
     });
@@ -103,9 +104,9 @@ fn a_failed_rescue_reports_the_task() {
     });
 }
 
-/// A pool whose first worker is busy and whose second can make no handler, so puts its task back.
-fn half_staffed() -> Pool<Task> {
-    let builder = builder(2, 2, 1).lazy_start(true);
+/// A pool whose second worker can make no handler, so puts its task back and retires.
+fn half_staffed(builder: Builder<Task>) -> Pool<Task> {
+    let builder = builder.lazy_start(true);
     let pool = builder.build_with(|worker| match worker.index() {
         0 => Task::run,
         // Unlike `panic!`, this does not call the hook that fails the model.
@@ -117,7 +118,7 @@ fn half_staffed() -> Pool<Task> {
 #[test]
 fn requeue_against_parking() {
     check(2, || {
-        let pool = half_staffed();
+        let pool = half_staffed(builder(2, 2, 1));
         let release = occupy(&pool);
         let (task, trace) = task();
         begin();
@@ -131,7 +132,7 @@ fn requeue_against_parking() {
 #[test]
 fn requeue_against_shutdown_now() {
     check(2, || {
-        let pool = half_staffed();
+        let pool = half_staffed(builder(2, 2, 1));
         let release = occupy(&pool);
         let (task, trace) = task();
         begin();
@@ -150,7 +151,7 @@ fn requeue_against_shutdown_now() {
 #[test]
 fn requeue_against_flush() {
     check(1, || {
-        let pool = half_staffed();
+        let pool = half_staffed(builder(2, 2, 1));
         let release = occupy(&pool);
         let (task, trace) = task();
         pool.submit(task).unwrap();
@@ -158,6 +159,39 @@ fn requeue_against_flush() {
         release.set();
         assert!(pool.flush(FOREVER));
         assert_eq!(trace.end(), End::Ran);
+        finish(pool);
+    });
+}
+
+/// A delayed task goes back among the timers, where the other worker does not expect it.
+#[test]
+fn a_requeued_timer_against_parking() {
+    check(2, || {
+        time::will_advance();
+        let pool = half_staffed(builder(2, 2, 1).delays(true));
+        let release = occupy(&pool);
+        let (task, trace) = task();
+        pool.submit_after(task, SECOND).unwrap();
+        time::advance(SECOND);
+        begin();
+        release.set();
+        assert_eq!(trace.wait(), End::Ran);
+        finish(pool);
+    });
+}
+
+/// The worker that leaves makes no room in the ring, but does leave room for a new worker.
+#[test]
+fn requeue_against_a_blocked_submitter() {
+    check(2, || {
+        let pool = half_staffed(builder(2, 2, 1));
+        let release = occupy(&pool);
+        pool.submit(task().0).unwrap();
+        begin();
+        let_settle();
+        pool.submit_timeout(task().0, FOREVER).unwrap();
+        end();
+        release.set();
         finish(pool);
     });
 }

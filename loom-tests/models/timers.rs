@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use loom_shim::model::{begin, check, end};
+use loom_shim::model::{begin, check, end, refuse_threads};
 use loom_shim::{now, thread, time};
 use ringpool::{Loss, Pool, Reason};
 
 use crate::rig::*;
-
-const SECOND: Duration = Duration::from_secs(1);
 
 fn delaying(core: usize, max: usize) -> Pool<Task> {
     time::will_advance();
@@ -44,6 +42,23 @@ fn timer_against_parking() {
 #[test]
 fn timer_against_the_last_retirement() {
     check(2, || timer_as_the_worker_idles(delaying(0, 1)));
+}
+
+/// No other worker could be started for it.
+#[test]
+fn the_last_worker_stays_for_a_timer() {
+    check(2, || {
+        let pool = delaying(0, 1);
+        let release = occupy(&pool);
+        let (task, trace) = task();
+        pool.submit_after(task, SECOND).unwrap();
+        refuse_threads(usize::MAX);
+        begin();
+        release.set();
+        time::advance(SECOND);
+        assert_eq!(trace.wait(), End::Ran);
+        finish(pool);
+    });
 }
 
 #[test]
@@ -101,7 +116,7 @@ fn a_due_timer_against_shutdown_now() {
         let pool = delaying(1, 1);
         let (task, trace) = task();
         pool.submit_after(task, SECOND).unwrap();
-        thread::yield_now();
+        let_settle();
         begin();
         time::advance(SECOND);
         drain(&pool);

@@ -1,6 +1,5 @@
 //! Sleep, wake-ups and the mailbox. A lost wake-up shows as a deadlock.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use loom_shim::model::{begin, check};
@@ -39,35 +38,36 @@ fn submit_against_polling() {
     });
 }
 
+/// The second task must not take the mailbox while the first is in the ring.
+fn two_submits_as_the_worker_idles(builder: Builder<Task>) {
+    let pool = build(builder);
+    let release = occupy(&pool);
+    let (first, earlier) = task();
+    let (second, later) = task_after(&earlier);
+    begin();
+    release.set();
+    pool.submit(first).unwrap();
+    pool.submit(second).unwrap();
+    assert_eq!(later.wait(), End::Ran);
+    finish(pool);
+}
+
 #[test]
 fn the_short_cut_keeps_order() {
-    check(2, || {
-        let pool = build(builder(1, 1, 2));
-        let release = occupy(&pool);
-        let (first, earlier) = task();
-        let (second, later) = task_after(&earlier);
-        begin();
-        release.set();
-        pool.submit(first).unwrap();
-        pool.submit(second).unwrap();
-        assert_eq!(later.wait(), End::Ran);
-        finish(pool);
-    });
+    check(2, || two_submits_as_the_worker_idles(builder(1, 1, 2)));
 }
 
 #[test]
 fn ranked_short_cut_keeps_order() {
     check(2, || {
-        let pool = build(builder(1, 1, 2).deadlines(true));
-        let release = occupy(&pool);
-        let (first, earlier) = task();
-        let (second, later) = task_after(&earlier);
-        begin();
-        release.set();
-        pool.submit(first).unwrap();
-        pool.submit(second).unwrap();
-        assert_eq!(later.wait(), End::Ran);
-        finish(pool);
+        two_submits_as_the_worker_idles(builder(1, 1, 2).deadlines(true))
+    });
+}
+
+#[test]
+fn eager_hand_off_keeps_order() {
+    check(2, || {
+        two_submits_as_the_worker_idles(builder(1, 1, 2).deadlines(true).eager_growth(true))
     });
 }
 
@@ -104,8 +104,9 @@ fn hand_off_against_parking() {
 
 #[test]
 fn hand_off_against_a_wake_up() {
-    check(3, || {
+    check(2, || {
         let pool = build(builder(1, 1, 0));
+        run_unseen(&pool);
         let (task, trace) = task();
         begin();
         let submit = submit_aside(&pool, task);
@@ -137,14 +138,16 @@ fn two_tasks_wake_two_workers() {
 fn a_hand_off_passes_the_wake_up_on() {
     check(1, || {
         let pool = build(builder(2, 2, 2));
-        let release = occupy(&pool);
+        // Loom prefers the thread that has yielded least, and that must not be the first worker.
+        let (first, ran) = task_that(|| (0..3).for_each(|_| let_settle()));
+        pool.submit(first).unwrap();
+        ran.wait();
+        let_settle();
         let (free, freed) = task();
-        let awaited = Arc::clone(&freed);
-        let (blocked, trace) = task_that(move || _ = awaited.wait());
+        let (blocked, trace) = task_that(move || _ = freed.wait());
         begin();
-        let submit = submit_aside(&pool, blocked);
-        release.set();
-        pool.submit(free).unwrap();
+        let submit = submit_aside(&pool, free);
+        pool.submit(blocked).unwrap();
         assert_eq!(trace.wait(), End::Ran);
         submit.join().unwrap();
         finish(pool);

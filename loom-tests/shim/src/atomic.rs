@@ -1,7 +1,9 @@
-//! Loom's atomics, with two gaps closed.
+//! Loom's atomics, with three gaps closed.
 //!
 //! Loom lets a `SeqCst` load read a weaker store from before the last `SeqCst` write, which Rust
 //! does not. Such an execution is dropped. No fence is added, so nothing else gets ordered.
+//!
+//! Loom's failing exchange reads the newest store, where Rust's is a load and may be stale.
 //!
 //! Loom also tries a write ahead of only the last access to its atomic, so a load by the writer
 //! hides every other thread's. Each reader therefore leaves a mark, which a writer touches.
@@ -202,7 +204,10 @@ impl<T: Bits> Atomic<T> {
         failure: Ordering,
     ) -> Result<T, T> {
         let (from, to) = (from.pack(), to.pack());
-        let outcome = self.0.compare_exchange(from, to, success, failure);
+        let outcome = match self.0.load(failure) {
+            seen if seen == from => self.0.compare_exchange(from, to, success, failure),
+            seen => Err(seen),
+        };
         outcome.map(T::unpack).map_err(T::unpack)
     }
 
