@@ -55,6 +55,26 @@ fn eviction_against_eviction() {
     });
 }
 
+/// While one unimportant task replaces another, their ring is empty.
+#[test]
+fn an_urgent_eviction_against_a_lesser_one() {
+    check(2, || {
+        let pool = build(builder(1, 1, 2).priorities(2).policy(DiscardOldest));
+        let release = occupy(&pool);
+        let (urgent, (queued, trace)) = (Options::new().priority(1), task());
+        pool.submit_with(queued, urgent).unwrap();
+        pool.submit(task().0).unwrap();
+        begin();
+        let submit = submit_aside(&pool, task().0);
+        pool.submit_with(task().0, urgent).unwrap();
+        submit.join().unwrap();
+        end();
+        release.set();
+        finish(pool);
+        assert_eq!(trace.end(), End::Ran);
+    });
+}
+
 /// A ring of one looks empty while its task is replaced.
 #[test]
 fn eviction_against_shutdown() {

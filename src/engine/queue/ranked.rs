@@ -153,8 +153,11 @@ impl<T> Ranked<T> {
                 Ok(()) => return Ok(None),
                 Err(entry) => entry,
             };
+            // An empty ring does not show that a level has no task: one may be on its way in.
+            let is_lowest = |&level: &usize| level == 0 || self.len_from(level) >= room.capacity;
+            let mut levels = (0..=own).take_while(is_lowest);
             // The victim's room passes straight to the new task, so no third task can take it.
-            if let Some(victim) = (0..=own).find_map(|level| self.evict(level)) {
+            if let Some(victim) = levels.find_map(|level| self.evict(level)) {
                 self.place(entry);
                 return Ok(Some(victim));
             }
