@@ -12,7 +12,7 @@ use ringpool::{Admission, Handler, Loss, Options, Pool, Reason};
 
 use crate::backend::Backend;
 use crate::common::{Latch, Log, PATIENCE, wait_until};
-use crate::rig::{Order, Rig, order, spill};
+use crate::rig::{Order, Rig, order, spill, wait_until_done};
 
 on_both_stores!(
     overflow_is_stored_then_replayed,
@@ -120,17 +120,13 @@ fn a_task_is_not_acknowledged_by_those_that_overtake_it(backend: &impl Backend) 
     for id in 0..20 {
         pool.submit(order(id)).unwrap();
     }
-    wait_until("the last is done", || {
-        handle.state("19").unwrap() == KeyState::Done
-    });
+    wait_until_done(&handle, "19");
     assert_eq!(
         handle.state("0").unwrap(),
         KeyState::Pending { attempts: 0 }
     );
     release.open();
-    wait_until("the first is done", || {
-        handle.state("0").unwrap() == KeyState::Done
-    });
+    wait_until_done(&handle, "0");
 }
 
 fn a_pending_or_done_key_is_not_run_again(backend: &impl Backend) {
@@ -307,7 +303,7 @@ fn the_quota_counts_what_was_there_before_a_restart(backend: &impl Backend) {
     );
     rig.resume();
     wait_until("there is room again", || rig.pool.submit(order(20)).is_ok());
-    wait_until("it runs", || rig.state(20) == KeyState::Done);
+    wait_until_done(&rig.handle, "20");
 }
 
 fn a_task_over_the_size_limit_comes_back(backend: &impl Backend) {
@@ -319,7 +315,7 @@ fn a_task_over_the_size_limit_comes_back(backend: &impl Backend) {
     };
     rig.assert_refuses(sized(101), Reason::TooLarge);
     assert_eq!(rig.pool.submit(sized(100)).unwrap(), Admission::Deferred);
-    wait_until("it runs", || rig.state(1) == KeyState::Done);
+    wait_until_done(&rig.handle, "1");
 }
 
 fn options_are_stored_with_the_task(backend: &impl Backend) {
@@ -424,9 +420,7 @@ fn a_batch_is_acknowledged_only_once_it_is_written(backend: &impl Backend) {
         KeyState::Pending { attempts: 1 }
     );
     latch.open();
-    wait_until("it is done", || {
-        handle.state("1").unwrap() == KeyState::Done
-    });
+    wait_until_done(&handle, "1");
 }
 
 fn racing_submitters_and_shutdown_lose_nothing(backend: &impl Backend) {

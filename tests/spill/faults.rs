@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::backend::{Backend, File};
 use crate::common::{PATIENCE, wait_until};
-use crate::rig::{Order, Rig, order, spill};
+use crate::rig::{Order, Rig, order, spill, wait_until_done};
 
 type Fault = fn() -> Result<(), Error>;
 
@@ -299,7 +299,7 @@ fn removing_a_dead_letter_frees_its_key_and_quota() {
     rig.assert_refuses(order(1), Reason::SpillFull);
     assert!(rig.handle.remove_dead_letter("1").unwrap());
     rig.store([1]);
-    wait_until("it runs", || rig.state(1) == KeyState::Done);
+    wait_until_done(&rig.handle, "1");
 }
 
 #[test]

@@ -167,3 +167,10 @@ impl Drop for Rig {
         self.resume();
     }
 }
+
+#[track_caller]
+pub(crate) fn wait_until_done(handle: &Handle, key: &str) {
+    wait_until(&format!("order {key} is done"), || {
+        handle.state(key).unwrap() == KeyState::Done
+    });
+}
