@@ -1,5 +1,7 @@
 //! What a pool is built with and cannot change afterwards.
 
+use std::num::NonZero;
+use std::thread::available_parallelism;
 use std::time::Duration;
 
 use super::error::BuildError;
@@ -36,6 +38,8 @@ pub(crate) struct Settings {
     pub(crate) eager_growth: bool,
     pub(crate) wait: Wait,
     pub(crate) pins: Vec<usize>,
+    /// How many CPUs the thread that built the pool may use.
+    pub(crate) cpus: usize,
     pub(crate) stack_size: Option<usize>,
     pub(crate) max_batch: usize,
     pub(crate) tick_every: Option<Duration>,
@@ -60,6 +64,7 @@ impl Settings {
             eager_growth: false,
             wait: Wait::default(),
             pins: Vec::new(),
+            cpus: available_parallelism().map_or(1, NonZero::get),
             stack_size: None,
             max_batch: 1024,
             tick_every: None,
@@ -72,6 +77,11 @@ impl Settings {
             receipts: false,
             fixed_size: false,
         }
+    }
+
+    /// Whether that many workers leave no CPU for a submitter.
+    pub(crate) fn is_crowded(&self, workers: usize) -> bool {
+        self.pins.is_empty() && workers >= self.cpus
     }
 
     pub(crate) fn supports(&self, options: &Options) -> bool {

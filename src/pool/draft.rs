@@ -1,6 +1,5 @@
 //! Settings as the builder collects them: their defaults, and the rules that they must meet.
 
-use std::num::NonZero;
 use std::time::Duration;
 
 use crate::BuildError;
@@ -60,16 +59,12 @@ impl Draft {
     }
 
     fn sizes(&self) -> Result<Sizes, BuildError> {
-        let cpus = || {
-            std::thread::available_parallelism()
-                .map_or(1, NonZero::get)
-                .min(MAX_WORKERS)
-        };
+        let cpus = self.settings.cpus.min(MAX_WORKERS);
         let (core, max) = match (self.core, self.max) {
             (Some(core), Some(max)) => (core, max),
             (Some(core), None) => (core, core),
-            (None, Some(max)) => (cpus().min(max), max),
-            (None, None) => (cpus(), cpus()),
+            (None, Some(max)) => (cpus.min(max), max),
+            (None, None) => (cpus, cpus),
         };
         if self.workers == Some(max) {
             check_worker_count("workers", max)?;

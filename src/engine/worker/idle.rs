@@ -14,9 +14,16 @@ impl<T: 'static, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Worker<'_, '_, T, F, H>
     #[inline]
     pub(super) fn idle(&mut self) -> Result<(), Retire> {
         let engine = self.engine;
-        let polls = match engine.settings.wait {
-            Wait::Spin | Wait::SpinThenPark(_) => POLLS,
-            Wait::Yield | Wait::Park => 1,
+        let yields = match engine.settings.wait {
+            Wait::Spin | Wait::Park => false,
+            Wait::Yield => true,
+            // Spinning would keep the CPU from the very thread that has the next task.
+            Wait::SpinThenPark(_) => engine.settings.is_crowded(engine.ctl.load().workers()),
+        };
+        let polls = if yields || engine.settings.wait == Wait::Park {
+            1
+        } else {
+            POLLS
         };
         loop {
             for _ in 0..polls {
@@ -30,7 +37,7 @@ impl<T: 'static, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Worker<'_, '_, T, F, H>
                 }
                 spin_loop();
             }
-            self.between_polls()?;
+            self.between_polls(yields)?;
             if !self.mailbox.is_offered() {
                 return Ok(());
             }
@@ -38,7 +45,7 @@ impl<T: 'static, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Worker<'_, '_, T, F, H>
     }
 
     #[inline(never)]
-    fn between_polls(&mut self) -> Result<(), Retire> {
+    fn between_polls(&mut self, yields: bool) -> Result<(), Retire> {
         let engine = self.engine;
         let ctl = engine.ctl.load();
         if self.should_retire(ctl) {
@@ -52,16 +59,18 @@ impl<T: 'static, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Worker<'_, '_, T, F, H>
             }
             return Ok(());
         }
-        match engine.settings.wait {
-            Wait::Spin => {}
-            Wait::Yield => thread::yield_now(),
-            Wait::Park => self.sleep(),
+        let is_tired = match engine.settings.wait {
+            Wait::Spin | Wait::Yield => false,
+            Wait::Park => true,
             Wait::SpinThenPark(spin) => {
                 let until = self.idle_since().saturating_add(nanos(spin));
-                if self.has_come(until) {
-                    self.sleep();
-                }
+                self.has_come(until)
             }
+        };
+        if is_tired {
+            self.sleep();
+        } else if yields {
+            thread::yield_now();
         }
         Ok(())
     }
