@@ -79,7 +79,7 @@ impl<T> Engine<T> {
             && ring.is_empty()
             && let Some(claim) = mailbox.claim()
         {
-            Self::hand_over(pass, Attempt::First, claim, Entry::bare(task));
+            self.hand_over(pass, Attempt::First, claim, Entry::bare(task));
             return Ok(());
         }
         match ring.push(task) {
@@ -172,7 +172,7 @@ impl<T> Engine<T> {
                 Step::StartFor(entry, seen) => (entry, self.start_idle(seen)),
                 Step::StartWith(entry, seen) => match self.start(seen, None) {
                     Ok(starting) => {
-                        Self::hand_over(self.gate.enter(), attempt, starting.claim, entry);
+                        self.hand_over(self.gate.enter(), attempt, starting.claim, entry);
                         return Ok(());
                     }
                     Err(why) => (entry, Err(why)),
@@ -207,7 +207,7 @@ impl<T> Engine<T> {
             return Step::Refused(entry, Reason::SpawnFailed);
         }
         if !delayed && let Some(claim) = self.claim_idle_worker() {
-            Self::hand_over(pass, attempt, claim, entry);
+            self.hand_over(pass, attempt, claim, entry);
             return Step::Admitted;
         }
         let grows = may_start && !delayed;
@@ -273,6 +273,7 @@ impl<T> Engine<T> {
 
     #[inline(always)]
     fn hand_over(
+        &self,
         pass: Pass<'_, Admissions>,
         attempt: Attempt,
         claim: Claim<'_, T>,
@@ -281,7 +282,7 @@ impl<T> Engine<T> {
         pass.admitted(attempt).bump();
         let sleeper = claim.fill(entry);
         drop(pass);
-        sleeper.wake();
+        sleeper.wake(&self.sleepers);
     }
 
     #[inline(always)]

@@ -230,7 +230,9 @@ impl<T> Engine<T> {
     /// Wakes the lowest-numbered sleeper, so that the others can time out under a trickle.
     #[inline(never)]
     pub(super) fn wake_one(&self) {
-        self.seats.iter().any(|seat| seat.mailbox.wake());
+        self.seats
+            .iter()
+            .any(|seat| seat.mailbox.wake(&self.sleepers));
     }
 
     /// Owed by a worker that may have been woken for a queued task and will not take it.
@@ -244,7 +246,7 @@ impl<T> Engine<T> {
     /// Has every sleeper look again at ctl, the keep-alive and the timers.
     pub(super) fn wake_all(&self) {
         for seat in self.seats.iter() {
-            seat.mailbox.wake();
+            seat.mailbox.wake(&self.sleepers);
         }
     }
 }

@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::queue::{Entry, Meta};
 use super::sync::thread::{self, Thread};
-use super::sync::{AtomicU32, Backoff, UnsafeCell};
+use super::sync::{AtomicU32, AtomicUsize, Backoff, UnsafeCell};
 
 /// The worker is idle and awake.
 const OPEN: u32 = 0;
@@ -124,7 +124,7 @@ impl<T> Mailbox<T> {
     }
 
     /// Wakes the worker if it is asleep, and says whether this call did it.
-    pub(crate) fn wake(&self) -> bool {
+    pub(crate) fn wake(&self, sleepers: &AtomicUsize) -> bool {
         // SeqCst: pairs with the store in `doze`.
         if self.state.load(SeqCst) != ASLEEP || !self.shift(ASLEEP, LOCKED) {
             return false;
@@ -133,7 +133,7 @@ impl<T> Mailbox<T> {
         let sleeper = unsafe { self.sleeper() };
         // Release: pairs with the next `shift`, which takes over the cells.
         self.state.store(OPEN, Release);
-        Sleeper(sleeper).wake();
+        Sleeper(sleeper).wake(sleepers);
         true
     }
 
@@ -210,9 +210,12 @@ impl<T> Claim<'_, T> {
 pub(crate) struct Sleeper(Option<Thread>);
 
 impl Sleeper {
+    /// Counts it out of `sleepers` at once. It may wait long for a CPU, and until then every submit
+    /// would search the seats for it.
     #[inline]
-    pub(crate) fn wake(self) {
+    pub(crate) fn wake(self, sleepers: &AtomicUsize) {
         if let Some(thread) = self.0 {
+            sleepers.fetch_sub(1, Relaxed);
             thread.unpark();
         }
     }
@@ -282,9 +285,9 @@ impl<T> Tenant<'_, T> {
         true
     }
 
-    /// Takes back [`Tenant::doze`], unless another thread already has.
-    pub(crate) fn rouse(&mut self) {
-        self.mailbox.shift(ASLEEP, OPEN);
+    /// Takes back [`Tenant::doze`], or returns `false` if another thread already has.
+    pub(crate) fn rouse(&mut self) -> bool {
+        self.mailbox.shift(ASLEEP, OPEN)
     }
 
     /// Gives the mailbox up if no task has come and `retire` then succeeds.

@@ -64,7 +64,7 @@ pub(crate) struct Engine<T> {
     deferrals: Gate<Counter>,
     queue: Queue<T>,
     seats: Seats<T>,
-    /// How many workers are parked, or close to it on either side.
+    /// How many workers are parked or about to be, and have not been woken.
     sleepers: CachePadded<AtomicUsize>,
     waiters: Waiters,
     /// How many of the pool's own workers are waiting for room in it.

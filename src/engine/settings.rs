@@ -17,7 +17,8 @@ pub enum Wait {
     Spin,
     /// Polls, and lets other threads run in between. It still keeps a CPU busy.
     Yield,
-    /// Polls for this long, then sleeps. The default, with 30 µs.
+    /// Polls for this long, then sleeps. The default, with 30 µs. Unpinned workers that are as many
+    /// as the CPUs yield while they poll.
     SpinThenPark(Duration),
     /// Sleeps at once. Each task that finds the workers asleep pays for a wake-up.
     Park,

@@ -14,16 +14,13 @@ impl<T: 'static, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Worker<'_, '_, T, F, H>
     #[inline]
     pub(super) fn idle(&mut self) -> Result<(), Retire> {
         let engine = self.engine;
-        let yields = match engine.settings.wait {
-            Wait::Spin | Wait::Park => false,
-            Wait::Yield => true,
-            // Spinning would keep the CPU from the very thread that has the next task.
-            Wait::SpinThenPark(_) => engine.settings.is_crowded(engine.ctl.load().workers()),
-        };
-        let polls = if yields || engine.settings.wait == Wait::Park {
-            1
-        } else {
-            POLLS
+        let is_crowded = || engine.settings.is_crowded(engine.ctl.load().workers());
+        let (polls, yields) = match engine.settings.wait {
+            // A long spin would keep the CPU from the very thread that has the next task.
+            Wait::SpinThenPark(_) if is_crowded() => (POLLS.div_ceil(4), true),
+            Wait::Spin | Wait::SpinThenPark(_) => (POLLS, false),
+            Wait::Yield => (1, true),
+            Wait::Park => (1, false),
         };
         loop {
             for _ in 0..polls {
@@ -118,8 +115,9 @@ impl<T: 'static, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Worker<'_, '_, T, F, H>
                 )),
             }
         }
-        self.mailbox.rouse();
-        engine.sleepers.fetch_sub(1, Relaxed);
+        if !dozing || self.mailbox.rouse() {
+            engine.sleepers.fetch_sub(1, Relaxed);
+        }
     }
 
     fn idle_since(&mut self) -> u64 {
