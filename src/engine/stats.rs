@@ -53,7 +53,7 @@ pub struct Stats {
     pub deferred: u64,
     /// Deferred tasks that entered the pool.
     pub replayed: u64,
-    /// Deferred tasks that the policy gave up on.
+    /// Deferred tasks that the policy gave up on, for whatever reason.
     pub deferred_lost: u64,
 
     /// Tasks whose handler returned.
@@ -64,7 +64,7 @@ pub struct Stats {
     pub cancelled: u64,
     /// Tasks lost as [`Evicted`](crate::Loss::Evicted).
     pub evicted: u64,
-    /// Tasks lost as [`Expired`](crate::Loss::Expired).
+    /// Queued tasks lost as [`Expired`](crate::Loss::Expired).
     pub expired: u64,
     /// Tasks lost as [`Shed`](crate::Loss::Shed).
     pub shed: u64,
