@@ -116,7 +116,7 @@ fn retry_later<T: Send + 'static>() -> RetryLater<T> {
 
 /// Opens within the first burst that finds the pool full, and stays open.
 fn breaker() -> Breaker {
-    Breaker::new(0.1, LONG, LONG)
+    Breaker::new(0.1, Duration::from_micros(10), LONG)
 }
 
 fn submit<P: Policy<u64>>(pool: &Pool<u64, P>, value: u64) {
