@@ -27,9 +27,7 @@ pub struct Panic {
 impl Panic {
     /// The panic's text, or a stand-in if its payload is not text.
     pub fn message(&self) -> &str {
-        let text = self.payload.downcast_ref::<String>().map(String::as_str);
-        text.or_else(|| self.payload.downcast_ref::<&str>().copied())
-            .unwrap_or("a panic without a message")
+        message_of(&self.payload)
     }
 
     /// The value that was thrown.
@@ -78,6 +76,24 @@ pub(crate) fn catch<R>(code: impl FnOnce() -> R) -> Result<R, Payload> {
     catch_unwind(AssertUnwindSafe(code))
 }
 
+pub(crate) fn message_of(payload: &Payload) -> &str {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    text.or_else(|| payload.downcast_ref::<&str>().copied())
+        .unwrap_or("a panic without a message")
+}
+
+/// Drops a payload, whose destructor may throw another. An endless chain is cut by a leak.
+pub(crate) fn dispose(mut payload: Payload, on_panic: impl Fn()) {
+    for _ in 0..8 {
+        let Err(next) = catch(|| drop(payload)) else {
+            return;
+        };
+        on_panic();
+        payload = next;
+    }
+    std::mem::forget(payload);
+}
+
 impl<T> Engine<T> {
     /// Runs user code other than a task. If it panics, returns the message.
     #[inline]
@@ -109,16 +125,8 @@ impl<T> Engine<T> {
         message
     }
 
-    /// Drops a payload, whose destructor may throw another. An endless chain is cut by a leak.
-    fn dispose(&self, mut payload: Payload) {
-        for _ in 0..8 {
-            let Err(next) = catch(|| drop(payload)) else {
-                return;
-            };
-            self.tally.count(Event::HookPanic);
-            payload = next;
-        }
-        std::mem::forget(payload);
+    fn dispose(&self, payload: Payload) {
+        dispose(payload, || self.tally.count(Event::HookPanic));
     }
 
     /// Tells those who wait on a task that it will not run here, and returns it.

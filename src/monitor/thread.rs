@@ -1,7 +1,6 @@
 //! The monitor's thread.
 
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,6 +11,7 @@ use std::time::{Duration, Instant};
 use super::judge::Judge;
 use super::sample::Sampler;
 use super::{Event, Watch};
+use crate::engine::hooks::{catch, dispose};
 use crate::{BuildError, Remote, State};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
@@ -175,12 +175,9 @@ struct Panics(Arc<AtomicU64>);
 
 impl Panics {
     fn contain(&self, code: impl FnOnce()) {
-        if let Err(payload) = catch_unwind(AssertUnwindSafe(code)) {
+        if let Err(payload) = catch(code) {
             self.0.fetch_add(1, Relaxed);
-            // The payload's destructor is user code too.
-            if let Err(next) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
-                std::mem::forget(next);
-            }
+            dispose(payload, || {});
         }
     }
 }
