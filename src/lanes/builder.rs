@@ -217,9 +217,14 @@ impl<T: Send + 'static, P: Policy<T> + Clone> LanesBuilder<T, P> {
             let worker = Arc::new(Worker::default());
             let (factory, own) = (Arc::clone(&factory), Arc::clone(&worker));
             let pool = self.lane(index).policy(self.policy.clone());
-            let pool = pool.build_with(move |info| {
+            let built = pool.build_with(move |info| {
                 own.set_current();
                 factory(&info.with_index(index))
+            });
+            // To its pool, the worker of every lane is worker 0.
+            let pool = built.map_err(|error| match error.setting() {
+                "factory" => error.with_value(format!("for lane {index}")),
+                _ => error,
             })?;
             Ok(Lane {
                 submitter: pool.submitter(),

@@ -36,11 +36,9 @@ fn a_failed_build_leaves_no_lane_behind() {
             let captured = Arc::clone(&captured);
             move |()| _ = &captured
         });
-    assert!(
-        built
-            .unwrap_err()
-            .to_string()
-            .contains("no handler for this lane")
+    assert_eq!(
+        built.unwrap_err().to_string(),
+        "invalid `factory` (for lane 2): it panicked: no handler for this lane"
     );
     assert_eq!(Arc::strong_count(&token), 1);
 }
