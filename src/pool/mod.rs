@@ -73,7 +73,8 @@ impl<T, P> Pool<T, P> {
 
     /// Waits until every task accepted before the call has ended and its `end_of_batch` has run,
     /// however many more arrive meanwhile. That includes delayed tasks, but not those that a policy
-    /// still holds.
+    /// still holds. It does not wait for `on_loss`: that may still be running for a task that was
+    /// evicted or found no worker.
     ///
     /// Returns `false` if `timeout` passes first, and at once on one of the pool's own workers.
     pub fn flush(&self, timeout: Duration) -> bool {
