@@ -191,7 +191,7 @@ impl<T> Engine<T> {
     }
 
     pub(crate) fn resize(&self, core: usize, max: usize) -> Result<(), BuildError> {
-        if self.settings.fixed_size {
+        if self.settings.lane.is_some() {
             let problem = "a lane keeps order by having exactly 1 worker; build more lanes instead";
             return Err(BuildError::new("max", max, problem));
         }

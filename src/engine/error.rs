@@ -31,11 +31,6 @@ impl BuildError {
         }
     }
 
-    /// The same fault, with another description of the value.
-    pub(crate) fn with_value(self, value: String) -> Self {
-        Self { value, ..self }
-    }
-
     /// The name of the setting at fault.
     pub fn setting(&self) -> &str {
         &self.setting

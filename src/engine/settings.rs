@@ -52,8 +52,9 @@ pub(crate) struct Settings {
     /// The target and the interval.
     pub(crate) shed: Option<(Duration, Duration)>,
     pub(crate) receipts: bool,
-    /// Whether `resize` is refused.
-    pub(crate) fixed_size: bool,
+    /// The lane that this pool is, if any. Its one worker goes by that index, and `resize` is
+    /// refused.
+    pub(crate) lane: Option<usize>,
 }
 
 impl Settings {
@@ -76,7 +77,7 @@ impl Settings {
             max_wait: None,
             shed: None,
             receipts: false,
-            fixed_size: false,
+            lane: None,
         }
     }
 

@@ -186,9 +186,7 @@ impl<T: 'static, P> LanesBuilder<T, P> {
     }
 
     fn lane(&self, index: usize) -> Builder<T> {
-        let lane = Pool::builder(format!("{}-{index}", self.name))
-            .workers(1)
-            .fixed_size();
+        let lane = Pool::builder(format!("{}-{index}", self.name)).lane(index);
         let lane = self.settings.iter().fold(lane, |lane, set| set(lane));
         match &self.pins {
             // An empty list stays empty, and the pool's build says so.
@@ -217,14 +215,9 @@ impl<T: Send + 'static, P: Policy<T> + Clone> LanesBuilder<T, P> {
             let worker = Arc::new(Worker::default());
             let (factory, own) = (Arc::clone(&factory), Arc::clone(&worker));
             let pool = self.lane(index).policy(self.policy.clone());
-            let built = pool.build_with(move |info| {
+            let pool = pool.build_with(move |info| {
                 own.set_current();
-                factory(&info.with_index(index))
-            });
-            // To its pool, the worker of every lane is worker 0.
-            let pool = built.map_err(|error| match error.setting() {
-                "factory" => error.with_value(format!("for lane {index}")),
-                _ => error,
+                factory(info)
             })?;
             Ok(Lane {
                 submitter: pool.submitter(),

@@ -184,10 +184,10 @@ impl<T, P> Builder<T, P> {
         self
     }
 
-    /// Makes the pool refuse to be resized.
-    pub(crate) fn fixed_size(mut self) -> Self {
-        self.draft.settings.fixed_size = true;
-        self
+    /// Makes the pool a lane, with one worker for good.
+    pub(crate) fn lane(mut self, index: usize) -> Self {
+        self.draft.settings.lane = Some(index);
+        self.workers(1)
     }
 
     /// What happens to a task that finds the pool full. The default is [`Abort`].

@@ -95,8 +95,4 @@ impl WorkerInfo {
     pub fn cpu(&self) -> Option<usize> {
         self.cpu
     }
-
-    pub(crate) fn with_index(self, index: usize) -> Self {
-        Self { index, ..self }
-    }
 }

@@ -25,7 +25,7 @@ impl<'a, T, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Station<'a, T, F, H> {
             engine,
             factory,
             info: WorkerInfo {
-                index,
+                index: engine.settings.lane.unwrap_or(index),
                 cpu: engine.settings.pin_of(index),
             },
             handler: None,
@@ -43,7 +43,10 @@ impl<'a, T, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Station<'a, T, F, H> {
         }
         let made = self.engine.contain(|| (self.factory)(&self.info));
         self.handler = Some(made.map_err(|message| {
-            let worker = format!("for worker {}", self.info.index);
+            let worker = match self.engine.settings.lane {
+                Some(lane) => format!("for lane {lane}"),
+                None => format!("for worker {}", self.info.index),
+            };
             BuildError::new("factory", worker, format!("it panicked: {message}"))
         })?);
         Ok(())
