@@ -93,6 +93,67 @@ fn the_rule_of_thumb_follows_wait_over_compute() {
 }
 
 #[test]
+fn more_cpus_than_were_given_is_a_limit_not_met() {
+    let load = reference().compute(ms(20));
+    let on = |cpus| plan(&load.clone().cpus(cpus)).unwrap().within_limits();
+    assert_eq!([7, 8].map(on), [false, true]);
+    // Without both figures, the need or the machine is only assumed.
+    for load in [reference().compute(ms(200)), reference().cpus(1)] {
+        let sized = plan(&load).unwrap();
+        assert!(sized.cpus.is_none() && sized.within_limits(), "{sized}");
+    }
+}
+
+/// The chance of a full pool, from the balance of each pair of neighbouring states.
+fn chance_of_full(busy: f64, workers: usize, capacity: usize) -> f64 {
+    let (mut weight, mut total) = (1.0, 1.0);
+    for tasks in 1..=workers + capacity {
+        weight *= busy / tasks.min(workers) as f64;
+        total += weight;
+    }
+    weight / total
+}
+
+#[test]
+fn the_margin_adds_the_fewest_workers_and_leaves_core_alone() {
+    for (rate, service) in [(100.0, 20), (5.0, 150), (0.1, 10), (2000.0, 10)] {
+        let load = Load::new(rate, ms(service));
+        let floor = plan(&load.clone().max_loss(1.0)).unwrap();
+        let busy = rate * service as f64 / 1000.0;
+        for limit in [0.01, 0.001, 1e-6] {
+            let sized = plan(&load.clone().max_loss(limit)).unwrap();
+            assert_eq!((sized.core, sized.capacity), (floor.core, floor.capacity));
+            let chance = |workers| chance_of_full(busy, workers, sized.capacity);
+            assert!((sized.loss.value / chance(sized.max) - 1.0).abs() < 1e-9);
+            assert!(chance(sized.max) <= limit / 2.0, "{sized}");
+            let is_fewest = sized.max == floor.max || chance(sized.max - 1) > limit / 2.0;
+            assert!(sized.max >= floor.max && is_fewest, "{sized}");
+            assert!(sized.within_limits(), "{sized}");
+        }
+    }
+}
+
+#[test]
+fn the_margin_adds_slots_when_workers_are_limited_and_breaks_no_limit() {
+    let load = Load::new(100.0, ms(20)).max_workers(4);
+    let sized = plan(&load).unwrap();
+    let fewest = (0..).find(|&slots| chance_of_full(2.0, 4, slots) <= 0.0005);
+    assert_eq!((sized.max, Some(sized.capacity)), (4, fewest));
+    assert!(sized.within_limits(), "{sized}");
+
+    for (tight, capacity) in [
+        (load.clone().timeout(ms(40)), 4),
+        (load.clone().recover(ms(50)), 5),
+        (load.task_memory(1).memory_limit(7), 3),
+    ] {
+        let sized = plan(&tight).unwrap();
+        assert_eq!((sized.max, sized.capacity), (4, capacity), "{sized}");
+        assert!(!sized.loss.holds() && !sized.within_limits(), "{sized}");
+        assert_eq!(sized.to_string().matches("OVER").count(), 1, "{sized}");
+    }
+}
+
+#[test]
 fn whole_products_are_not_rounded_up() {
     for millis in 1..=2000 {
         assert_eq!(
@@ -114,6 +175,8 @@ fn bad_inputs_are_named() {
         (reference().compute(ms(300)), "compute is 300ms"),
         (reference().max_workers(0), "max workers is 0"),
         (reference().cpus(0), "cpus is 0"),
+        (reference().max_loss(0.0), "max loss is 0"),
+        (reference().max_loss(f64::NAN), "max loss is NaN"),
     ] {
         let error = plan(&load).unwrap_err().to_string();
         assert!(error.contains(text), "{error}");
@@ -150,6 +213,7 @@ fn any_load_gives_a_sound_plan_or_an_error() {
             "{load:?}"
         );
         assert!(sized.drain.holds(), "{load:?}");
+        assert!((0.0..=1.0).contains(&sized.loss.value), "{load:?}");
         assert!(
             sized.recovery.holds() || sized.to_string().contains("held to"),
             "{load:?}"

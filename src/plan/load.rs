@@ -1,6 +1,6 @@
 //! The inputs of a plan.
 
-use std::{num::NonZero, thread, time::Duration};
+use std::time::Duration;
 
 use super::PlanError;
 
@@ -21,7 +21,8 @@ pub struct Load {
     pub(super) recover: Option<Duration>,
     pub(super) max_workers: usize,
     pub(super) compute: Option<Duration>,
-    pub(super) cpus: usize,
+    pub(super) cpus: Option<usize>,
+    pub(super) max_loss: f64,
 }
 
 impl Load {
@@ -38,7 +39,8 @@ impl Load {
             recover: None,
             max_workers: MAX_WORKERS,
             compute: None,
-            cpus: thread::available_parallelism().map_or(1, NonZero::get),
+            cpus: None,
+            max_loss: 0.001,
         }
     }
 
@@ -94,8 +96,17 @@ impl Load {
     }
 
     /// The CPUs of the machine that will run the pool. The default is this machine's.
+    ///
+    /// With [`compute`](Self::compute), it is a limit: the load must not need more.
     pub fn cpus(mut self, cpus: usize) -> Self {
-        self.cpus = cpus;
+        self.cpus = Some(cpus);
+        self
+    }
+
+    /// The share of tasks that may find the pool full, when they arrive at random at the planned
+    /// rate. It is above 0 and at most 1, and 0.001 by default.
+    pub fn max_loss(mut self, share: f64) -> Self {
+        self.max_loss = share;
         self
     }
 
@@ -104,6 +115,7 @@ impl Load {
             rate,
             service,
             max_workers,
+            max_loss,
             ..
         } = *self;
         let times = [
@@ -133,8 +145,13 @@ impl Load {
             )
         } else if !(1..=MAX_WORKERS).contains(&max_workers) {
             format!("max workers is {max_workers}: give 1 to {MAX_WORKERS}")
-        } else if self.cpus == 0 {
+        } else if self.cpus == Some(0) {
             "cpus is 0: give 1 or more".to_owned()
+        } else if !(max_loss > 0.0 && max_loss <= 1.0) {
+            format!(
+                "max loss is {max_loss}: give a share above 0 and up to 1, since random arrivals \
+                 can fill any pool"
+            )
         } else {
             return Ok(());
         };

@@ -2,8 +2,8 @@
 //!
 //! The workers come from Little's law. The queue holds what arrives during the worst
 //! disturbance you name, and is cut when it would outlast the upstream timeout or the memory.
-//! The arithmetic uses means, so give it the peak rate, and check a bursty load with
-//! `ringpool replay`.
+//! Queueing theory then adds a margin for random arrivals. Real traffic is often burstier than
+//! that, so give the peak rate, and size from a log with `ringpool fit` if you have one.
 //!
 //! ```
 //! use ringpool::plan::{Advice, Load, plan};
@@ -17,6 +17,7 @@
 //! ```
 
 mod load;
+mod queueing;
 mod size;
 
 use std::{error::Error, fmt, time::Duration};
@@ -30,8 +31,8 @@ pub use size::plan;
 pub struct Plan {
     /// The workers that carry the normal load.
     pub core: usize,
-    /// `core` plus the workers that clear a backlog. They start in time only if the pool is
-    /// built with `eager_growth(true)`.
+    /// `core` plus the workers that clear a backlog and absorb random bursts. They start in time
+    /// only if the pool is built with `eager_growth(true)`.
     pub max: usize,
     /// The capacity to use.
     pub capacity: usize,
@@ -50,6 +51,12 @@ pub struct Plan {
     /// The time `max` workers take to clear a full queue while tasks keep arriving, against the
     /// time allowed. `Duration::MAX` if they never do.
     pub recovery: Limit<Duration>,
+    /// The share of tasks that find the pool full when arrivals and service times are random,
+    /// against [`Load::max_loss`].
+    pub loss: Limit<f64>,
+    /// The CPUs that the load keeps busy, against those of the machine. `None` unless the load
+    /// gives both [`compute`](Load::compute) and [`cpus`](Load::cpus).
+    pub cpus: Option<Limit<f64>>,
     /// The usual estimate, for comparison.
     pub rule_of_thumb: RuleOfThumb,
     /// The arithmetic, one sentence to a step. The wording may change in any release.
@@ -57,9 +64,13 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Whether the drain, memory and recovery limits all hold.
+    /// Whether the limits on drain time, memory, recovery, loss and CPUs all hold.
     pub fn within_limits(&self) -> bool {
-        self.drain.holds() && self.recovery.holds() && self.memory.is_none_or(|m| m.holds())
+        self.drain.holds()
+            && self.recovery.holds()
+            && self.loss.holds()
+            && self.memory.is_none_or(|memory| memory.holds())
+            && self.cpus.is_none_or(|cpus| cpus.holds())
     }
 }
 

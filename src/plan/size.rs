@@ -1,12 +1,15 @@
 //! The arithmetic. Each step records the sentence that explains it.
 
-use std::time::Duration;
+use std::{num::NonZero, thread, time::Duration};
 
-use super::{Advice, Limit, Load, Plan, PlanError, RuleOfThumb, WhenFull};
+use super::{Advice, Limit, Load, Plan, PlanError, RuleOfThumb, WhenFull, queueing::Workers};
 
 /// The longest queue that a plan recommends: a ring of this many closures is within the 4 GiB
 /// that a pool allows.
 const MAX_CAPACITY: u64 = 1 << 25;
+/// The margin aims at this part of the allowed loss. Losses come in runs, so a pool that is
+/// expected to lose exactly the limit would be over it in every other measurement.
+const AIM: f64 = 0.5;
 
 /// Sizes a pool for `load`. The [module](super) has an example.
 ///
@@ -23,6 +26,7 @@ pub fn plan(load: &Load) -> Result<Plan, PlanError> {
     let needed = sheet.backlog(core);
     let capacity = sheet.capacity(core, needed);
     let max = sheet.max(core, capacity);
+    let (max, capacity) = sheet.margin(core, max, capacity);
     let advice = if capacity < needed {
         Advice::Reject
     } else {
@@ -34,11 +38,13 @@ pub fn plan(load: &Load) -> Result<Plan, PlanError> {
         capacity: capacity as usize,
         needed,
         advice,
+        loss: sheet.loss(max, capacity),
         drain: sheet.drain(core, capacity),
         memory: sheet.memory(max, capacity),
         recovery: sheet.recovery(max, capacity),
+        cpus: sheet.cpus(core),
         policy: sheet.policy(advice),
-        rule_of_thumb: sheet.rule_of_thumb(core),
+        rule_of_thumb: sheet.rule_of_thumb(),
         steps: sheet.steps,
     })
 }
@@ -155,6 +161,12 @@ impl Worksheet<'_> {
         self.load.memory_limit.checked_div(self.load.task_memory?)
     }
 
+    /// The most workers that the limits allow beside `capacity` slots.
+    fn most_workers(&self, capacity: u64) -> u64 {
+        let in_memory = self.tasks_in_memory().unwrap_or(u64::MAX);
+        (self.load.max_workers as u64).min(in_memory.saturating_sub(capacity))
+    }
+
     fn max(&mut self, core: u64, capacity: u64) -> u64 {
         let (service, within) = (self.load.service, self.time_to_recover());
         let busy = self.arrivals(service);
@@ -162,14 +174,7 @@ impl Worksheet<'_> {
         // However long it may take, a backlog clears only with more workers than the load uses.
         let fewest = if capacity > 0 { floor(busy) + 1 } else { core };
         let wanted = ceil(busy + spare).max(fewest);
-        let in_memory = self
-            .tasks_in_memory()
-            .unwrap_or(u64::MAX)
-            .saturating_sub(capacity);
-        let max = wanted
-            .min(self.load.max_workers as u64)
-            .min(in_memory)
-            .max(core);
+        let max = wanted.min(self.most_workers(capacity)).max(core);
         let held = if max < wanted {
             format!(", held to {max} by the limits")
         } else {
@@ -184,6 +189,68 @@ impl Worksheet<'_> {
             ),
         );
         max
+    }
+
+    /// Raises `max` and `capacity` until random arrivals seldom find the pool full.
+    ///
+    /// Workers come first: one above core exists only while it is needed, and shortens the waits
+    /// that more slots would lengthen. Neither is raised past a limit.
+    fn margin(&mut self, core: u64, max: u64, capacity: u64) -> (u64, u64) {
+        let service = self.load.service;
+        let (busy, aim) = (self.arrivals(service), self.load.max_loss * AIM);
+        let mut workers = Workers::new(busy, max);
+        let before = workers.loss(capacity);
+        while workers.loss(capacity) > aim && workers.count() < self.most_workers(capacity) {
+            workers = workers.one_more();
+        }
+        let count = workers.count();
+
+        let spare = count as f64 - snap(busy);
+        let recoverable = floor(spare * self.time_to_recover().div_duration_f64(service));
+        let in_memory = self.tasks_in_memory().unwrap_or(u64::MAX);
+        let room = self.room(core).0.min(in_memory.saturating_sub(count));
+        let slots = workers.slots_for(aim, capacity, room.min(recoverable));
+
+        let remedy = match (
+            workers.loss(slots) <= aim,
+            (count, slots) == (max, capacity),
+        ) {
+            (true, true) => ", so none is needed".to_owned(),
+            (false, true) => ", and the limits allow no more".to_owned(),
+            (true, false) => format!(
+                "; {}, half the limit, needs {count} workers and {slots} slots",
+                percent(aim)
+            ),
+            (false, false) => format!("; the limits allow {count} workers and {slots} slots"),
+        };
+        self.note(
+            "Margin",
+            format!(
+                "{} of random arrivals find {max} workers and {capacity} slots full{remedy}",
+                percent(before)
+            ),
+        );
+        (count, slots)
+    }
+
+    fn loss(&mut self, max: u64, capacity: u64) -> Limit<f64> {
+        let busy = self.arrivals(self.load.service);
+        let loss = Limit {
+            value: Workers::new(busy, max).loss(capacity),
+            limit: Some(self.load.max_loss),
+        };
+        self.note(
+            "Loss",
+            format!(
+                "{} busy in an M/M/{max}/{} queue = {}, {} the {} allowed",
+                decimal(busy),
+                max + capacity,
+                percent(loss.value),
+                verdict(&loss),
+                percent(self.load.max_loss)
+            ),
+        );
+        loss
     }
 
     fn drain(&mut self, core: u64, capacity: u64) -> Limit<Duration> {
@@ -270,6 +337,39 @@ impl Worksheet<'_> {
         recovery
     }
 
+    fn cpus(&mut self, core: u64) -> Option<Limit<f64>> {
+        let (rate, compute) = (self.load.rate, self.load.compute?);
+        let cpus = Limit {
+            value: snap(self.arrivals(compute)),
+            limit: Some(self.machine_cpus() as f64),
+        };
+        let used = format!(
+            "at {rate}/s × {compute:?} the load computes on {} CPUs",
+            ceil(cpus.value * 100.0) as f64 / 100.0
+        );
+        if let Some(given) = self.load.cpus {
+            self.note(
+                "CPUs",
+                format!("{used}, {} the {given} given", verdict(&cpus)),
+            );
+            return Some(cpus);
+        }
+        // The pool may be meant for another machine, so this one's CPUs are no limit.
+        if !cpus.holds() {
+            let here = self.machine_cpus();
+            self.note(
+                "Warning",
+                format!("{used}; {core} workers on this machine's {here} fall behind"),
+            );
+        }
+        None
+    }
+
+    fn machine_cpus(&self) -> usize {
+        let here = || thread::available_parallelism().map_or(1, NonZero::get);
+        self.load.cpus.unwrap_or_else(here)
+    }
+
     fn policy(&mut self, advice: Advice) -> WhenFull {
         let (policy, why) = match (advice, self.load.timeout) {
             (Advice::Reject, _) => (
@@ -289,8 +389,8 @@ impl Worksheet<'_> {
         policy
     }
 
-    fn rule_of_thumb(&mut self, planned: u64) -> RuleOfThumb {
-        let Load { service, cpus, .. } = *self.load;
+    fn rule_of_thumb(&mut self) -> RuleOfThumb {
+        let (service, cpus) = (self.load.service, self.machine_cpus());
         let compute = self.load.compute.unwrap_or(service);
         let core = ceil(cpus as f64 * service.div_duration_f64(compute));
         let core = usize::try_from(core).unwrap_or(usize::MAX);
@@ -308,15 +408,6 @@ impl Worksheet<'_> {
                 service - compute
             ),
         );
-        let used = ceil(self.arrivals(compute));
-        if self.load.compute.is_some() && used > cpus as u64 {
-            self.note(
-                "Warning",
-                format!(
-                    "the load computes on {used} CPUs; {planned} workers on {cpus} fall behind"
-                ),
-            );
-        }
         RuleOfThumb {
             core,
             max,
@@ -348,6 +439,15 @@ fn floor(x: f64) -> u64 {
 
 fn decimal(x: f64) -> f64 {
     (x * 100.0).round() / 100.0
+}
+
+/// `share` as a percentage, to three significant digits.
+fn percent(share: f64) -> String {
+    if share < 1e-12 {
+        return "about 0%".to_owned();
+    }
+    let scale = 10_f64.powi(2 - (share * 100.0).log10().floor() as i32);
+    format!("{}%", (share * 100.0 * scale).round() / scale)
 }
 
 /// `time` to one decimal of its unit.

@@ -36,13 +36,16 @@ pub(crate) struct Args {
     /// How soon a full queue must clear [default: 10 × the longest of service, wait and slowdown]
     #[arg(long, value_name = "TIME", value_parser = units::duration)]
     recover: Option<Duration>,
+    /// The share of random arrivals that may find the pool full [default: 0.1%]
+    #[arg(long, value_name = "SHARE", value_parser = units::share)]
+    max_loss: Option<f64>,
     /// The most workers allowed [default: 4096]
     #[arg(long, value_name = "N")]
     max_workers: Option<usize>,
     /// The part of the service time spent on a CPU, for the rule of thumb [default: all of it]
     #[arg(long, value_name = "TIME", value_parser = units::duration)]
     compute: Option<Duration>,
-    /// The CPUs of the target machine [default: this machine's]
+    /// The CPUs of the target machine; with --compute, a limit [default: this machine's]
     #[arg(long, value_name = "N")]
     cpus: Option<usize>,
     /// The pool's name in the printed config
@@ -63,6 +66,7 @@ impl Args {
         let load = with(load, Load::memory_limit, self.memory_limit);
         let load = with(load, Load::recover, self.recover);
         let load = with(load, Load::max_workers, self.max_workers);
+        let load = with(load, Load::max_loss, self.max_loss);
         let load = with(load, Load::compute, self.compute);
         with(load, Load::cpus, self.cpus)
     }
@@ -92,9 +96,9 @@ pub(crate) fn run(args: &Args) -> Result<Answer, Failure> {
             "limits": {
                 "drain_ms": time_limit(plan.drain),
                 "recovery_ms": time_limit(plan.recovery),
-                "memory_bytes": plan.memory.map(|memory| {
-                    json!({ "value": memory.value, "limit": memory.limit, "holds": memory.holds() })
-                }),
+                "memory_bytes": plan.memory.map(limit),
+                "loss": limit(plan.loss),
+                "cpus": plan.cpus.map(limit),
             },
             "rule_of_thumb": { "core": rule.core, "max": rule.max, "capacity": rule.capacity },
             "steps": plan.steps,
@@ -116,6 +120,11 @@ fn config(name: &str, plan: &Plan) -> Config {
         _ => PolicyConfig::Abort,
     }];
     config
+}
+
+fn limit<T: Copy + PartialOrd + Into<Value>>(limit: Limit<T>) -> Value {
+    let (value, bound) = (limit.value.into(), limit.limit.map(Into::into));
+    json!({ "value": value, "limit": bound, "holds": limit.holds() })
 }
 
 fn time_limit(time: Limit<Duration>) -> Value {
