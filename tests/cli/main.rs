@@ -1,13 +1,18 @@
 //! The `ringpool` command, run as a user runs it.
 
+mod formats;
 mod manual;
 mod plan;
 mod replay;
 mod report;
 mod sweep;
+mod times;
 mod traces;
 
-use std::{fs, process::Command};
+use std::{
+    fs::{self, File},
+    process::{Command, Stdio},
+};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -41,8 +46,10 @@ impl Dir {
         fs::read_to_string(self.0.path().join(name)).unwrap()
     }
 
-    /// Arguments are split at spaces; `~` stands for a space within one.
+    /// Arguments are split at spaces; `~` stands for a space within one. A file called `stdin`
+    /// is the standard input.
     fn run(&self, arguments: &str) -> Ended {
+        let stdin = File::open(self.0.path().join("stdin")).map_or(Stdio::null(), Stdio::from);
         let output = Command::new(env!("CARGO_BIN_EXE_ringpool"))
             .args(
                 arguments
@@ -50,6 +57,7 @@ impl Dir {
                     .map(|word| word.replace('~', " ")),
             )
             .current_dir(&self.0)
+            .stdin(stdin)
             .output()
             .unwrap();
         Ended {
@@ -95,4 +103,20 @@ fn assert_close(value: &Value, expected: f64) {
         (value - expected).abs() <= expected * 1e-3,
         "{value} is not {expected}"
     );
+}
+
+/// Poisson arrivals at `rate`, as seconds from the start.
+fn poisson(seed: u64, rate: f64, count: usize) -> impl Iterator<Item = f64> {
+    let (mut rng, mut now) = (fastrand::Rng::with_seed(seed), 0.0);
+    (0..count).map(move |_| {
+        now -= (1.0 - rng.f64()).ln() / rate;
+        now
+    })
+}
+
+/// The options that the answer's warnings name.
+fn warned_of(answer: &Value) -> Vec<&str> {
+    let warnings = answer["warnings"].as_array().unwrap().iter();
+    let words = warnings.flat_map(|warning| warning.as_str().unwrap().split(' '));
+    words.filter(|word| word.starts_with("--")).collect()
 }

@@ -16,6 +16,7 @@ const REPLAY: &str = "replay trace.csv --service-column cost --service-scale 1ms
 fn figures(trace: impl AsRef<[u8]>, options: &str) -> Value {
     let mut answer = Dir::with_trace(trace).json(&format!("{REPLAY} {options}"));
     answer["runs"][0]["schedule"].take();
+    answer["warnings"].take();
     answer
 }
 
@@ -179,6 +180,10 @@ fn the_rest_name_the_line_and_the_cause() {
         (
             CLEAN.replace(",20\n", ",NaN\n"),
             r#"line 3, column "cost": "NaN" is not"#,
+        ),
+        (
+            format!("{CLEAN}4 rows"),
+            r#"line 6: the row ends before column "cost", with only "4 rows""#,
         ),
         (CLEAN.replace(",20\n", ",-20\n"), r#""-20" is out of range"#),
         (

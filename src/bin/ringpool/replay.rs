@@ -1,6 +1,6 @@
 //! `ringpool replay`.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -11,14 +11,12 @@ use crate::{
     pools::Pools,
     report::{self, Outputs, Page},
     run::{self, Run},
-    trace::{self, Layout, Trace},
+    trace::{self, Trace},
     units,
 };
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A CSV file with a header and one arrival to a row
-    trace: PathBuf,
     /// Compress arrivals, service and the pool's timers by this factor. Figures are in the
     /// trace's own time
     #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = units::positive)]
@@ -30,7 +28,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "TIME", value_parser = units::duration)]
     max_p99: Option<Duration>,
     #[command(flatten)]
-    layout: Layout,
+    trace: trace::Options,
     #[command(flatten)]
     pools: Pools,
     #[command(flatten)]
@@ -39,34 +37,22 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<Answer, Failure> {
     let pools = args.pools.combinations()?;
-    let trace = Trace::read(&args.trace, &args.layout)?;
+    let trace = Trace::read(&args.trace)?;
     let arrivals = &trace.arrivals;
     let runs = pools
         .into_iter()
         .map(|(name, config)| Run::new(name, config, arrivals, args.speed));
     let runs = runs.collect::<Result<Vec<_>, _>>()?;
     args.outputs
-        .prepare(args.pools.files().chain([&args.trace]))?;
+        .prepare(args.pools.files().chain([&args.trace.trace]))?;
     let outcomes = runs
         .into_iter()
         .map(|run| run.execute(args.outputs.wants_logs()));
     let outcomes = outcomes.collect::<Result<Vec<_>, _>>()?;
 
     let span = trace::span(arrivals);
-    let work: f64 = arrivals
-        .iter()
-        .map(|arrival| arrival.service.as_secs_f64())
-        .sum();
-    let service = Duration::from_secs_f64(work / arrivals.len() as f64);
-    let summary = format!(
-        "{} arrivals over {} (column {}, read as {}), mean service {}, at {}× speed",
-        arrivals.len(),
-        units::time(span),
-        trace.time_column,
-        trace.time_kind,
-        units::time(service),
-        args.speed
-    );
+    let service = trace::mean_service(arrivals);
+    let summary = format!("{}, at {}× speed", trace.summary(), args.speed);
     let table = report::table("pool", &outcomes);
     let goals = Goals {
         loss: args.max_loss,
@@ -75,9 +61,10 @@ pub(crate) fn run(args: &Args) -> Result<Answer, Failure> {
     let broken = |run: &run::Outcome| Some(format!("{}: {}", run.name, goals.broken_by(run)?));
     let broken_limits: Vec<_> = outcomes.iter().filter_map(broken).collect();
 
-    let notes = Vec::from_iter(run::lag_note(&outcomes));
+    let warnings = trace.warnings.iter().map(|text| format!("warning: {text}"));
+    let notes: Vec<_> = warnings.chain(run::lag_note(&outcomes)).collect();
 
-    let file = args.trace.file_name().unwrap_or_default().display();
+    let file = args.trace.title();
     args.outputs.write(&outcomes, || {
         Page::new(&format!("Replay of {file}"))
             .paragraph(&summary)
@@ -93,6 +80,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer, Failure> {
             "span_ms": units::millis(span),
             "mean_service_ms": units::millis(service),
             "speed": args.speed,
+            "warnings": trace.warnings,
             "runs": outcomes.iter().map(report::json).collect::<Vec<_>>(),
         }),
         notes,

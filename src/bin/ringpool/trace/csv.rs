@@ -1,10 +1,16 @@
-//! Finds the table in an exported file, and walks its rows.
+//! CSV files, as spreadsheets and exports save them.
 
-use std::{cmp::Reverse, io::Cursor};
+use std::{borrow::Cow, cmp::Reverse, io::Read};
 
-use csv::{ByteRecord, Position, Reader, ReaderBuilder};
+use ::csv::{ByteRecord, Position, Reader, ReaderBuilder};
 
-const DELIMITERS: [u8; 4] = *b",;\t|";
+use super::{
+    Options,
+    column::{self, Table},
+    source::Lines,
+};
+
+const DELIMITERS: &[u8] = b",;\t|";
 /// The header must end within this many bytes, and this many rows.
 const HEAD: usize = 1 << 20;
 const HEAD_ROWS: usize = 100;
@@ -12,145 +18,147 @@ const HEAD_ROWS: usize = 100;
 /// file without a word; when one does, this row never arrives.
 const END: &[u8] = b"\x1aend";
 
-pub(super) struct Table {
-    reader: Reader<Cursor<Vec<u8>>>,
-    pub(super) delimiter: u8,
-    header: ByteRecord,
-    row: ByteRecord,
+pub(super) fn read(
+    text: &[u8],
+    options: &Options,
+    warnings: &mut Vec<String>,
+) -> Result<Table, String> {
+    let head = &text[..text.len().min(HEAD)];
+    let delimiters = options.delimiter.as_slice();
+    let delimiters = [DELIMITERS, delimiters][delimiters.len()];
+    let (delimiter, top) = if options.no_header {
+        first_row(head, delimiters)?
+    } else {
+        header(head, delimiters, options.time_column(), warnings)?
+    };
+
+    let mut table = Table::new(options);
+    let names = cells(&top);
+    let mut places = Vec::new();
+    for column in table.columns() {
+        let place = if options.no_header {
+            by_position(&names, &column.name)
+        } else {
+            let place = column::find(&names, &column.name);
+            place.inspect(|&place| names[place].trim().clone_into(&mut column.name))
+        };
+        places.push(place.map_err(|problem| format!("line {}: {problem}", line(head, &top)))?);
+    }
+    table.semicolons = delimiter == b';';
+    table.has_more = width(&top) > places.len();
+
+    let mut reader = reader(text.chain(&b"\n"[..]).chain(END), delimiter);
+    let (mut row, mut lines) = (ByteRecord::new(), Lines::default());
+    while reader
+        .read_byte_record(&mut row)
+        .map_err(|e| e.to_string())?
+    {
+        let last = row.iter().next_back().unwrap_or_default();
+        let is_header = !options.no_header && row == top;
+        if last == END || offset(&row) < offset(&top) || width(&row) == 0 || is_header {
+            continue;
+        }
+        let line = lines.at(text, offset(&row));
+        if last.ends_with(END) {
+            return Err(format!("line {line}: a quote opens and never closes"));
+        }
+        if width(&row) > top.len() {
+            return Err(format!(
+                "line {line}: {} cells under a {} of {}: quote any value that holds the delimiter",
+                width(&row),
+                if options.no_header { "row" } else { "header" },
+                top.len()
+            ));
+        }
+        for (column, &place) in table.columns().zip(&places) {
+            let cell = row.get(place).ok_or_else(|| {
+                format!(
+                    "line {line}: the row ends before column {}, with only {}: delete it if it \
+                     is not an arrival",
+                    column::quote(&column.name),
+                    column::list(&cells(&row))
+                )
+            })?;
+            column.push(line, &String::from_utf8_lossy(cell))?;
+        }
+    }
+    if table.time().lines().next().is_none() {
+        return Err("there are no rows below the header".to_owned());
+    }
+    Ok(table)
 }
 
-impl Table {
-    /// The header is the widest row, under any delimiter, that has a cell called `column`.
-    pub(super) fn open(mut text: Vec<u8>, column: &str) -> Result<Self, String> {
-        let head = &text[..text.len().min(HEAD)];
-        let rows = |delimiter| {
-            reader(head, delimiter)
-                .into_byte_records()
-                .map_while(Result::ok)
-        };
-        let headers = DELIMITERS.into_iter().flat_map(|delimiter| {
-            let named = |row: &ByteRecord| row.iter().any(|cell| same(cell, column));
-            rows(delimiter)
-                .take(HEAD_ROWS)
-                .filter(named)
-                .map(move |row| (delimiter, row))
-        });
-        let Some((delimiter, header)) = headers.min_by_key(|(_, row)| Reverse(width(row))) else {
-            let rows = DELIMITERS
-                .into_iter()
-                .flat_map(|delimiter| rows(delimiter).take(20));
-            let widest = rows.min_by_key(|row| Reverse(width(row)));
-            return Err(match widest.filter(|row| width(row) > 0) {
-                None => "the file is empty".to_owned(),
-                Some(_) if head.contains(&0) => "this is not text: export it as CSV".to_owned(),
-                Some(row) => format!(
-                    "no column is called {column:?}; line {} has {}. Name the column of arrival \
-                     times with --time-column, or add a header row",
-                    line(head, offset(&row)),
-                    list(&row)
-                ),
-            });
-        };
-        text.push(b'\n');
-        text.extend(END);
-        let mut table = Self {
-            reader: reader(Cursor::new(text), delimiter),
-            delimiter,
-            header,
-            row: ByteRecord::new(),
-        };
-        while table.next_record()? && table.row != table.header {}
-        Ok(table)
-    }
-
-    pub(super) fn column(&self, name: &str) -> Result<usize, String> {
-        let mut found = (0..self.header.len()).filter(|&i| same(&self.header[i], name));
-        let exact = found
-            .clone()
-            .filter(|&i| self.header[i].trim_ascii() == name.as_bytes());
-        let problem = match (found.next(), found.next(), &exact.collect::<Vec<_>>()[..]) {
-            (Some(index), None, _) | (_, _, &[index]) => return Ok(index),
-            (None, ..) => format!(
-                "no column is called {name:?}: choose from {}",
-                list(&self.header)
-            ),
-            _ => format!("several columns are called {name:?}: rename all but one"),
-        };
-        Err(format!(
-            "line {}: {problem}",
-            self.line_at(offset(&self.header))
-        ))
-    }
-
-    pub(super) fn name(&self, column: usize) -> String {
-        String::from_utf8_lossy(&self.header[column])
-            .trim()
-            .to_owned()
-    }
-
-    /// Moves to the next row of data, past blank rows and repeats of the header.
-    pub(super) fn advance(&mut self) -> Result<bool, String> {
-        while self.next_record()? {
-            let cells = width(&self.row);
-            if cells > self.header.len() {
-                return Err(format!(
-                    "line {}: {cells} cells under a header of {}: quote any value that holds the delimiter",
-                    self.line_at(self.offset()),
-                    self.header.len()
-                ));
-            }
-            if cells > 0 && self.row != self.header {
-                return Ok(true);
-            }
+/// The header is the widest row, under any delimiter, that has a cell called `name`.
+fn header(
+    head: &[u8],
+    delimiters: &[u8],
+    name: &str,
+    warnings: &mut Vec<String>,
+) -> Result<(u8, ByteRecord), String> {
+    const NO_HEADER: &str = "pass --no-header and name the columns by position";
+    let widest = |keep: &dyn Fn(&ByteRecord) -> bool| {
+        let all = delimiters
+            .iter()
+            .flat_map(|&d| rows(head, d).map(move |row| (d, row)));
+        let kept = all.filter(|(_, row)| keep(row));
+        kept.min_by_key(|(_, row)| Reverse(width(row)))
+    };
+    let named = widest(&|row| cells(row).iter().any(|cell| column::same(cell, name)));
+    // A number is as likely a value as a name, unless the row numbers its columns as pandas does.
+    let is_number = name.parse::<f64>().is_ok();
+    match named {
+        Some(found) if !is_number => Ok(found),
+        Some((delimiter, row)) if counts_up(&row) => {
+            let line = line(head, &row);
+            warnings.push(format!(
+                "line {line} was taken for a header: if it is an arrival, {NO_HEADER}"
+            ));
+            Ok((delimiter, row))
         }
-        Ok(false)
-    }
-
-    fn next_record(&mut self) -> Result<bool, String> {
-        self.reader
-            .read_byte_record(&mut self.row)
-            .map_err(|error| error.to_string())?;
-        match self.row.iter().next_back() {
-            None | Some(END) => Ok(false),
-            Some(last) if last.ends_with(END) => Err(format!(
-                "line {}: a quote opens and never closes",
-                self.line_at(self.offset())
-            )),
-            Some(_) => Ok(true),
+        _ if is_number => Err(format!(
+            "{name} is not a column's name: if the file has no header, {NO_HEADER}"
+        )),
+        _ => {
+            let (_, row) = widest(&|_| true).ok_or("the file is empty")?;
+            Err(format!(
+                "no column is called {name:?}; line {} has {}. Name the column of arrival times \
+                 with --time-column, or {NO_HEADER}. If this is not CSV, pass --format",
+                line(head, &row),
+                column::list(&cells(&row))
+            ))
         }
-    }
-
-    /// Parses one cell of this row. `parse` fails with the end of a sentence about the cell.
-    pub(super) fn read<T>(
-        &self,
-        column: usize,
-        parse: impl FnOnce(&str) -> Result<T, String>,
-    ) -> Result<T, String> {
-        let cell = String::from_utf8_lossy(self.row.get(column).unwrap_or_default());
-        let parsed = match cell.trim() {
-            "" => Err("the cell is empty: fill it in or delete the row".to_owned()),
-            cell => parse(cell).map_err(|problem| format!("{} {problem}", quote(cell))),
-        };
-        parsed.map_err(|problem| {
-            let line = self.line_at(self.offset());
-            format!(
-                "line {line}, column {}: {problem}",
-                quote(&self.name(column))
-            )
-        })
-    }
-
-    /// Where this row starts, for [`Self::line_at`].
-    pub(super) fn offset(&self) -> usize {
-        offset(&self.row)
-    }
-
-    pub(super) fn line_at(&self, offset: usize) -> usize {
-        line(self.reader.get_ref().get_ref(), offset)
     }
 }
 
-fn reader<R: std::io::Read>(text: R, delimiter: u8) -> Reader<R> {
+fn counts_up(row: &ByteRecord) -> bool {
+    let names = row.iter().filter(|cell| !cell.is_empty());
+    (0..)
+        .zip(names)
+        .all(|(n, name): (usize, _)| name == n.to_string().as_bytes())
+}
+
+/// A comma may be a decimal mark, so it is the delimiter only if no other divides every row.
+fn first_row(head: &[u8], delimiters: &[u8]) -> Result<(u8, ByteRecord), String> {
+    let divides = |&delimiter: &u8| rows(head, delimiter).all(|row| row.len() > 1);
+    let delimiter = delimiters[1..].iter().copied().find(divides);
+    let delimiter = delimiter.unwrap_or(delimiters[0]);
+    let row = rows(head, delimiter).next().ok_or("the file is empty")?;
+    Ok((delimiter, row))
+}
+
+fn by_position(first_row: &[Cow<'_, str>], name: &str) -> Result<usize, String> {
+    let place = column::position(name).filter(|&place| place < first_row.len());
+    place.ok_or_else(|| {
+        format!(
+            "there is no column {name:?}: with --no-header, give a position from 1 to {}. The \
+             cells are {}: delete the row if it is a title, or check --delimiter",
+            first_row.len(),
+            column::list(first_row)
+        )
+    })
+}
+
+fn reader<R: Read>(text: R, delimiter: u8) -> Reader<R> {
     ReaderBuilder::new()
         .delimiter(delimiter)
         .has_headers(false)
@@ -158,25 +166,25 @@ fn reader<R: std::io::Read>(text: R, delimiter: u8) -> Reader<R> {
         .from_reader(text)
 }
 
+/// The first rows that are not blank.
+fn rows(head: &[u8], delimiter: u8) -> impl Iterator<Item = ByteRecord> {
+    let rows = reader(head, delimiter).into_byte_records();
+    let filled = rows.map_while(Result::ok).filter(|row| width(row) > 0);
+    filled.take(HEAD_ROWS)
+}
+
+fn cells(row: &ByteRecord) -> Vec<Cow<'_, str>> {
+    row.iter().map(String::from_utf8_lossy).collect()
+}
+
+/// Where the row before this one ended.
 fn offset(row: &ByteRecord) -> usize {
     row.position().map_or(0, Position::byte) as usize
 }
 
-/// The line of the row at `offset`. The reader's own count is short after a CRLF or a blank
-/// line, because a row's position is where the one before it ended.
-fn line(text: &[u8], offset: usize) -> usize {
-    let start = offset
-        + text[offset..]
-            .iter()
-            .take_while(|b| b"\r\n".contains(b))
-            .count();
-    1 + lines(&text[..start])
-}
-
-/// The line ends in `text`, be they LF, CRLF or CR.
-pub(super) fn lines(text: &[u8]) -> usize {
-    let count = |end| text.iter().filter(|&&byte| byte == end).count();
-    count(b'\n').max(count(b'\r'))
+/// The reader's own count of lines is short after a CRLF or a blank line.
+fn line(text: &[u8], row: &ByteRecord) -> usize {
+    Lines::default().at(text, offset(row))
 }
 
 /// The cells of `row`, not counting blank ones at its end.
@@ -184,31 +192,4 @@ fn width(row: &ByteRecord) -> usize {
     (0..row.len())
         .rfind(|&i| !row[i].trim_ascii().is_empty())
         .map_or(0, |last| last + 1)
-}
-
-/// Compares names without regard to letter case, spaces, underscores and hyphens.
-fn same(cell: &[u8], name: &str) -> bool {
-    fn letters(name: &str) -> impl Iterator<Item = char> {
-        let spacing = |c: char| c.is_whitespace() || "_-\"".contains(c);
-        name.chars()
-            .filter(move |&c| !spacing(c))
-            .flat_map(char::to_lowercase)
-    }
-    letters(&String::from_utf8_lossy(cell)).eq(letters(name))
-}
-
-fn list(row: &ByteRecord) -> String {
-    let cells = row
-        .iter()
-        .take(20)
-        .map(|cell| quote(&String::from_utf8_lossy(cell)));
-    cells.collect::<Vec<_>>().join(", ")
-}
-
-/// A cell for a message: short, with control characters escaped.
-fn quote(cell: &str) -> String {
-    match cell.char_indices().nth(60) {
-        Some((end, _)) => format!("{:?}…", &cell[..end]),
-        None => format!("{cell:?}"),
-    }
 }

@@ -1,4 +1,6 @@
-//! Numbers as exports write them. An error is the end of a sentence about the cell.
+//! Numbers as exports write them.
+
+use super::column::Column;
 
 /// A decimal in billionths, since an `f64` cannot hold an epoch time to the nanosecond.
 #[derive(Clone, Copy, Debug)]
@@ -9,6 +11,10 @@ const ONE: i128 = 1_000_000_000;
 impl Number {
     pub(super) fn whole(self) -> i128 {
         self.0 / ONE
+    }
+
+    pub(super) fn to_f64(self) -> f64 {
+        self.0 as f64 / ONE as f64
     }
 
     /// This many of `unit`, in nanoseconds like the unit.
@@ -63,67 +69,48 @@ impl Decimal {
     }
 }
 
-/// Reads one column of numbers.
-///
-/// `1,250` may be a fraction or a thousand and more, and so may `1.250` among semicolons. Such a
-/// cell is read as a fraction, and is an error unless another cell proves that right.
-pub(super) struct Numbers {
+/// Reads one column of numbers, with the decimal mark that is `declared` or that its cells show.
+pub(super) fn read(
+    column: &Column,
     declared: Option<Decimal>,
     semicolons: bool,
-    /// The mark seen so far.
-    seen: Option<Decimal>,
-    proven: bool,
-    /// The first cell that could be either, and where its row is.
-    doubt: Option<(String, usize)>,
+) -> Result<Vec<Number>, String> {
+    let shown = || column.cells().find_map(Decimal::shown_by);
+    let decimal = declared.or_else(shown).unwrap_or(Decimal::Point);
+    let numbers = column.convert(column.cells(), |cell| {
+        let own = declared.or(Decimal::shown_by(cell)).unwrap_or(decimal);
+        match ungroup(cell, own).as_deref().and_then(Number::parse) {
+            Some(number) if own == decimal => Ok(number),
+            Some(_) => Err(format!("has another mark than the rows above: {REMEDY}")),
+            None => Err(why_not(cell).to_owned()),
+        }
+    })?;
+    // `1,250` may be a fraction or a thousand and more, and so may `1.250` among semicolons.
+    let like_thousands = |cell: &str| {
+        cell.split_once(decimal.mark())
+            .is_some_and(|(whole, rest)| {
+                (1..=3).contains(&whole.len()) && !whole.starts_with('0') && rest.len() == 3
+            })
+    };
+    let mut marked = column.cells().filter(|cell| cell.contains(['.', ',']));
+    let is_open = declared.is_none() && (decimal == Decimal::Comma || semicolons);
+    if is_open
+        && marked.all(like_thousands)
+        && let Some(row) = column.cells().position(like_thousands)
+    {
+        let problem = format!("may be a fraction or have a thousands separator: {REMEDY}");
+        return Err(column.doubt(row, problem));
+    }
+    Ok(numbers)
 }
 
-impl Numbers {
-    pub(super) fn new(declared: Option<Decimal>, semicolons: bool) -> Self {
-        Self {
-            declared,
-            semicolons,
-            seen: None,
-            proven: false,
-            doubt: None,
-        }
-    }
-
-    pub(super) fn parse(&mut self, cell: &str, row: usize) -> Result<Number, String> {
-        if !is_numeric(cell) {
-            return Err(if cell.contains(|c: char| c.is_ascii_digit()) {
-                "is not a plain number: remove any unit or other text"
-            } else {
-                "is not a number: correct it or delete the row"
-            }
-            .to_owned());
-        }
-        let shown = Decimal::shown_by(cell);
-        let decimal = self.declared.or(shown).unwrap_or(Decimal::Point);
-        let number = ungroup(cell, decimal).as_deref().and_then(Number::parse);
-        let number = number.ok_or("is too large, or has a separator in the wrong place")?;
-        if let (None, Some(shown)) = (self.declared, shown) {
-            if self.seen.replace(shown).is_some_and(|above| above != shown) {
-                return Err(format!("has another mark than the rows above: {REMEDY}"));
-            }
-            let like_thousands = cell.split_once(shown.mark()).is_some_and(|(whole, rest)| {
-                (1..=3).contains(&whole.len()) && !whole.starts_with('0') && rest.len() == 3
-            });
-            if like_thousands && (shown == Decimal::Comma || self.semicolons) {
-                self.doubt.get_or_insert_with(|| (cell.to_owned(), row));
-            } else {
-                self.proven = true;
-            }
-        }
-        Ok(number)
-    }
-
-    /// After the last cell: the row that is still ambiguous, and a sentence about it.
-    pub(super) fn doubt(&self) -> Option<(usize, String)> {
-        let (cell, row) = self.doubt.as_ref().filter(|_| !self.proven)?;
-        Some((
-            *row,
-            format!("{cell:?} may be a fraction or have a thousands separator: {REMEDY}"),
-        ))
+fn why_not(cell: &str) -> &'static str {
+    if is_numeric(cell) {
+        "is too large, or has a separator in the wrong place"
+    } else if cell.contains(|c: char| c.is_ascii_digit()) {
+        "is not a plain number: remove any unit or other text"
+    } else {
+        "is not a number: correct it or delete the row"
     }
 }
 

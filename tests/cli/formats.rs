@@ -1,0 +1,207 @@
+//! The kinds of file that a trace comes in.
+
+use std::io::Write;
+
+use flate2::{Compression, write::GzEncoder};
+use serde_json::{Value, json};
+
+use crate::{Dir, warned_of};
+
+const POOL: &str = "--workers 1 --capacity 4 --speed 1e4";
+
+const JSONL: &str = r#"{"timestamp": 0, "tokens": 10, "http": {"ms": "30"}}
+{"tokens": 20, "timestamp": 500, "http": {"ms": 60.0}}
+
+{"timestamp": 3e3, "tokens": 60, "note": "a \"timestamp\": 9", "http": {"ms": 90}}
+"#;
+
+const LOG: &str = r#"198.51.100.7 - - [02/Jan/2025:08:30:00 +0100] "GET /?q=\x22[a]\x22 HTTP/1.1" 200 90 "-" "wget/1.21" 0.010
+198.51.100.8 - jo ann [02/Jan/2025:08:30:00 +0100] "GET /\"b c\\" 404 - "-" "A (b; c) \"d\"" 0.020
+2001:db8::1 - - [02/Jan/2025:07:30:07 +0000] "-" 400 0 "-" "-" 0.060
+"#;
+
+/// The arrivals, their span and their mean service time.
+fn figures(answer: &Value) -> Value {
+    json!(["arrivals", "span_ms", "mean_service_ms"].map(|key| &answer[key]))
+}
+
+fn read(name: &str, contents: impl AsRef<[u8]>, options: &str) -> Value {
+    let dir = Dir::new().with(name, contents);
+    let name = if name == "stdin" { "-" } else { name };
+    dir.json(&format!("replay {name} {options} {POOL}"))
+}
+
+#[track_caller]
+fn refused(name: &str, contents: impl AsRef<[u8]>, options: &str, text: &str) {
+    let dir = Dir::new().with(name, contents);
+    let name = if name == "stdin" { "-" } else { name };
+    dir.fails(&format!("replay {name} {options} {POOL}"), 2, text);
+}
+
+fn gzip(text: &str) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn json_lines_are_chosen_by_name() {
+    let options = "--time-unit ms --service-column tokens --service-scale 1ms";
+    let by_option = format!("{options} --format jsonl");
+    let windows = format!("\u{feff}{}", JSONL.replace('\n', "\r\n"));
+    for answer in [
+        read("a.jsonl", JSONL, options),
+        read("A.NDJSON", windows, options),
+        read("a.jsonl", JSONL.replace("tokens", "Tokens"), options),
+        read("a.jsonl.gz", gzip(JSONL), options),
+        read("a.txt", JSONL, &by_option),
+        read("stdin", JSONL, &by_option),
+    ] {
+        assert_eq!(figures(&answer), json!([3, 3000.0, 30.0]));
+        assert_eq!(answer["warnings"], json!([]));
+    }
+    refused("a.txt", JSONL, options, "--format");
+}
+
+#[test]
+fn json_values_may_be_nested_and_keep_every_digit() {
+    let nested = "--time-unit ms --service-column http.ms --service-scale 1ms";
+    assert_eq!(read("a.jsonl", JSONL, nested)["mean_service_ms"], 60.0);
+    for (first, last) in [
+        ("1700000000.000000001", "1700000000.000000251"),
+        (
+            r#""2025-01-02T00:00:00Z""#,
+            r#""2025-01-02T00:00:00.00000025Z""#,
+        ),
+    ] {
+        let lines = format!("{{\"timestamp\":{first}}}\n{{\"timestamp\":{last}}}");
+        assert_eq!(read("a.jsonl", lines, "--service 1ms")["span_ms"], 0.00025);
+    }
+}
+
+#[test]
+fn a_bad_json_line_is_named() {
+    for (line, text) in [
+        (r#"{"timestamp": 4"#, "line 5: EOF while parsing"),
+        ("[1, 2]", "one whole object on each line"),
+        (
+            r#"{"at": 4}"#,
+            r#"line 5: no column is called "timestamp": choose from "at""#,
+        ),
+        (
+            r#"{"timestamp": null}"#,
+            r#"line 5, column "timestamp": "null" is not a number"#,
+        ),
+    ] {
+        refused("a.jsonl", format!("{JSONL}{line}"), "--service 1ms", text);
+    }
+}
+
+#[test]
+fn an_access_log_may_end_in_the_service_time() {
+    let labelled = LOG
+        .replace("\" 0.0", "\" rt=0.0")
+        .replace('\n', " up=\"1 2\"\n");
+    let by_position = LOG.replace("jo ann", "jo");
+    for (log, column) in [(LOG, "last"), (&labelled, "rt"), (&by_position, "10")] {
+        let options = format!("--format access-log --service-column {column} --service-scale 1s");
+        let answer = read("access.log", log, &options);
+        assert_eq!(figures(&answer), json!([3, 7000.0, 30.0]), "{column}");
+        assert_eq!(warned_of(&answer), ["--spread"]);
+    }
+}
+
+#[test]
+fn a_bad_access_log_is_named() {
+    let common = "::1 - - [02/Jan/2025:08:30:00 +0100] \"GET / HTTP/1.0\" 200 512\n";
+    let fixed = "--format access-log --service 1ms";
+    assert_eq!(read("a.log", common, fixed)["arrivals"], 1);
+    // Its last field is a size.
+    let last = "--format access-log --service-column last --service-scale 1us";
+    refused("a.log", common, last, r#"line 1: there is no field "last""#);
+    refused(
+        "a.log",
+        format!("{LOG}restarted"),
+        fixed,
+        "line 4: there is no time",
+    );
+    refused(
+        "a.log",
+        &common[..45],
+        fixed,
+        "line 1: a quote or bracket opens",
+    );
+    refused("a.log", LOG, "--service 1ms", "--format");
+}
+
+#[test]
+fn gzip_is_read_whole_or_not_at_all() {
+    let options = "--time-unit s --service 1ms";
+    let members = [gzip("timestamp\n0\n1\n"), gzip("4\n")].concat();
+    assert_eq!(
+        figures(&read("a.csv.gz", &members, options)),
+        json!([3, 4000.0, 1.0])
+    );
+    refused(
+        "a.gz",
+        &members[..members.len() - 3],
+        options,
+        "cannot decompress",
+    );
+    refused("a.gz", "timestamp\n0\n1\n2\n", options, "cannot decompress");
+    refused("a.csv", &members, options, "name ends in .gz");
+    refused(
+        "stdin",
+        &members,
+        options,
+        "the standard input: this is not text",
+    );
+}
+
+#[test]
+fn the_limits_apply_after_decompression_and_to_the_standard_input() {
+    let (options, limit) = ("--service 1ms", "limit of 2500000 lines");
+    refused(
+        "a.gz",
+        gzip(&"0\n".repeat(10_000)).repeat(251),
+        options,
+        limit,
+    );
+    refused("stdin", "0\n".repeat(2_500_001), options, limit);
+}
+
+#[test]
+fn a_file_with_no_header_has_columns_by_position() {
+    let rows = "100.25,1,10\n100.5,4,20\n101.75,1,60\n";
+    let options = "--time-column 1 --service-column 3 --service-scale 1ms --time-unit s";
+    for (rows, more) in [
+        (rows.to_owned(), ""),
+        (format!("\u{feff}\n{rows}"), ""),
+        (rows.replace(',', "\t"), ""),
+        (rows.replace(',', ";").replace('.', ","), ""),
+        (rows.replace(',', ":"), "--delimiter :"),
+    ] {
+        let answer = read("a.csv", &rows, &format!("--no-header {options} {more}"));
+        assert_eq!(figures(&answer), json!([3, 1500.0, 30.0]), "{rows}");
+    }
+    // A row like the first is an arrival, not a repeated header.
+    assert_eq!(
+        read("a.csv", "5\n5\n", "--no-header --service 1ms")["arrivals"],
+        2
+    );
+
+    refused("a.csv", rows, options, "--no-header");
+    refused("a.csv", rows, "--service 1ms", "--no-header");
+    for column in ["0", "4", "time"] {
+        let options = format!("--no-header --time-column {column} --service 1ms");
+        refused("a.csv", rows, &options, "a position from 1 to 3");
+    }
+}
+
+#[test]
+fn a_header_that_numbers_its_columns_is_taken_with_a_warning() {
+    let options = "--time-column 0 --time-unit s --service 1ms";
+    let answer = read("a.csv", ",0,1\n0,2.5,a\n1,4,b\n", options);
+    assert_eq!(figures(&answer), json!([2, 1500.0, 1.0]));
+    assert_eq!(warned_of(&answer), ["--no-header"]);
+}
