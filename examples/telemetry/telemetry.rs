@@ -2,32 +2,21 @@
 //! small for their bursts, and shows what each of the four basic policies costs.
 
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 use std::{hint, thread};
 
 use anyhow::{Context, Result, ensure};
 use core_affinity::CoreId;
-use jiff::civil::DateTime;
 use ringpool::hdrhistogram::Histogram;
 use ringpool::policy::{Abort, CallerRuns, Discard, DiscardOldest, Policy};
 use ringpool::{Job, Pool, Stats, Wait};
-use serde::Deserialize;
 
-const TRACE: &str = include_str!("data/azure-llm-code-2023.csv");
+const TRACE: &str = include_str!("../data/azure-llm-code-2023.csv");
 /// How long each replay takes.
 const SPAN: Duration = Duration::from_secs(1);
 /// The share of that time for which the worker has work, on average. Bursts go far above it.
 const LOAD: f64 = 0.4;
 const CAPACITY: usize = 64;
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Row {
-    #[serde(rename = "TIMESTAMP")]
-    timestamp: String,
-    context_tokens: u32,
-    generated_tokens: u32,
-}
 
 #[derive(Clone, Copy)]
 struct Request {
@@ -40,18 +29,19 @@ struct Request {
 fn read_trace() -> Result<Vec<Request>> {
     let mut rows = Vec::new();
     for row in csv::Reader::from_reader(TRACE.as_bytes()).deserialize() {
-        let row: Row = row?;
-        let tokens = f64::from(row.context_tokens + row.generated_tokens);
-        rows.push((row.timestamp.parse::<DateTime>()?, tokens));
+        let (timestamp, context_tokens, generated_tokens): (String, u32, u32) = row?;
+        let tokens = f64::from(context_tokens + generated_tokens);
+        let time = humantime::parse_rfc3339_weak(&timestamp)?.duration_since(UNIX_EPOCH)?;
+        rows.push((time, tokens));
     }
     rows.sort_by_key(|&(time, _)| time);
     let (&(first, _), &(last, _)) = rows
         .first()
         .zip(rows.last())
         .context("the trace is empty")?;
-    let offset = |time: DateTime| time.duration_since(first).as_secs_f64();
+    let offset = |time: Duration| (time - first).as_secs_f64();
     let all_tokens: f64 = rows.iter().map(|&(_, tokens)| tokens).sum();
-    let request = |&(time, tokens): &(DateTime, f64)| Request {
+    let request = |&(time, tokens): &(Duration, f64)| Request {
         due: SPAN.mul_f64(offset(time) / offset(last)),
         work: SPAN.mul_f64(LOAD * tokens / all_tokens),
     };
