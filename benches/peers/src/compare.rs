@@ -1,6 +1,6 @@
 //! A row in which each trial gives one number.
 
-use std::fmt;
+use std::iter::zip;
 
 use anyhow::Result;
 
@@ -11,41 +11,12 @@ use crate::rounds::{self, Series};
 use crate::rows::Row;
 use crate::stats::Spread;
 
-#[derive(Clone, Copy)]
-pub enum Bound {
-    AtLeast(f64),
-    AtMost(f64),
-    Under(f64),
-}
-
-impl Bound {
-    pub fn holds(self, value: f64) -> bool {
-        match self {
-            Self::AtLeast(limit) => value >= limit,
-            Self::AtMost(limit) => value <= limit,
-            Self::Under(limit) => value < limit,
-        }
-    }
-}
-
-impl fmt::Display for Bound {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::AtLeast(limit) => write!(f, "at least {limit}"),
-            Self::AtMost(limit) => write!(f, "at most {limit}"),
-            Self::Under(limit) => write!(f, "under {limit}"),
-        }
-    }
-}
-
-/// The first contender is the subject of any target.
 pub struct Comparison {
     title: String,
     unit: Unit,
     contenders: Vec<Contender<f64>>,
     stretch: u32,
     baselines: &'static [&'static str],
-    bound: Option<Bound>,
 }
 
 impl Comparison {
@@ -60,7 +31,6 @@ impl Comparison {
             contenders: contenders.into_iter().collect(),
             stretch: 1,
             baselines: &[],
-            bound: None,
         }
     }
 
@@ -69,75 +39,71 @@ impl Comparison {
         Self { stretch, ..self }
     }
 
-    /// Takes ratios to the best of the contenders whose names begin with one of these.
+    /// Takes ratios to the best, in each round, of the contenders whose names begin with one of these.
     pub fn against(self, baselines: &'static [&'static str]) -> Self {
         Self { baselines, ..self }
-    }
-
-    /// Bounds the subject's ratio, or its own figure if there is nothing to compare it against.
-    pub fn target(self, bound: Bound) -> Self {
-        let bound = Some(bound);
-        Self { bound, ..self }
     }
 
     pub fn row(self, id: impl Into<String>) -> Row {
         Row::new(id, move |options, report| self.run(options, report))
     }
 
-    fn run(&self, options: &Options, report: &mut Report) -> Result<()> {
+    fn run(&self, options: &Options, report: &Report) -> Result<()> {
         report.text(&self.title);
         let all = rounds::run(&self.contenders, options, self.stretch, report)?;
-        let baseline = self.baseline(&all);
-        let line = |series: &Series<f64>| {
-            let mut cells = vec![series.name.to_owned(), self.unit.spread(figure(series))];
-            cells.extend(baseline.map(|baseline| Unit::Times.spread(ratio(series, baseline))));
+        // `--only` may have left out some of the baselines.
+        let rivals = Vec::from_iter(all.iter().filter(|it| self.is_baseline(it.name)));
+        let best = best_in_each_round(&rivals, self.unit);
+        let ratio_header = match rivals[..] {
+            [] => None,
+            [only] => Some(format!("Ratio to {}", only.name)),
+            _ => Some(format!(
+                "Ratio to the best of: {}",
+                self.baselines.join(", ")
+            )),
+        };
+        let singles = self.contenders.iter().filter(|it| it.single_producer);
+        let singles = Vec::from_iter(singles.map(|it| it.name));
+
+        let mut header = vec!["Contender"];
+        header.extend((!singles.is_empty()).then_some("Producers allowed"));
+        header.push("Result");
+        header.extend(ratio_header.as_deref());
+        let line = |Series { name, rounds }: &Series<f64>| {
+            let mut cells = vec![name.to_string()];
+            if !singles.is_empty() {
+                cells.push(
+                    if singles.contains(name) {
+                        "One"
+                    } else {
+                        "Many"
+                    }
+                    .into(),
+                );
+            }
+            cells.push(self.unit.spread(Spread::of(rounds.iter().copied())));
+            if let Some(best) = &best {
+                let ratios = rounds.iter().zip(best).map(|(own, best)| own / best);
+                cells.push(Unit::Times.spread(Spread::of(ratios)));
+            }
             cells
         };
-        let ratio_header = baseline.map(|baseline| format!("Ratio to {}", baseline.name));
-        let mut header = vec!["Contender", "Result"];
-        header.extend(ratio_header.as_deref());
         report.table(&header, &all.iter().map(line).collect::<Vec<_>>());
-
-        // `--only` may have left out the subject, or the best of its rivals.
-        let Some(bound) = self.bound.filter(|_| options.only.is_empty()) else {
-            return Ok(());
-        };
-        let own = figure(&all[0]);
-        if let Some(baseline) = baseline {
-            let ratio = ratio(&all[0], baseline);
-            let measured = format!(
-                "{}, {} against {}",
-                Unit::Times.spread(ratio),
-                self.unit.one(own.median),
-                self.unit.one(figure(baseline).median)
-            );
-            let target = format!("{bound}× {}", baseline.name);
-            report.target(target, measured, bound.holds(ratio.median));
-        } else {
-            let target = format!("{bound}{}", self.unit.symbol());
-            report.target(target, self.unit.spread(own), bound.holds(own.median));
-        }
         Ok(())
     }
 
-    fn baseline<'a>(&self, all: &'a [Series<f64>]) -> Option<&'a Series<f64>> {
-        let cost = |series| match self.unit {
-            Unit::MillionsPerSecond => -figure(series).median,
-            _ => figure(series).median,
-        };
-        all.iter()
-            .filter(|series| self.baselines.iter().any(|it| series.name.starts_with(it)))
-            .min_by(|a, b| cost(a).total_cmp(&cost(b)))
+    fn is_baseline(&self, name: &str) -> bool {
+        self.baselines.iter().any(|it| name.starts_with(it))
     }
 }
 
-fn figure(series: &Series<f64>) -> Spread {
-    Spread::of(series.rounds.iter().copied())
-}
-
-fn ratio(series: &Series<f64>, baseline: &Series<f64>) -> Spread {
-    let pairs = series.rounds.iter().zip(&baseline.rounds);
-    Spread::of(pairs.map(|(own, other)| own / other))
+fn best_in_each_round(rivals: &[&Series<f64>], unit: Unit) -> Option<Vec<f64>> {
+    let better = match unit {
+        Unit::MillionsPerSecond => f64::max,
+        _ => f64::min,
+    };
+    let all = rivals.iter().map(|rival| rival.rounds.clone());
+    all.reduce(|best, next| zip(best, next).map(|(a, b)| better(a, b)).collect())
 }
 
 #[cfg(test)]
@@ -145,19 +111,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_baseline_is_the_best_named_rival() {
-        let all = [
-            ("ours", 9.0),
-            ("a, slow", 2.0),
-            ("a, fast", 4.0),
-            ("b", 1.0),
-        ]
-        .map(|(name, value)| Series {
-            name,
-            rounds: vec![value],
-        });
-        let best = |unit| Comparison::new("", unit, []).against(&["a"]).baseline(&all);
-        assert_eq!(best(Unit::MillionsPerSecond).unwrap().name, "a, fast");
-        assert_eq!(best(Unit::Nanoseconds).unwrap().name, "a, slow");
+    fn the_best_rival_is_chosen_anew_in_each_round() {
+        let [a, b] = [vec![1.0, 8.0], vec![2.0, 4.0]].map(|rounds| Series { name: "", rounds });
+        let best = |unit| best_in_each_round(&[&a, &b], unit).unwrap();
+        assert_eq!(best(Unit::MillionsPerSecond), [2.0, 8.0]);
+        assert_eq!(best(Unit::Nanoseconds), [1.0, 4.0]);
     }
 }

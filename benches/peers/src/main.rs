@@ -7,7 +7,7 @@
 mod clock;
 mod compare;
 mod contenders;
-mod feeds;
+mod floods;
 mod interference;
 mod machine;
 mod measures;
@@ -46,15 +46,14 @@ fn main() -> Result<()> {
         "the producer and the worker need a CPU each, but this process may use only {:?}",
         machine::cpus()
     );
-    let mut report = Report::begin(&options);
+    let report = Report::begin(&options);
     for row in rows {
         report.row(&row.id);
         let watch = Watch::start();
-        (row.run)(&options, &mut report).with_context(|| format!("row {}", row.id))?;
+        (row.run)(&options, &report).with_context(|| format!("row {}", row.id))?;
         if let Some(percent) = watch.significant() {
             report.disturbed(&format!("other processes used {percent:.0}% of the CPUs"));
         }
     }
-    report.end();
     Ok(())
 }

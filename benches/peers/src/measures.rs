@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use nix::time::{ClockId, clock_gettime};
 
 use crate::contenders::{CAPACITY, Sender};
-use crate::feeds::Feed;
+use crate::floods::Flood;
 use crate::tasks::{self, Hold, Holdable, MAX_SAMPLES, Sent, Stamp, Task, Words};
 use crate::threads::{Threads, alone};
 use crate::{clock, machine, stats};
@@ -20,12 +20,21 @@ pub trait Measure: Copy + 'static {
     type Task: Task;
     type Output;
 
-    fn workers(self) -> usize {
-        1
+    fn threads(self) -> Threads {
+        Threads::PAIR
     }
 
-    /// Measures a contender that has just started, for about `span`.
-    fn run(self, sender: impl Sender<Self::Task>, span: Duration) -> Result<Self::Output>;
+    /// Measures a contender that has just started, for about `span`. Each producer has a sender.
+    fn run(self, senders: Vec<impl Sender<Self::Task>>, span: Duration) -> Result<Self::Output>;
+
+    /// The same, with a clone of `sender` for each producer.
+    fn run_shared(
+        self,
+        sender: impl Sender<Self::Task> + Clone,
+        span: Duration,
+    ) -> Result<Self::Output> {
+        self.run(vec![sender; self.threads().producers], span)
+    }
 }
 
 /// Millions of tasks a second, from the first submit until the last task has run.
@@ -35,7 +44,7 @@ pub struct Throughput<T, F> {
     types: PhantomData<(T, F)>,
 }
 
-impl<T: Task, F: Feed> Throughput<T, F> {
+impl<T: Task, F: Flood> Throughput<T, F> {
     pub fn new(threads: Threads) -> Self {
         let types = PhantomData;
         Self { threads, types }
@@ -51,7 +60,7 @@ impl<T: Task, F: Feed> Throughput<T, F> {
         let mut sent = Sent::default();
         loop {
             let values = sent.count..sent.count + BETWEEN_CLOCK_READS;
-            F::feed(sender, values.clone());
+            F::send(sender, values.clone());
             values.for_each(|value| sent.note(value));
             if clock::now() >= end || enough.is_some_and(|count| sent.count >= count) {
                 return sent;
@@ -60,19 +69,19 @@ impl<T: Task, F: Feed> Throughput<T, F> {
     }
 }
 
-impl<T: Task, F: Feed> Measure for Throughput<T, F> {
+impl<T: Task, F: Flood> Measure for Throughput<T, F> {
     type Task = T;
     type Output = f64;
 
-    fn workers(self) -> usize {
-        self.threads.workers
+    fn threads(self) -> Threads {
+        self.threads
     }
 
-    fn run(self, sender: impl Sender<T>, span: Duration) -> Result<f64> {
+    fn run(self, senders: Vec<impl Sender<T>>, span: Duration) -> Result<f64> {
         let all_here = Barrier::new(self.threads.producers);
         let total = Mutex::new(Sent::default());
         let total = || total.lock().expect("a producer panicked");
-        let trials = self.threads.produce(sender, |mut sender| {
+        let trials = self.threads.produce(senders, |mut sender| {
             let mut phase = |span| {
                 all_here.wait();
                 let start = clock::now();
@@ -98,12 +107,12 @@ impl<T: Task, F: Feed> Measure for Throughput<T, F> {
 /// Sends one `N`-word task every `period`, and returns how long each took to start. `stamp` picks
 /// the time to count from, given when the task was due and when the producer got to it.
 fn paced<const N: usize>(
-    sender: impl Sender<Stamp<N>>,
+    senders: Vec<impl Sender<Stamp<N>>>,
     period: Duration,
     count: usize,
     stamp: impl Fn(u64, u64) -> u64 + Sync,
 ) -> Result<Vec<u64>> {
-    alone(sender, |mut sender| {
+    alone(senders, |mut sender| {
         let mut sent = Sent::default();
         let mut phase = |count| {
             let mut due = clock::now();
@@ -136,8 +145,8 @@ impl<const N: usize> Measure for HandOff<N> {
     type Task = Stamp<N>;
     type Output = f64;
 
-    fn run(self, sender: impl Sender<Stamp<N>>, span: Duration) -> Result<f64> {
-        let ages = paced(sender, self.0, tasks_in(span, self.0), |_, now| now)?;
+    fn run(self, senders: Vec<impl Sender<Stamp<N>>>, span: Duration) -> Result<f64> {
+        let ages = paced(senders, self.0, tasks_in(span, self.0), |_, now| now)?;
         Ok(stats::fine_median(ages) - clock::cost())
     }
 }
@@ -151,8 +160,8 @@ impl<const N: usize> Measure for OpenLoop<N> {
     type Task = Stamp<N>;
     type Output = Vec<u64>;
 
-    fn run(self, sender: impl Sender<Stamp<N>>, span: Duration) -> Result<Vec<u64>> {
-        paced(sender, self.0, tasks_in(span, self.0), |due, _| due)
+    fn run(self, senders: Vec<impl Sender<Stamp<N>>>, span: Duration) -> Result<Vec<u64>> {
+        paced(senders, self.0, tasks_in(span, self.0), |due, _| due)
     }
 }
 
@@ -164,8 +173,8 @@ impl Measure for RoundTrip {
     type Task = Words<1>;
     type Output = f64;
 
-    fn run(self, sender: impl Sender<Words<1>>, span: Duration) -> Result<f64> {
-        alone(sender, |mut sender| {
+    fn run(self, senders: Vec<impl Sender<Words<1>>>, span: Duration) -> Result<f64> {
+        alone(senders, |mut sender| {
             let mut sent = Sent::default();
             let mut phase = |span| {
                 let mut trips = Vec::with_capacity(MAX_SAMPLES);
@@ -231,8 +240,8 @@ impl Measure for Accepted {
     type Task = Holdable;
     type Output = f64;
 
-    fn run(self, sender: impl Sender<Holdable>, span: Duration) -> Result<f64> {
-        alone(sender, |mut sender| {
+    fn run(self, senders: Vec<impl Sender<Holdable>>, span: Duration) -> Result<f64> {
+        alone(senders, |mut sender| {
             let mut sent = Sent::default();
             per_submit(span, || {
                 let hold = Hold::begin(&mut sent, |task| sender.put(task))?;
@@ -253,8 +262,8 @@ impl Measure for Refused {
     type Task = Holdable;
     type Output = f64;
 
-    fn run(self, sender: impl Sender<Holdable>, span: Duration) -> Result<f64> {
-        alone(sender, |mut sender| {
+    fn run(self, senders: Vec<impl Sender<Holdable>>, span: Duration) -> Result<f64> {
+        alone(senders, |mut sender| {
             let mut sent = Sent::default();
             let hold = Hold::begin(&mut sent, |task| sender.put(task))?;
             while sender.offer(Holdable::new(sent.count)) {
@@ -275,13 +284,13 @@ impl Measure for Idle {
     type Task = Words<3>;
     type Output = f64;
 
-    fn run(self, sender: impl Sender<Words<3>>, span: Duration) -> Result<f64> {
+    fn run(self, senders: Vec<impl Sender<Words<3>>>, span: Duration) -> Result<f64> {
         let read = |id| clock_gettime(id).map(|time| clock::nanos(time.into()) as f64);
         let others = || -> Result<f64> {
             let own = read(ClockId::CLOCK_THREAD_CPUTIME_ID)?;
             Ok(read(ClockId::CLOCK_PROCESS_CPUTIME_ID)? - own)
         };
-        alone(sender, |mut sender| {
+        alone(senders, |mut sender| {
             let mut sent = Sent::default();
             sender.put(Words::new(1));
             sent.note(1);

@@ -13,12 +13,12 @@ Usage: peers [OPTIONS] [FILTER]...
 Runs the rows whose names contain a FILTER, or every row. A name is GROUP/ROW.
 
   --list        Print the names of the rows
-  --rounds N    Trials of each contender [default: 21]
+  --rounds N    Trials of each contender; slow rows use a half or a third [default: 21]
   --millis N    Length of a trial; slow rows use a multiple [default: 20]
   --patience N  Seconds a row may spend repeating trials that lost time to a hypervisor [default: 3]
   --only NAME   Run just this contender, for instance under a profiler; repeatable
   --out DIR     Where plots and HdrHistogram logs go [default: target/report in this crate]
-  --smoke       One round of 1 ms: checks that everything runs, and judges no target
+  --smoke       One round of 1 ms: checks that everything runs
 
 The producer gets the first CPU that the process may use, and the worker the second. Choose them
 with taskset if those two share a core.";

@@ -6,12 +6,7 @@ use crate::options::Options;
 use crate::stats::Spread;
 use crate::{clock, machine};
 
-pub struct Report {
-    judging: bool,
-    row: String,
-    disturbed: Vec<String>,
-    targets: Vec<Vec<String>>,
-}
+pub struct Report;
 
 impl Report {
     pub fn begin(options: &Options) -> Self {
@@ -19,9 +14,9 @@ impl Report {
         let java = machine::version("java").unwrap_or_else(|| "no java, so no JDK rows".into());
         println!("{model}, CPUs {:?}, {ARCH} {OS}; {java}.", machine::cpus());
         println!(
-            "Rounds: {}, of {:?} trials or a multiple. A figure is the median over rounds, with \
-             the least and greatest in brackets. A ratio is taken within each round. Reading the \
-             clock costs {:.0} ns, which hand-offs and round trips exclude.",
+            "Rounds: {}, of {:?} trials; slow rows have fewer and longer ones. A figure is the \
+             median over rounds, with the least and greatest in brackets. A ratio is taken within \
+             each round. Reading the clock costs {:.0} ns, which hand-offs and round trips exclude.",
             options.rounds,
             options.span,
             clock::cost()
@@ -29,21 +24,14 @@ impl Report {
         if machine::cpus().len() <= 2 {
             println!("Scaling past two cores is unmeasured: this run has only two.");
         }
-        let judging = !options.smoke && !cfg!(debug_assertions);
-        if !judging {
+        if options.smoke || cfg!(debug_assertions) {
             println!("This is a smoke run or a debug build: its figures mean nothing.");
         }
-        Self {
-            judging,
-            row: String::new(),
-            disturbed: Vec::new(),
-            targets: Vec::new(),
-        }
+        Self
     }
 
-    pub fn row(&mut self, id: &str) {
+    pub fn row(&self, id: &str) {
         println!("\n### {id}");
-        self.row = id.to_owned();
     }
 
     pub fn text(&self, text: &str) {
@@ -58,35 +46,9 @@ impl Report {
         }
     }
 
-    pub fn target(&mut self, target: String, measured: String, met: bool) {
-        let verdict = match (self.judging, met) {
-            (false, _) => "not judged",
-            (true, true) => "met",
-            (true, false) => "**missed**",
-        };
-        self.text(&format!(
-            "Target: {target}. Measured: {measured}: {verdict}."
-        ));
-        let line = vec![self.row.clone(), target, measured, verdict.into()];
-        self.targets.push(line);
-    }
-
     /// Warns against the figures of the present row.
-    pub fn disturbed(&mut self, cause: &str) {
+    pub fn disturbed(&self, cause: &str) {
         self.text(&format!("**Disturbed**: {cause}. Run this row again."));
-        self.disturbed.push(self.row.clone());
-    }
-
-    pub fn end(mut self) {
-        for line in &mut self.targets {
-            if self.disturbed.contains(&line[0]) {
-                line[3].push_str(" (disturbed)");
-            }
-        }
-        if self.targets.len() > 1 {
-            println!("\n### Targets");
-            self.table(&["Row", "Target", "Measured", "Result"], &self.targets);
-        }
     }
 }
 
@@ -99,7 +61,7 @@ pub enum Unit {
 }
 
 impl Unit {
-    pub fn symbol(self) -> &'static str {
+    fn symbol(self) -> &'static str {
         match self {
             Self::MillionsPerSecond => " M/s",
             Self::Nanoseconds => " ns",

@@ -17,14 +17,16 @@ pub struct Series<O> {
     pub rounds: Vec<O>,
 }
 
-/// Runs the rounds, each beginning with the next contender. A trial lasts `stretch` spans.
+/// Runs the rounds, each beginning with the next contender. A trial lasts `stretch` spans, and a row
+/// of longer trials has a half or a third as many rounds.
 pub fn run<O>(
     contenders: &[Contender<O>],
     options: &Options,
     stretch: u32,
-    report: &mut Report,
+    report: &Report,
 ) -> Result<Vec<Series<O>>> {
     let span = options.span * stretch;
+    let rounds = options.rounds.div_ceil(stretch.min(3) as usize);
     let admitted = contenders.iter().filter(|it| options.admits(it.name));
     let mut all: Vec<_> = admitted.map(|it| (it, Vec::new())).collect();
     let count = all.len();
@@ -33,7 +35,7 @@ pub fn run<O>(
         repeated: 0,
         spoilt: 0,
     };
-    for round in 0..options.rounds {
+    for round in 0..rounds {
         for turn in 0..count {
             let (contender, results) = &mut all[(round + turn) % count];
             results.push(patience.trial(contender, span)?);
@@ -42,7 +44,7 @@ pub fn run<O>(
     let Patience {
         repeated, spoilt, ..
     } = patience;
-    let trials = count * options.rounds;
+    let trials = count * rounds;
     if repeated > 0 {
         report.text(&format!(
             "Trials repeated because the hypervisor took time: {repeated}."

@@ -25,15 +25,16 @@ impl Threads {
     }
 
     /// Runs `produce` on each producer's thread, with that thread's own sender.
-    pub fn produce<S: Clone + Send, R: Send>(
+    pub fn produce<S: Send, R: Send>(
         self,
-        sender: S,
+        senders: Vec<S>,
         produce: impl Fn(S) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
+        assert_eq!(senders.len(), self.producers, "a sender for each producer");
         let mut results: Vec<_> = (0..self.producers).map(|_| None).collect();
         let mut bodies = Vec::<Body<'_>>::new();
-        for result in &mut results {
-            let (sender, produce) = (sender.clone(), &produce);
+        for (result, sender) in results.iter_mut().zip(senders) {
+            let produce = &produce;
             bodies.push(Box::new(move || *result = Some(produce(sender))));
         }
         self.run(bodies);
@@ -56,11 +57,11 @@ impl Threads {
 }
 
 /// Runs `produce` on the only producer's thread.
-pub fn alone<S: Clone + Send, R: Send>(
-    sender: S,
+pub fn alone<S: Send, R: Send>(
+    senders: impl Into<Vec<S>>,
     produce: impl Fn(S) -> Result<R> + Sync,
 ) -> Result<R> {
-    Ok(Threads::PAIR.produce(sender, produce)?.remove(0))
+    Ok(Threads::PAIR.produce(senders.into(), produce)?.remove(0))
 }
 
 /// Boxed so that thread start-up is compiled once, not for each measure of each contender.

@@ -4,6 +4,7 @@ pub mod jdk;
 pub mod ours;
 pub mod pools;
 pub mod queues;
+pub mod single;
 
 use std::ops::Range;
 use std::time::Duration;
@@ -17,6 +18,8 @@ pub const CAPACITY: usize = 4096;
 
 pub struct Contender<O> {
     pub name: &'static str,
+    /// Whether it allows only one thread to submit.
+    pub single_producer: bool,
     /// Starts the contender, measures it for about this long and stops it.
     pub trial: Box<dyn Fn(Duration) -> Result<O>>,
 }
@@ -24,16 +27,27 @@ pub struct Contender<O> {
 impl<O> Contender<O> {
     pub fn new(name: &'static str, trial: impl Fn(Duration) -> Result<O> + 'static) -> Self {
         let trial = Box::new(trial);
-        Self { name, trial }
+        Self {
+            name,
+            single_producer: false,
+            trial,
+        }
     }
 
     pub fn named(self, name: &'static str) -> Self {
         Self { name, ..self }
     }
+
+    pub fn single_producer(self) -> Self {
+        Self {
+            single_producer: true,
+            ..self
+        }
+    }
 }
 
 /// One producer's way into a contender.
-pub trait Sender<T: Task>: Clone + Send {
+pub trait Sender<T: Task>: Send {
     /// Submits once, and says whether the task was accepted.
     fn offer(&mut self, task: T) -> bool;
 
@@ -59,7 +73,7 @@ pub trait Sender<T: Task>: Clone + Send {
 #[derive(Clone)]
 pub struct Offer<F>(pub F);
 
-impl<T: Task, F: FnMut(T) -> bool + Clone + Send> Sender<T> for Offer<F> {
+impl<T: Task, F: FnMut(T) -> bool + Send> Sender<T> for Offer<F> {
     #[inline]
     fn offer(&mut self, task: T) -> bool {
         (self.0)(task)

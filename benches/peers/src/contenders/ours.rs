@@ -26,8 +26,8 @@ pub fn typed<M: Measure, P: Policy<M::Task>>(
     set: impl Fn(Builder<M::Task>) -> Builder<M::Task, P> + 'static,
 ) -> Contender<M::Output> {
     Contender::new(name, move |span| {
-        let pool = start(set(builder(measure.workers())))?;
-        measure.run(&pool, span)
+        let pool = start(set(builder(measure.threads().workers)))?;
+        measure.run_shared(&pool, span)
     })
 }
 
@@ -63,8 +63,8 @@ impl<T: Task, P: Policy<T>> Sender<T> for &Pool<T, P> {
 /// A pool of closures with all defaults.
 pub fn closures<M: Measure>(measure: M) -> Contender<M::Output> {
     Contender::new("ringpool, closures", move |span| {
-        let pool = builder::<Job>(measure.workers()).build()?;
-        measure.run(Closures(&pool), span)
+        let pool = builder::<Job>(measure.threads().workers).build()?;
+        measure.run_shared(Closures(&pool), span)
     })
 }
 

@@ -1,4 +1,5 @@
-//! Peers that carry a task as a value, with no closure and no allocation.
+//! Peers that carry a task as a value, with no closure and no allocation, from any number of
+//! producers.
 
 use std::hint::spin_loop;
 use std::ops::Range;
@@ -27,7 +28,7 @@ pub fn bare<M: Measure>(measure: M) -> [Contender<M::Output>; 2] {
             let stop = CachePadded::new(AtomicBool::new(false));
             let (ring, stop) = (&ring, &stop);
             thread::scope(|scope| {
-                for _ in 0..measure.workers() {
+                for _ in 0..measure.threads().workers {
                     threads::spawn(
                         scope,
                         Box::new(move || {
@@ -42,7 +43,7 @@ pub fn bare<M: Measure>(measure: M) -> [Contender<M::Output>; 2] {
                         }),
                     );
                 }
-                let result = measure.run(Offer(move |task| ring.push(task).is_ok()), span);
+                let result = measure.run_shared(Offer(move |task| ring.push(task).is_ok()), span);
                 stop.store(true, Relaxed);
                 result
             })
@@ -66,12 +67,16 @@ pub fn disruptor<M: Measure>(measure: M) -> [Contender<M::Output>; 2] {
             let producer = disruptor::build_multi_producer(CAPACITY, || M::Task::new(0), wait)
                 .handle_events_with(|task: &M::Task, _, _| task.run())
                 .build();
-            measure.run(producer, span)
+            measure.run_shared(producer, span)
         })
     }
     [
-        waiting("disruptor", BusySpin, measure),
-        waiting("disruptor, pausing", BusySpinWithSpinLoopHint, measure),
+        waiting("multi-producer disruptor", BusySpin, measure),
+        waiting(
+            "multi-producer disruptor, pausing",
+            BusySpinWithSpinLoopHint,
+            measure,
+        ),
     ]
 }
 
@@ -83,12 +88,18 @@ impl<T: Task> Sender<T> for MultiProducer<T, SingleConsumerBarrier> {
 
     #[inline]
     fn put_batch(&mut self, values: Range<u64>) {
-        self.batch_publish((values.end - values.start) as usize, |slots| {
-            for (slot, value) in slots.zip(values) {
-                *slot = T::new(value);
-            }
-        });
+        publish_batch(self, values);
     }
+}
+
+/// Writes the tasks straight into a Disruptor's slots.
+#[inline]
+pub fn publish_batch<T: Task>(producer: &mut impl Producer<T>, values: Range<u64>) {
+    producer.batch_publish((values.end - values.start) as usize, |slots| {
+        for (slot, value) in slots.zip(values) {
+            *slot = T::new(value);
+        }
+    });
 }
 
 /// A bounded channel, with threads that block in `recv`.
@@ -96,12 +107,12 @@ pub fn channel<M: Measure>(measure: M) -> Contender<M::Output> {
     Contender::new("crossbeam-channel", move |span| {
         let (sender, receiver) = crossbeam_channel::bounded::<M::Task>(CAPACITY);
         thread::scope(|scope| {
-            for _ in 0..measure.workers() {
+            for _ in 0..measure.threads().workers {
                 let receiver = receiver.clone();
                 let work = move || receiver.into_iter().for_each(Task::run);
                 threads::spawn(scope, Box::new(work));
             }
-            measure.run(sender, span)
+            measure.run_shared(sender, span)
         })
     })
 }

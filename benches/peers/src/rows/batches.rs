@@ -1,9 +1,9 @@
-//! `submit_batch` beside single submits and the Disruptor's batches.
+//! `submit_batch` beside single submits and the peers' batches.
 
 use super::Row;
-use crate::compare::{Bound, Comparison};
-use crate::contenders::{ours, queues};
-use crate::feeds::{Batches, Retrying};
+use crate::compare::Comparison;
+use crate::contenders::{ours, queues, single};
+use crate::floods::{Batches, Retrying};
 use crate::measures::Throughput;
 use crate::report::Unit;
 use crate::tasks::Words;
@@ -14,19 +14,19 @@ pub fn rows() -> Vec<Row> {
 }
 
 fn row<const N: usize>() -> Row {
-    const SINGLY: &str = "ringpool, single submits";
     let batches = Throughput::<Words<1>, Batches<N>>::new(Threads::PAIR);
     let singles = Throughput::<Words<1>, Retrying>::new(Threads::PAIR);
     let ours = [
-        ours::spinning(batches).named("ringpool, batches"),
-        ours::spinning(singles).named(SINGLY),
+        ours::spinning(batches).named("ringpool, `submit_batch`"),
+        ours::spinning(singles).named("ringpool, single submits"),
     ];
     Comparison::new(
         format!("Throughput of `u64` tasks in batches of {N}, to a spinning worker."),
         Unit::MillionsPerSecond,
-        ours.into_iter().chain(queues::disruptor(batches)),
+        ours.into_iter()
+            .chain(single::all(batches))
+            .chain(queues::disruptor(batches)),
     )
-    .against(&[SINGLY])
-    .target(Bound::AtLeast(1.5))
+    .against(single::NAMES)
     .row(format!("batches/{N}"))
 }

@@ -9,8 +9,8 @@ use hdrhistogram::Histogram;
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 
-use super::{Row, targets};
-use crate::contenders::{jdk, ours, queues};
+use super::{Row, closures};
+use crate::contenders::{jdk, ours, queues, single};
 use crate::measures::OpenLoop;
 use crate::options::Options;
 use crate::plot;
@@ -42,13 +42,13 @@ pub fn rows() -> Vec<Row> {
         .into()
 }
 
-fn run(id: &str, rate: u32, options: &Options, report: &mut Report) -> Result<()> {
+fn run(id: &str, rate: u32, options: &Options, report: &Report) -> Result<()> {
     let period = Duration::from_secs(1) / rate;
     let [bare, _] = queues::bare(OpenLoop::<1>(period));
-    let [disruptor, _] = queues::disruptor(OpenLoop::<1>(period));
+    let [disruptor, _] = single::disruptor(OpenLoop::<1>(period));
     let contenders: Vec<_> = [ours::spinning(OpenLoop::<1>(period)), bare, disruptor]
         .into_iter()
-        .chain(targets::closures(OpenLoop::<3>(period)))
+        .chain(closures::contenders(OpenLoop::<3>(period)))
         .chain(jdk::open_loop(period))
         .collect();
     report.text(&format!(

@@ -1,12 +1,15 @@
 //! Everything that is measured, one group to a file.
 
 mod batches;
+mod closures;
 mod instructions;
 mod latency;
 mod policies;
+#[cfg(feature = "release")]
+mod release;
 mod settings;
 mod shedding;
-mod targets;
+mod spinning;
 mod tasks;
 mod threads;
 
@@ -15,7 +18,7 @@ use anyhow::Result;
 use crate::options::Options;
 use crate::report::Report;
 
-type Run = dyn Fn(&Options, &mut Report) -> Result<()>;
+type Run = dyn Fn(&Options, &Report) -> Result<()>;
 
 pub struct Row {
     pub id: String,
@@ -25,7 +28,7 @@ pub struct Row {
 impl Row {
     pub fn new(
         id: impl Into<String>,
-        run: impl Fn(&Options, &mut Report) -> Result<()> + 'static,
+        run: impl Fn(&Options, &Report) -> Result<()> + 'static,
     ) -> Self {
         let (id, run) = (id.into(), Box::new(run));
         Self { id, run }
@@ -33,18 +36,35 @@ impl Row {
 }
 
 pub fn all() -> Vec<Row> {
-    if cfg!(feature = "targets-only") {
-        return targets::rows();
+    let mut rows = Vec::new();
+    if cfg!(feature = "spinning") {
+        rows.extend(spinning::rows());
     }
-    let groups = [
-        targets::rows,
-        batches::rows,
-        threads::rows,
-        tasks::rows,
-        settings::rows,
-        policies::rows,
-        latency::rows,
-        shedding::rows,
-    ];
-    groups.into_iter().flat_map(|rows| rows()).collect()
+    if cfg!(feature = "closures") {
+        rows.extend(closures::rows());
+    }
+    #[cfg(feature = "release")]
+    rows.extend(release::rows());
+    if cfg!(feature = "batches") {
+        rows.extend(batches::rows());
+    }
+    if cfg!(feature = "threads") {
+        rows.extend(threads::rows());
+    }
+    if cfg!(feature = "tasks") {
+        rows.extend(tasks::rows());
+    }
+    if cfg!(feature = "settings") {
+        rows.extend(settings::rows());
+    }
+    if cfg!(feature = "policies") {
+        rows.extend(policies::rows());
+    }
+    if cfg!(feature = "latency") {
+        rows.extend(latency::rows());
+    }
+    if cfg!(feature = "shedding") {
+        rows.extend(shedding::rows());
+    }
+    rows
 }

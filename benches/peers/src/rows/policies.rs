@@ -173,7 +173,7 @@ fn burst<T: Send + 'static, P: Policy<T>>(
     submit(&pool, 0);
     let _release = inside.recv()?;
 
-    threads::alone(&pool, |pool| {
+    threads::alone([&pool], |pool| {
         let time = |count| {
             let start = clock::now();
             (0..count).for_each(|value| submit(pool, value));

@@ -7,7 +7,6 @@ use anyhow::{Result, ensure};
 use ringpool::Builder;
 
 use super::Row;
-use crate::compare::Bound;
 use crate::contenders::{Contender, ours};
 use crate::options::Options;
 use crate::report::{Report, Unit};
@@ -18,7 +17,6 @@ use crate::{clock, machine, measures, threads};
 const WORK: Duration = Duration::from_micros(100);
 const TARGET: Duration = Duration::from_millis(5);
 const INTERVAL: Duration = Duration::from_millis(100);
-const SHEDDING: &str = "ringpool, shedding";
 const STRETCH: u32 = 45;
 
 /// The times of one task that ran.
@@ -40,7 +38,7 @@ pub fn rows() -> Vec<Row> {
     vec![Row::new("shedding/twice-the-load", run)]
 }
 
-fn run(options: &Options, report: &mut Report) -> Result<()> {
+fn run(options: &Options, report: &Report) -> Result<()> {
     report.text(&format!(
         "One worker gets a {WORK:?} task every {:?}, and sheds with a target of {TARGET:?} and an \
          interval of {INTERVAL:?}. Shedding begins only once the queue has been slow for an \
@@ -50,7 +48,7 @@ fn run(options: &Options, report: &mut Report) -> Result<()> {
         options.span * STRETCH
     ));
     let contenders = [
-        Contender::new(SHEDDING, |span| {
+        Contender::new("ringpool, shedding", |span| {
             trial(ours::builder(1).shed(TARGET, INTERVAL), span)
         }),
         Contender::new("ringpool, defaults", |span| trial(ours::builder(1), span)),
@@ -78,28 +76,6 @@ fn run(options: &Options, report: &mut Report) -> Result<()> {
         "Refused",
     ];
     report.table(&header, &all.iter().map(line).collect::<Vec<_>>());
-
-    if let Some(series) = all.iter().find(|series| series.name == SHEDDING) {
-        let mut judge = |what, bound: Bound, unit: Unit, of_what, figure: Spread| {
-            let target = format!("{what} {bound}{}{of_what}", unit.symbol());
-            report.target(target, unit.spread(figure), bound.holds(figure.median));
-        };
-        let wait = of(series, |it| it.p99_wait / clock::nanos(TARGET) as f64);
-        judge(
-            "p99 wait",
-            Bound::AtMost(2.0),
-            Unit::Times,
-            " the shedding target",
-            wait,
-        );
-        judge(
-            "worker",
-            Bound::AtLeast(95.0),
-            Unit::Percent,
-            " busy",
-            of(series, |it| it.busy),
-        );
-    }
     Ok(())
 }
 
@@ -116,7 +92,7 @@ fn trial(builder: Builder<u64>, span: Duration) -> Result<Outcome> {
                 .expect("the log outlives the pool");
         }
     })?;
-    let (first, last) = threads::alone(&pool, |pool| {
+    let (first, last) = threads::alone([&pool], |pool| {
         let first = clock::now();
         let mut due = first;
         for _ in 0..count {

@@ -2,8 +2,8 @@
 
 use super::Row;
 use crate::compare::Comparison;
-use crate::contenders::{ours, pools, queues};
-use crate::feeds::Retrying;
+use crate::contenders::{ours, pools, queues, single};
+use crate::floods::Retrying;
 use crate::measures::Throughput;
 use crate::report::Unit;
 use crate::tasks::{Task, Words};
@@ -22,6 +22,7 @@ fn row<T: Task>(id: &str, tasks: &str) -> Row {
     let measure = Throughput::<T, Retrying>::new(Threads::PAIR);
     let contenders = [ours::spinning(measure), ours::closures(measure)]
         .into_iter()
+        .chain(single::disruptor(measure))
         .chain(queues::disruptor(measure))
         .chain([queues::channel(measure), pools::rayon(measure)]);
     Comparison::new(

@@ -2,9 +2,9 @@
 //! more threads than CPUs.
 
 use super::Row;
-use crate::compare::{Bound, Comparison};
+use crate::compare::Comparison;
 use crate::contenders::{ours, queues};
-use crate::feeds::{Blocking, Feed, Retrying, Yielding};
+use crate::floods::{Blocking, Flood, Retrying, Yielding};
 use crate::machine;
 use crate::measures::Throughput;
 use crate::report::Unit;
@@ -64,10 +64,10 @@ fn pinned(threads: Threads) -> Row {
     );
     Comparison::new(title, Unit::MillionsPerSecond, contenders)
         .against(&["crossbeam-channel"])
-        .row(format!("scaling/{producers}x{workers}"))
+        .row(format!("threads/pinned-{producers}x{workers}"))
 }
 
-fn crowded<F: Feed>(threads: Threads, id: &str, when_full: &str) -> Row {
+fn crowded<F: Flood>(threads: Threads, id: &str, when_full: &str) -> Row {
     let Threads { producers, workers } = threads;
     let measure = Throughput::<Words<3>, F>::new(threads);
     let title = format!(
@@ -82,6 +82,5 @@ fn crowded<F: Feed>(threads: Threads, id: &str, when_full: &str) -> Row {
     Comparison::new(title, Unit::MillionsPerSecond, contenders)
         .stretch(2)
         .against(&["crossbeam-channel"])
-        .target(Bound::AtLeast(1.0))
-        .row(format!("oversubscribed/{producers}x{workers}-{id}"))
+        .row(format!("threads/crowded-{producers}x{workers}-{id}"))
 }

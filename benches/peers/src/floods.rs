@@ -7,16 +7,16 @@ use crate::contenders::Sender;
 use crate::tasks::Task;
 
 /// How a producer gets tasks into a queue that is often full.
-pub trait Feed: Copy + Send + Sync + 'static {
-    fn feed<T: Task>(sender: &mut impl Sender<T>, values: Range<u64>);
+pub trait Flood: Copy + Send + Sync + 'static {
+    fn send<T: Task>(sender: &mut impl Sender<T>, values: Range<u64>);
 }
 
 /// One task at a time, retrying at once when refused.
 #[derive(Clone, Copy)]
 pub struct Retrying;
 
-impl Feed for Retrying {
-    fn feed<T: Task>(sender: &mut impl Sender<T>, values: Range<u64>) {
+impl Flood for Retrying {
+    fn send<T: Task>(sender: &mut impl Sender<T>, values: Range<u64>) {
         for value in values {
             sender.put(T::new(value));
         }
@@ -27,8 +27,8 @@ impl Feed for Retrying {
 #[derive(Clone, Copy)]
 pub struct Yielding;
 
-impl Feed for Yielding {
-    fn feed<T: Task>(sender: &mut impl Sender<T>, values: Range<u64>) {
+impl Flood for Yielding {
+    fn send<T: Task>(sender: &mut impl Sender<T>, values: Range<u64>) {
         for value in values {
             while !sender.offer(T::new(value)) {
                 thread::yield_now();
@@ -41,8 +41,8 @@ impl Feed for Yielding {
 #[derive(Clone, Copy)]
 pub struct Blocking;
 
-impl Feed for Blocking {
-    fn feed<T: Task>(sender: &mut impl Sender<T>, values: Range<u64>) {
+impl Flood for Blocking {
+    fn send<T: Task>(sender: &mut impl Sender<T>, values: Range<u64>) {
         for value in values {
             sender.put_blocking(T::new(value));
         }
@@ -53,8 +53,8 @@ impl Feed for Blocking {
 #[derive(Clone, Copy)]
 pub struct Batches<const N: usize>;
 
-impl<const N: usize> Feed for Batches<N> {
-    fn feed<T: Task>(sender: &mut impl Sender<T>, values: Range<u64>) {
+impl<const N: usize> Flood for Batches<N> {
+    fn send<T: Task>(sender: &mut impl Sender<T>, values: Range<u64>) {
         for first in values.clone().step_by(N) {
             sender.put_batch(first..values.end.min(first + N as u64));
         }
