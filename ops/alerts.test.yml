@@ -201,3 +201,46 @@ tests:
             exp_annotations:
               summary: "Pool ill has 3 dead letters to look at."
       - { alertname: RingpoolSpillDeadLetters, eval_time: 12m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_policy_spill_refused_total{pool="ill"}', values: 0x4 7x20 }
+      - { series: 'ringpool_policy_spill_refused_total{pool="once"}', values: 7x25 }
+    alert_rule_test:
+      - { alertname: RingpoolSpillRefusing, eval_time: 4m, exp_alerts: [] }
+      - alertname: RingpoolSpillRefusing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { pool: ill, severity: warning }
+            exp_annotations:
+              summary: "The spill of pool ill is handing tasks back. Check its quota, its staging and its store."
+      - { alertname: RingpoolSpillRefusing, eval_time: 12m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_policy_spill_quota_used_bytes{pool="ill"}', values: 900x10 100x10 }
+      - { series: 'ringpool_policy_spill_quota_bytes{pool="ill"}', values: 1000x21 }
+      - { series: 'ringpool_policy_spill_quota_used_bytes{pool="roomy"}', values: 900x21 }
+      - { series: 'ringpool_policy_spill_quota_bytes{pool="roomy"}', values: 2000x21 }
+    alert_rule_test:
+      - { alertname: RingpoolSpillQuotaNearlyFull, eval_time: 4m, exp_alerts: [] }
+      - alertname: RingpoolSpillQuotaNearlyFull
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { pool: ill, severity: warning }
+            exp_annotations:
+              summary: "The spill of pool ill has used 90% of its quota. Dead letters count too."
+      - { alertname: RingpoolSpillQuotaNearlyFull, eval_time: 12m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_policy_spill_store_unsafe{pool="ill"}', values: 1x5 0x10 }
+      - { series: 'ringpool_policy_spill_store_unsafe{pool="well"}', values: 0x16 }
+    alert_rule_test:
+      - alertname: RingpoolSpillStoreUnsafe
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { pool: ill, severity: critical }
+            exp_annotations:
+              summary: "The spill store of pool ill can lose confirmed tasks. On Redis, set maxmemory-policy to noeviction."
+      - { alertname: RingpoolSpillStoreUnsafe, eval_time: 7m, exp_alerts: [] }

@@ -70,3 +70,22 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Pool {{ $labels.pool }} has {{ $value }} dead letters to look at."
+
+      - alert: RingpoolSpillRefusing
+        expr: increase(ringpool_policy_spill_refused_total[5m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The spill of pool {{ $labels.pool }} is handing tasks back. Check its quota, its staging and its store."
+
+      - alert: RingpoolSpillQuotaNearlyFull
+        expr: ringpool_policy_spill_quota_used_bytes / ringpool_policy_spill_quota_bytes > 0.8
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The spill of pool {{ $labels.pool }} has used {{ $value | humanizePercentage }} of its quota. Dead letters count too."
+
+      - alert: RingpoolSpillStoreUnsafe
+        expr: ringpool_policy_spill_store_unsafe == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "The spill store of pool {{ $labels.pool }} can lose confirmed tasks. On Redis, set maxmemory-policy to noeviction."

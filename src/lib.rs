@@ -36,6 +36,7 @@
 //! |---|---|
 //! | `spill` | `spill`: a policy that keeps overflow in a file and replays it, after a crash too |
 //! | `spill-redis` | A Redis Streams store for it, which several hosts can share |
+//! | `spill-redis-tls` | `rediss://` URLs for that store, by rustls |
 //! | `prometheus` | `prometheus`: a collector of the ledger and the latencies |
 //! | `monitor` | `monitor`: a thread that reports trouble and resizes pools |
 //! | `config` | `config`: settings from a file, through serde |

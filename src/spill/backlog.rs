@@ -2,10 +2,11 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-use super::{Error, ErrorKind, Usage, codec};
+use super::{Error, ErrorKind, Status, Usage, codec, time};
 use crate::Reason;
 
 /// What each task counts towards the quota besides its encoding.
@@ -30,14 +31,19 @@ pub(super) struct Backlog {
     freed: AtomicU64,
     pending: AtomicU64,
     dead: AtomicU64,
+    /// When the oldest pending record was stored, on the wall clock; 0 for none.
+    oldest: AtomicU64,
+    has_warning: AtomicBool,
+    shared: AtomicBool,
     failing: AtomicBool,
     full: AtomicBool,
 }
 
 impl Backlog {
-    /// Takes `cost` out of the quota for a task that is about to be staged.
+    /// Takes `cost` out of the quota, and out of `staging_bytes`, for a task that is about to be
+    /// staged. A task of any size fits into an empty staging ring.
     #[inline]
-    pub(super) fn reserve(&self, cost: u64, quota: u64) -> Result<(), Reason> {
+    pub(super) fn reserve(&self, cost: u64, quota: u64, staging_bytes: u64) -> Result<(), Reason> {
         if self.is_failing() {
             let full = self.full.load(Relaxed);
             return Err(if full {
@@ -46,10 +52,14 @@ impl Backlog {
                 Reason::SpillFailed
             });
         }
-        // Read first, so that it never covers more than `reserved` does. Pairs with `unstage` and
+        // Read first, so that they never cover more than `reserved` does. Pairs with `unstage` and
         // `observe`.
-        let freed = self.freed.load(Acquire);
-        if self.reserved.fetch_add(cost, Relaxed).wrapping_sub(freed) + cost > quota {
+        let (freed, unstaged) = (self.freed.load(Acquire), self.unstaged.load(Acquire));
+        let reserved = self.reserved.fetch_add(cost, Relaxed);
+        let staged = reserved.wrapping_sub(unstaged);
+        if reserved.wrapping_sub(freed) + cost > quota
+            || (staged + cost > staging_bytes && staged > 0)
+        {
             self.cancel(cost);
             return Err(Reason::SpillFull);
         }
@@ -91,14 +101,17 @@ impl Backlog {
     }
 
     /// Takes in the store's own figures. Call it with the store locked, so that none is stale.
-    pub(super) fn observe(
-        &self,
-        Usage {
+    pub(super) fn observe(&self, status: &Status) {
+        let Usage {
             pending,
             dead,
             bytes,
-        }: Usage,
-    ) {
+        } = status.usage;
+        let stored_at = |age| time::now().saturating_sub(time::millis(age));
+        self.oldest
+            .store(status.oldest.map_or(0, stored_at), Relaxed);
+        self.has_warning.store(status.warning.is_some(), Relaxed);
+        self.shared.store(status.shared, Relaxed);
         self.pending.store(pending, Relaxed);
         self.dead.store(dead, Relaxed);
         let stored = bytes + (pending + dead) * (OVERHEAD - codec::HEADER as u64);
@@ -127,6 +140,22 @@ impl Backlog {
 
     pub(super) fn dead(&self) -> u64 {
         self.dead.load(Relaxed)
+    }
+
+    /// The age of the oldest pending record, which grows while the writer sleeps.
+    pub(super) fn oldest(&self) -> Duration {
+        match self.oldest.load(Relaxed) {
+            0 => Duration::ZERO,
+            stored_at => Duration::from_millis(time::now().saturating_sub(stored_at)),
+        }
+    }
+
+    pub(super) fn is_unsafe(&self) -> bool {
+        self.has_warning.load(Relaxed)
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        self.shared.load(Relaxed)
     }
 
     pub(super) fn quota_used(&self) -> u64 {

@@ -27,6 +27,10 @@ pub enum ErrorKind {
     TimedOut,
     /// A deferred task never reached the store. It was reported to the pool's `on_loss`.
     Lost,
+    /// There is no store there, and none was to be created.
+    NotFound,
+    /// The store, or this build of ringpool, cannot do that.
+    Unsupported,
 }
 
 impl Error {
@@ -47,7 +51,7 @@ impl Error {
         Self::new(
             ErrorKind::NewerFormat,
             format!(
-                "it has format version {found}, and this release reads version {FORMAT_VERSION}; \
+                "it has format version {found}, and this release reads up to {FORMAT_VERSION}; \
                  upgrade ringpool"
             ),
         )

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::shared::{Shared, SharedStore};
-use super::{DeadLetter, Error, ErrorKind, KeyState, Usage};
+use super::{DeadLetter, Entry, Error, ErrorKind, KeyState, Status, Store, Usage};
 
 /// Waits for durability, and inspects and manages the store of a [`Spill`](super::Spill).
 ///
@@ -16,6 +16,14 @@ pub struct Handle {
 }
 
 impl Handle {
+    /// A handle to a store that no pool uses, for a tool that inspects or mends it.
+    pub fn new(store: impl Store) -> Self {
+        Self {
+            shared: Arc::default(),
+            store: Arc::new(SharedStore::new(store)),
+        }
+    }
+
     /// Waits until every task that this spill deferred before the call is durable.
     ///
     /// A task is durable once the store has committed it, or has found its key already there. Callers
@@ -54,7 +62,26 @@ impl Handle {
         self.store.with(|store| store.usage())
     }
 
-    /// Up to `limit` dead letters, in the byte order of their keys. For the next page, pass the
+    /// The usage, the age of the oldest record, and any warning about how the store is set up.
+    pub fn status(&self) -> Result<Status, Error> {
+        self.store.with(|store| store.status())
+    }
+
+    /// Up to `limit` pending records, with their times, errors and payloads. For the next page,
+    /// pass the last one as `after`.
+    ///
+    /// A page of large records is cut short, so only an empty page is the end. A record that moves
+    /// between two calls can be missed or listed twice.
+    pub fn list_pending(&self, after: Option<&Entry>, limit: usize) -> Result<Vec<Entry>, Error> {
+        self.store.with(|store| store.list_pending(after, limit))
+    }
+
+    /// Like [`list_pending`](Self::list_pending), for dead letters, in the byte order of their keys.
+    pub fn list_dead(&self, after: Option<&Entry>, limit: usize) -> Result<Vec<Entry>, Error> {
+        self.store.with(|store| store.list_dead(after, limit))
+    }
+
+    /// Up to `limit` dead letters without their payloads, in the byte order of their keys. For the next page, pass the
     /// last key as `after`.
     pub fn dead_letters(
         &self,
@@ -83,11 +110,40 @@ impl Handle {
     pub fn remove_dead_letter(&self, key: &str) -> Result<bool, Error> {
         let found = self.store.with(|store| {
             let found = store.remove_dead_letter(key)?;
-            self.shared.backlog.observe(store.usage()?);
+            self.shared.backlog.observe(&store.status()?);
             Ok(found)
         });
         self.shared.nudge();
         found
+    }
+
+    /// [Requeues](Self::requeue) every dead letter once, one by one, and says how many there were.
+    pub fn requeue_all(&self) -> Result<u64, Error> {
+        self.for_each_dead_letter(Self::requeue)
+    }
+
+    /// [Deletes](Self::remove_dead_letter) every dead letter, one by one, and says how many there
+    /// were.
+    pub fn remove_all_dead_letters(&self) -> Result<u64, Error> {
+        self.for_each_dead_letter(Self::remove_dead_letter)
+    }
+
+    /// Goes up the keys once, so it ends even while requeued tasks keep dying.
+    fn for_each_dead_letter(
+        &self,
+        act: fn(&Self, &str) -> Result<bool, Error>,
+    ) -> Result<u64, Error> {
+        let (mut count, mut after) = (0, None);
+        loop {
+            let mut page = self.dead_letters(after.as_deref(), 256)?;
+            for letter in &page {
+                count += u64::from(act(self, &letter.key)?);
+            }
+            match page.pop() {
+                Some(last) => after = Some(last.key),
+                None => return Ok(count),
+            }
+        }
     }
 
     /// Why the store is failing, if it is. New overflow is handed back until it works again.

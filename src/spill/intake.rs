@@ -1,34 +1,27 @@
 //! The way into the store: from the staging ring, in groups.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use crossbeam_queue::ArrayQueue;
 use serde::Serialize;
 
 use super::backlog::cost;
-use super::store::Record;
-use super::{Error, ErrorKind, Handle, codec, unique_name};
+use super::keys::Keys;
+use super::staging::{Staged, Staging};
+use super::store::{Arrival, Record};
+use super::{Error, ErrorKind, Handle, codec};
+use crate::Loss;
 use crate::policy::Link;
-use crate::{Loss, Options};
 
 /// A group is committed when the ring runs dry, or when it reaches either of these.
 const GROUP_TASKS: usize = 8192;
 const GROUP_BYTES: usize = 4 << 20;
 
-pub(super) type KeyFn<T> = Box<dyn Fn(&T) -> String + Send + Sync>;
-
-/// A place in the staging ring.
-pub(super) struct Staged<T> {
-    pub(super) task: T,
-    pub(super) options: Options,
-    /// The length of its encoding, as the submitter measured it.
-    pub(super) length: usize,
-}
-
 pub(super) struct Intake<T> {
     handle: Handle,
-    staging: Arc<ArrayQueue<Staged<T>>>,
-    key: KeyFn<T>,
+    staging: Arc<Staging<T>>,
+    keys: Keys<T>,
+    schema: u32,
     /// The group being committed. It is kept, and tried again, while the store fails.
     records: Vec<Record>,
     tasks: Vec<Staged<T>>,
@@ -37,11 +30,17 @@ pub(super) struct Intake<T> {
 }
 
 impl<T: Serialize + Send + 'static> Intake<T> {
-    pub(super) fn new(handle: Handle, staging: Arc<ArrayQueue<Staged<T>>>, key: KeyFn<T>) -> Self {
+    pub(super) fn new(
+        handle: Handle,
+        staging: Arc<Staging<T>>,
+        keys: Keys<T>,
+        schema: u32,
+    ) -> Self {
         Self {
             handle,
             staging,
-            key,
+            keys,
+            schema,
             records: Vec::new(),
             tasks: Vec::new(),
             awaited: None,
@@ -50,7 +49,7 @@ impl<T: Serialize + Send + 'static> Intake<T> {
 
     pub(super) fn is_idle(&self) -> bool {
         self.tasks.is_empty()
-            && self.staging.is_empty()
+            && self.staging.ring.is_empty()
             && self.handle.shared.progress.awaited().is_none()
     }
 
@@ -62,7 +61,7 @@ impl<T: Serialize + Send + 'static> Intake<T> {
                 .shared
                 .progress
                 .awaited()
-                .map(|ticket| (ticket, self.staging.len()));
+                .map(|ticket| (ticket, self.staging.ring.len()));
         }
         if self.tasks.is_empty() {
             self.gather(link);
@@ -80,28 +79,43 @@ impl<T: Serialize + Send + 'static> Intake<T> {
         let mut bytes = 0;
         while self.tasks.len() < GROUP_TASKS
             && bytes < GROUP_BYTES
-            && let Some(staged) = self.staging.pop()
+            && let Some(staged) = self.staging.ring.pop()
         {
             if let Some((_, ahead)) = &mut self.awaited {
                 *ahead = ahead.saturating_sub(1);
             }
-            let Some(body) = codec::encode(&staged.task, staged.options, staged.length) else {
+            let Some(record) = self.record_of(&staged) else {
                 self.lose(staged, "it could not be serialised", link);
                 continue;
             };
-            // Without its key a task cannot be told from a duplicate, but it can still be kept.
-            let key = self.handle.shared.guard(|| (self.key)(&staged.task));
-            let key = key.unwrap_or_else(|| format!("unkeyed-{}", unique_name()));
-            bytes += key.len() + body.len();
-            self.records.push(Record { key, body });
+            bytes += record.key.len() + record.body.len();
+            self.records.push(record);
             self.tasks.push(staged);
         }
+    }
+
+    fn record_of(&mut self, staged: &Staged<T>) -> Option<Record> {
+        let Staged {
+            ref task,
+            options,
+            length,
+        } = *staged;
+        let body = codec::encode(task, options, length, self.schema, self.staging.encoding)?;
+        let delay = options
+            .get_at()
+            .and_then(|at| at.checked_duration_since(Instant::now()));
+        Some(Record {
+            key: self.keys.next(task, &self.handle.shared),
+            body,
+            priority: options.get_priority(),
+            arrival: delay.map_or(Arrival::Ready, Arrival::After),
+        })
     }
 
     fn commit(&mut self, link: &Link<T>) -> Result<(), Error> {
         let Handle { shared, store } = &self.handle;
         let added = store.with(|store| {
-            let added = store.append(&self.records)?;
+            let mut added = store.append(&self.records)?;
             if added.len() != self.records.len() {
                 let message = format!(
                     "`Store::append` answered for {} of {} records",
@@ -109,6 +123,9 @@ impl<T: Serialize + Send + 'static> Intake<T> {
                     self.records.len()
                 );
                 return Err(Error::new(ErrorKind::Invalid, message));
+            }
+            if !self.keys.can_repeat() {
+                added.fill(true);
             }
             for (staged, &added) in self.tasks.iter().zip(&added) {
                 shared.counts.stored.add(added.into());
@@ -133,7 +150,7 @@ impl<T: Serialize + Send + 'static> Intake<T> {
         let group = std::mem::take(&mut self.tasks);
         for staged in group
             .into_iter()
-            .chain(std::iter::from_fn(|| self.staging.pop()))
+            .chain(std::iter::from_fn(|| self.staging.ring.pop()))
         {
             self.lose(staged, cause, link);
         }

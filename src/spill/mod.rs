@@ -4,10 +4,15 @@ mod backlog;
 mod bell;
 mod codec;
 mod contain;
+mod entry;
 mod error;
 mod fallible;
+mod figures;
+mod flight;
 mod handle;
+mod inbox;
 mod intake;
+mod keys;
 mod outflow;
 mod policy;
 mod progress;
@@ -17,11 +22,14 @@ mod redis;
 mod replayer;
 mod settings;
 mod shared;
+mod staging;
 mod status;
 pub mod store;
 mod time;
 mod writer;
 
+pub use self::codec::Encoding;
+pub use self::entry::Entry;
 pub use self::error::{Error, ErrorKind};
 pub use self::fallible::fallible;
 pub use self::handle::Handle;
@@ -30,11 +38,14 @@ pub use self::redb::RedbStore;
 #[cfg(feature = "spill-redis")]
 pub use self::redis::RedisStore;
 pub use self::settings::Mode;
-pub use self::status::{DeadLetter, KeyState, Usage};
+pub use self::status::{DeadLetter, KeyState, Status, Usage};
 use self::store::Store;
 
-/// The version of the stored format that this release reads and writes.
-const FORMAT_VERSION: u8 = 1;
+/// The version of the stored format that this release writes. It also reads every earlier one.
+const FORMAT_VERSION: u8 = 2;
+
+/// A page of a listing ends once its bodies add up to this.
+const PAGE_BYTES: usize = 8 << 20;
 
 /// A name that no other call, in any process, returns.
 fn unique_name() -> String {

@@ -1,35 +1,37 @@
 //! The way out of the store: claims records for the replayer, and records how they ended.
 
-use std::sync::mpsc::Sender;
+use std::collections::HashMap;
 use std::time::Instant;
 
-use super::store::{Delivery, Outcome, Settlement};
+use super::settings::Settings;
+use super::store::{Outcome, Settlement};
 use super::{DeadLetter, Error, Handle};
 
 pub(super) type DeadLetterHook = Box<dyn Fn(&DeadLetter) + Send + Sync>;
 
 pub(super) struct Outflow {
     handle: Handle,
-    replayer: Sender<Delivery>,
+    settings: Settings,
     on_dead_letter: DeadLetterHook,
     /// Records that are claimed and not yet settled in the store.
     held: usize,
+    /// The length of their bodies, by id and in all.
+    lengths: HashMap<u128, usize>,
+    held_bytes: usize,
     /// Kept, and tried again, while the store fails.
     settlements: Vec<Settlement>,
     claim_at: Option<Instant>,
 }
 
 impl Outflow {
-    pub(super) fn new(
-        handle: Handle,
-        replayer: Sender<Delivery>,
-        on_dead_letter: DeadLetterHook,
-    ) -> Self {
+    pub(super) fn new(handle: Handle, settings: Settings, on_dead_letter: DeadLetterHook) -> Self {
         Self {
             handle,
-            replayer,
+            settings,
             on_dead_letter,
             held: 0,
+            lengths: HashMap::new(),
+            held_bytes: 0,
             settlements: Vec::new(),
             claim_at: None,
         }
@@ -44,20 +46,33 @@ impl Outflow {
         self.claim_at
     }
 
-    /// Settles what has ended, then claims until `in_flight` records are held.
-    pub(super) fn step(&mut self, in_flight: usize) -> Result<(), Error> {
+    /// Settles what has ended. Then, if the pool is `open`, claims as much as may be in flight.
+    pub(super) fn step(&mut self, open: bool) -> Result<(), Error> {
         self.settle()?;
         let Handle { shared, store } = &self.handle;
+        let bytes = self
+            .settings
+            .in_flight_bytes
+            .saturating_sub(self.held_bytes);
+        let max = if open && bytes > 0 {
+            self.settings.in_flight.saturating_sub(self.held)
+        } else {
+            0
+        };
         let claim = store.with(|store| {
-            shared.backlog.observe(store.usage()?);
-            store.claim(in_flight.saturating_sub(self.held))
+            shared.backlog.observe(&store.status()?);
+            store.claim_within(max, bytes)
         })?;
         self.claim_at = claim
             .again_in
             .and_then(|wait| Instant::now().checked_add(wait));
-        for delivery in claim.deliveries {
-            self.held += usize::from(self.replayer.send(delivery).is_ok());
+        self.held += claim.deliveries.len();
+        for delivery in &claim.deliveries {
+            let length = delivery.record.body.len();
+            self.held_bytes += length;
+            self.held_bytes -= self.lengths.insert(delivery.id, length).unwrap_or(0);
         }
+        shared.inbox.push(claim.deliveries);
         Ok(())
     }
 
@@ -69,9 +84,13 @@ impl Outflow {
             return Ok(());
         }
         store.with(|store| store.settle(&self.settlements))?;
-        self.held -= self.settlements.len();
-        for Settlement { key, outcome, .. } in self.settlements.drain(..) {
+        shared.inbox.recorded(&self.settlements);
+        for Settlement {
+            id, key, outcome, ..
+        } in self.settlements.drain(..)
+        {
             match outcome {
+                Outcome::Started { .. } => continue,
                 Outcome::Done { .. } => shared.counts.completed.add(1),
                 Outcome::Retry { .. } => shared.counts.retries.add(1),
                 Outcome::Dead { attempts, error } => {
@@ -80,7 +99,16 @@ impl Outflow {
                 }
                 Outcome::Release => {}
             }
+            self.held -= 1;
+            self.held_bytes -= self.lengths.remove(&id).unwrap_or(0);
         }
         Ok(())
+    }
+}
+
+impl Drop for Outflow {
+    /// Ends the replayer.
+    fn drop(&mut self) {
+        self.handle.shared.inbox.close();
     }
 }

@@ -1,20 +1,26 @@
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
-use crossbeam_queue::ArrayQueue;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::intake::{Intake, KeyFn, Staged};
+use super::codec::Schema;
+use super::flight::Context;
+use super::intake::Intake;
+use super::keys::Keys;
 use super::outflow::{DeadLetterHook, Outflow};
+use super::replayer::Replayer;
 use super::settings::Settings;
 use super::shared::{Shared, SharedStore};
+use super::staging::{Slot, Staging};
 use super::writer::Writer;
-use super::{DeadLetter, Handle, Mode, Store, backlog, codec, replayer};
+use super::{DeadLetter, Encoding, Handle, Mode, Store, figures};
 use crate::policy::{Backoff, Compose, Figure, Link, Pending, Policy, Verdict};
 use crate::{BuildError, Reason};
+
+/// Both threads recurse through tasks, which may have been built on a main thread's stack.
+const STACK: usize = 8 << 20;
 
 /// Moves overflow to a [`Store`], and replays it when the pool has room, after a restart too.
 ///
@@ -30,12 +36,13 @@ pub struct Spill<T> {
     shared: Arc<Shared>,
     /// Until the pool is built. Then its parts belong to the threads.
     parts: Option<Parts<T>>,
-    staging: Option<Arc<ArrayQueue<Staged<T>>>>,
+    staging: Option<Arc<Staging<T>>>,
 }
 
 struct Parts<T> {
     store: Arc<SharedStore>,
-    key: KeyFn<T>,
+    keys: Keys<T>,
+    schema: Schema<T>,
     on_dead_letter: DeadLetterHook,
 }
 
@@ -52,9 +59,25 @@ impl<T> Spill<T> {
         store: impl Store,
         key: impl Fn(&T) -> K + Send + Sync + 'static,
     ) -> Self {
+        Self::with_keys(
+            store,
+            Keys::Given(Box::new(move |task| key(task).to_string())),
+        )
+    }
+
+    /// Spills tasks that have no natural key, such as log lines. Each gets a key that no other task
+    /// has, across restarts and hosts, so none is ever a duplicate.
+    ///
+    /// Finished keys are not [remembered](Self::remember), unless you say so.
+    pub fn keyless(store: impl Store) -> Self {
+        Self::with_keys(store, Keys::serial()).remember(Duration::ZERO)
+    }
+
+    fn with_keys(store: impl Store, keys: Keys<T>) -> Self {
         let parts = Parts {
             store: Arc::new(SharedStore::new(store)),
-            key: Box::new(move |task| key(task).to_string()),
+            keys,
+            schema: Schema::new(),
             on_dead_letter: Box::new(|_| {}),
         };
         Self {
@@ -72,10 +95,55 @@ impl<T> Spill<T> {
         self
     }
 
+    /// How new tasks are encoded. The default is [`Encoding::Postcard`].
+    #[must_use]
+    pub fn encoding(mut self, encoding: Encoding) -> Self {
+        self.settings.encoding = encoding;
+        self
+    }
+
+    /// Your number for today's task type, which is stored with each task. The default is 0.
+    ///
+    /// A record with a lower number needs a [migration](Self::migrate), or becomes a dead letter.
+    /// One with a higher number stays stored, for the newer program that wrote it.
+    #[must_use]
+    pub fn schema(mut self, number: u32) -> Self {
+        if let Some(parts) = &mut self.parts {
+            parts.schema.number = number;
+        }
+        self
+    }
+
+    /// Reads records of the older schema `from` as `Old`, and converts them to today's type.
+    ///
+    /// `convert` runs on the replay thread at each attempt; the record itself is never rewritten.
+    /// If it panics, the record becomes a dead letter. Of several migrations from one schema, the
+    /// first whose `Old` fits the record is used.
+    #[must_use]
+    pub fn migrate<Old: Serialize + DeserializeOwned>(
+        mut self,
+        from: u32,
+        convert: impl Fn(Old) -> T + Send + Sync + 'static,
+    ) -> Self {
+        if let Some(parts) = &mut self.parts {
+            parts.schema.add_migration(from, convert);
+        }
+        self
+    }
+
     /// How many tasks can wait for the writer. The default is 8,192.
     #[must_use]
     pub fn staging(mut self, tasks: usize) -> Self {
         self.settings.staging = tasks;
+        self
+    }
+
+    /// The most that staged tasks may add up to, counted as for the [`quota`](Self::quota). One
+    /// task always fits. The default is 32 MiB, or 256 bytes for each place of
+    /// [`staging`](Self::staging) if that is more.
+    #[must_use]
+    pub fn staging_bytes(mut self, bytes: usize) -> Self {
+        self.settings.staging_bytes = Some(bytes);
         self
     }
 
@@ -99,6 +167,14 @@ impl<T> Spill<T> {
     #[must_use]
     pub fn in_flight(mut self, tasks: usize) -> Self {
         self.settings.in_flight = tasks;
+        self
+    }
+
+    /// Stops replay from taking more while the records [in flight](Self::in_flight) add up to this
+    /// many bytes. The default is 32 MiB.
+    #[must_use]
+    pub fn in_flight_bytes(mut self, bytes: usize) -> Self {
+        self.settings.in_flight_bytes = bytes;
         self
     }
 
@@ -152,42 +228,19 @@ impl<T> Spill<T> {
     }
 
     fn close(&self) {
-        self.shared.closed.store(true, SeqCst);
+        self.shared.closed_at.get_or_init(Instant::now);
         self.shared.nudge();
-    }
-
-    #[cold]
-    fn refuse(&self, reason: Reason) -> Reason {
-        self.shared.counts.refused.add(1);
-        reason
     }
 }
 
 impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
     #[inline]
     fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
-        let (Some(staging), Some(length)) = (&self.staging, codec::measure(task.task())) else {
-            return Err(task.because(self.refuse(Reason::SpillFailed)));
+        let Some(staging) = &self.staging else {
+            self.shared.counts.refused.add(1);
+            return Err(task.because(Reason::SpillFailed));
         };
-        if length > self.settings.max_task_size {
-            return Err(task.because(self.refuse(Reason::TooLarge)));
-        }
-        let (options, cost) = (task.options(), backlog::cost(length));
-        task.defer(|task| {
-            if let Err(reason) = self.shared.backlog.reserve(cost, self.settings.quota) {
-                return Err((task, self.refuse(reason)));
-            }
-            if let Err(staged) = staging.push(Staged {
-                task,
-                options,
-                length,
-            }) {
-                self.shared.backlog.cancel(cost);
-                return Err((staged.task, self.refuse(Reason::SpillFull)));
-            }
-            self.shared.bell.ring();
-            Ok(())
-        })
+        staging.offer(task)
     }
 
     #[inline]
@@ -206,16 +259,17 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
     fn attach(&mut self, link: &Link<T>) -> Result<(), BuildError> {
         let failed =
             |problem: &dyn fmt::Display| BuildError::new("policy", "Spill", problem.to_string());
-        // A slot of an `ArrayQueue` also holds a stamp.
-        self.settings.check(size_of::<(usize, Staged<T>)>())?;
+        self.settings.check(size_of::<Slot<T>>())?;
         let Parts {
             store,
-            key,
+            keys,
+            schema,
             on_dead_letter,
         } = self
             .parts
             .take()
             .ok_or_else(|| failed(&"it serves a pool already; make one for each"))?;
+        schema.check()?;
         let handle = Handle {
             shared: Arc::clone(&self.shared),
             store,
@@ -223,30 +277,32 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
         // The quota and the order must count what is already stored from the first submit on.
         let observed = handle.store.with(|store| {
             store
-                .usage()
-                .map(|usage| self.shared.backlog.observe(usage))
+                .status()
+                .map(|status| self.shared.backlog.observe(&status))
         });
         observed.map_err(|error| failed(&error))?;
 
-        let staging = Arc::new(ArrayQueue::new(self.settings.staging));
-        let (sender, deliveries) = mpsc::channel();
+        let staging = Arc::new(Staging::new(&self.settings, Arc::clone(&self.shared))?);
         let writer = Writer {
             shared: Arc::clone(&self.shared),
-            intake: Intake::new(handle.clone(), Arc::clone(&staging), key),
-            outflow: Outflow::new(handle, sender, on_dead_letter),
-            in_flight: self.settings.in_flight,
+            intake: Intake::new(handle.clone(), Arc::clone(&staging), keys, schema.number),
+            outflow: Outflow::new(handle, self.settings, on_dead_letter),
         };
         let pool = link.remote();
-        let named = |job| thread::Builder::new().name(format!("{}-{job}", pool.name()));
-        let context = replayer::Context {
-            shared: Arc::clone(&self.shared),
-            settings: self.settings,
-            pool: pool.clone(),
+        let context = Context::new(Arc::clone(&self.shared), self.settings, pool.clone());
+        let replayer = Replayer {
+            context: Arc::new(context),
+            schema,
+            link: link.clone(),
         };
-        let (replayer_link, writer_link) = (link.clone(), link.clone());
+        let named = |job| {
+            let name = format!("{}-{job}", pool.name());
+            thread::Builder::new().name(name).stack_size(STACK)
+        };
+        let link = link.clone();
         named("replay")
-            .spawn(move || replayer::run(context, deliveries, replayer_link))
-            .and_then(|_| named("spill").spawn(move || writer.run(writer_link)))
+            .spawn(move || replayer.run())
+            .and_then(|_| named("spill").spawn(move || writer.run(link)))
             .map_err(|error| failed(&format_args!("its thread did not start: {error}")))?;
         self.staging = Some(staging);
         Ok(())
@@ -257,71 +313,11 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
     }
 
     fn report(&self, figures: &mut Vec<Figure>) {
-        let Shared {
-            counts, backlog, ..
-        } = &*self.shared;
-        let counters = [
-            (
-                "refused",
-                "Tasks that could not be staged and were handed back",
-                &counts.refused,
-            ),
-            ("stored", "Tasks committed to the store", &counts.stored),
-            (
-                "duplicates",
-                "Tasks not stored because their key was known",
-                &counts.duplicates,
-            ),
-            (
-                "completed",
-                "Stored tasks acknowledged as done",
-                &counts.completed,
-            ),
-            (
-                "retries",
-                "Times a stored task was put back to be tried later",
-                &counts.retries,
-            ),
-            (
-                "dead_lettered",
-                "Tasks moved to the dead letters",
-                &counts.dead_lettered,
-            ),
-            (
-                "store_errors",
-                "Store operations that failed and were tried again",
-                &counts.store_errors,
-            ),
-            (
-                "hook_panics",
-                "Panics in the key function, the hook or a destructor",
-                &counts.hook_panics,
-            ),
-        ];
-        let staged = self.staging.as_ref().map_or(0, |staging| staging.len());
-        let gauges = [
-            ("staged", "Tasks in the staging ring", staged as u64),
-            (
-                "pending",
-                "Stored tasks that are waiting, running or backing off",
-                backlog.pending(),
-            ),
-            ("dead_letters", "Dead letters in the store", backlog.dead()),
-            (
-                "quota_used_bytes",
-                "How much of the quota is taken",
-                backlog.quota_used(),
-            ),
-            (
-                "store_failing",
-                "1 while the store is failing",
-                backlog.is_failing().into(),
-            ),
-        ];
-        figures.extend(
-            counters.map(|(name, help, count)| Figure::counter("spill", name, help, count.get())),
-        );
-        figures.extend(gauges.map(|(name, help, value)| Figure::gauge("spill", name, help, value)));
+        let staged = self
+            .staging
+            .as_ref()
+            .map_or(0, |staging| staging.ring.len());
+        figures::report(&self.shared, staged, self.settings.quota, figures);
     }
 }
 

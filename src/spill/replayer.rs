@@ -1,129 +1,105 @@
 //! The thread that decodes claimed records and waits for room in the pool.
 
-use std::sync::mpsc::Receiver;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::codec;
-use super::settings::Settings;
-use super::shared::Shared;
-use super::store::{Delivery, Outcome, Settlement};
-use crate::policy::{Ending, Link, Receipt};
-use crate::{Reason, Remote, State};
+use super::codec::{Header, Schema};
+use super::flight::{Context, Flight};
+use super::store::Delivery;
+use crate::policy::Link;
+use crate::{Options, Reason};
 
-/// How much of a handler's error a dead letter keeps.
-const LONGEST_ERROR: usize = 4096;
-
-pub(super) struct Context {
-    pub(super) shared: Arc<Shared>,
-    pub(super) settings: Settings,
-    pub(super) pool: Remote,
+pub(super) struct Replayer<T> {
+    pub(super) context: Arc<Context>,
+    pub(super) schema: Schema<T>,
+    /// Last, so that the user's migrations are dropped before the pool terminates.
+    pub(super) link: Link<T>,
 }
 
-pub(super) fn run<T>(context: Context, deliveries: Receiver<Delivery>, link: Link<T>)
-where
-    T: DeserializeOwned + Send + 'static,
-{
-    let context = Arc::new(context);
-    for Delivery {
-        id,
-        record,
-        attempts,
-        requeued,
-    } in deliveries
-    {
-        let settlement = Settlement {
-            id,
-            key: record.key,
-            outcome: Outcome::Release,
-        };
-        let flight = Arc::new(Flight {
-            context: Arc::clone(&context),
-            attempts,
-            settlement: Mutex::new(settlement),
-        });
-        // In the pool it would keep its place among the `in_flight` for the whole delay.
-        if let Some(after) = codec::starts_in(&record.body, requeued) {
-            flight.decide(Outcome::Retry { attempts, after });
-            continue;
+impl<T: Serialize + DeserializeOwned + Send + 'static> Replayer<T> {
+    pub(super) fn run(self) {
+        let inbox = &self.context.shared.inbox;
+        while let Some(delivery) = inbox.take() {
+            let flight = Flight::new(&self.context, &delivery);
+            let alone = flight.alone;
+            if self.replay(delivery, flight) && alone {
+                inbox.await_quiet(None);
+            }
         }
-        let (task, options) = match codec::decode(&record.body, requeued) {
-            Ok(decoded) => decoded,
+    }
+
+    /// Says whether the task got into the pool.
+    fn replay(&self, delivery: Delivery, flight: Arc<Flight>) -> bool {
+        let decoded = self.decode(&delivery, &flight);
+        // The wait for room can be long, and the body is as large as the task.
+        drop(delivery);
+        let (task, options) = match decoded {
+            Ok(Some(decoded)) => decoded,
+            Ok(None) => return false,
             Err(error) => {
-                flight.decide(Outcome::Dead { attempts, error });
-                continue;
+                flight.give_up(error);
+                return false;
             }
         };
-        if let Err(refusal) = link.replay(task, options, Some(flight.receipt()), Duration::MAX) {
-            if refusal.reason() == Reason::Unsupported {
-                let error = "this pool was not built for its priority or deadline".to_owned();
-                flight.decide(Outcome::Dead { attempts, error });
-            }
-            context.shared.guard(|| drop(refusal));
+        let receipt = Some(flight.receipt());
+        let Err(refusal) = self.link.replay(task, options, receipt, Duration::MAX) else {
+            return true;
+        };
+        if refusal.reason() == Reason::Unsupported {
+            flight.give_up("this pool was not built for its priority or deadline".to_owned());
         }
-    }
-}
-
-/// A claimed record. Its settlement goes to the writer when both the replayer and the pool have
-/// finished with it.
-struct Flight {
-    context: Arc<Context>,
-    attempts: u32,
-    settlement: Mutex<Settlement>,
-}
-
-impl Flight {
-    fn receipt(self: &Arc<Self>) -> Receipt {
-        let flight = Arc::clone(self);
-        Receipt::new(move |ending| flight.decide(flight.outcome_of(ending)))
+        self.context.shared.guard(|| drop(refusal));
+        false
     }
 
-    fn outcome_of(&self, ending: Ending) -> Outcome {
-        let Context { settings, pool, .. } = &*self.context;
-        match ending {
-            Ending::Completed => Outcome::Done {
-                remember: settings.remember,
-            },
-            Ending::Panicked(mut error) => {
-                error.truncate(
-                    (0..=LONGEST_ERROR)
-                        .rfind(|&at| error.is_char_boundary(at))
-                        .unwrap_or(0),
-                );
-                settings.after_failure(self.attempts, error)
-            }
-            // Evicted, shed or abandoned: no fault of the task's, so not an attempt.
-            _ if pool.state() == State::Running => Outcome::Retry {
-                attempts: self.attempts,
-                after: settings.backoff.pause(self.attempts),
-            },
-            _ => Outcome::Release,
+    /// `None` if the record stays stored for now, and `Err` if it can never run.
+    fn decode(&self, delivery: &Delivery, flight: &Flight) -> Result<Option<(T, Options)>, String> {
+        let Context {
+            shared, settings, ..
+        } = &*self.context;
+        if !self.context.is_running() {
+            return Ok(None);
         }
+        let (header, payload) = Header::read(&delivery.record.body)?;
+        if header.schema > self.schema.number {
+            self.leave_for_a_newer_program(&header, flight);
+            return Ok(None);
+        }
+        // A requeued task loses its options: they may be what made it a dead letter.
+        let mut options = Options::new();
+        if !delivery.requeued {
+            // In the pool it would keep its place among the `in_flight` for the whole delay.
+            if let Some(after) = header.starts_in() {
+                flight.postpone(after, None);
+                return Ok(None);
+            }
+            options = header.options()?;
+        }
+        if delivery.interrupted && delivery.attempts >= settings.max_attempts {
+            return Err("the process ended while it was being decoded or handled".to_owned());
+        }
+        if flight.alone {
+            shared.inbox.await_quiet(Some(delivery.id));
+        }
+        // Before the decoding, which can overflow the stack.
+        if delivery.interrupted && !flight.count_attempt_first() {
+            return Ok(None);
+        }
+        Ok(Some((self.schema.read(&header, payload)?, options)))
     }
 
-    fn decide(&self, outcome: Outcome) {
-        self.settlement
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .outcome = outcome;
-    }
-}
-
-impl Drop for Flight {
-    fn drop(&mut self) {
-        let settlement = self
-            .settlement
-            .get_mut()
-            .unwrap_or_else(PoisonError::into_inner);
-        let outcome = std::mem::replace(&mut settlement.outcome, Outcome::Release);
-        let key = std::mem::take(&mut settlement.key);
-        self.context.shared.settlements.push(Settlement {
-            id: settlement.id,
-            key,
-            outcome,
-        });
-        self.context.shared.bell.ring();
+    fn leave_for_a_newer_program(&self, header: &Header, flight: &Flight) {
+        let shared = &self.context.shared;
+        shared.counts.newer_schema.add(1);
+        // Each look at such a record is a write, so a large backlog is looked at less often.
+        let after = Duration::from_millis(shared.backlog.pending().clamp(1_000, 60_000));
+        let why = format!(
+            "it has schema {}, and waits for a program newer than schema {}",
+            header.schema, self.schema.number
+        );
+        flight.postpone(after, Some(why));
     }
 }

@@ -1,12 +1,14 @@
 use std::time::Duration;
 
-use super::store::Outcome;
+use super::Encoding;
 use crate::BuildError;
 use crate::policy::Backoff;
 
 const LARGEST_TASK: usize = 256 << 20;
 const LARGEST_STAGING_BYTES: u64 = 4 << 30;
 const MOST_IN_FLIGHT: usize = 1 << 20;
+/// The default for each of `staging_bytes` and `in_flight_bytes`.
+const MEMORY: usize = 32 << 20;
 
 /// Which tasks go through the store.
 ///
@@ -26,10 +28,13 @@ pub enum Mode {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Settings {
     pub(super) mode: Mode,
+    pub(super) encoding: Encoding,
     pub(super) staging: usize,
+    pub(super) staging_bytes: Option<usize>,
     pub(super) quota: u64,
     pub(super) max_task_size: usize,
     pub(super) in_flight: usize,
+    pub(super) in_flight_bytes: usize,
     pub(super) max_attempts: u32,
     pub(super) backoff: Backoff,
     pub(super) remember: Duration,
@@ -39,10 +44,13 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             mode: Mode::default(),
+            encoding: Encoding::default(),
             staging: 8192,
+            staging_bytes: None,
             quota: 1 << 30,
             max_task_size: 1 << 20,
             in_flight: 256,
+            in_flight_bytes: MEMORY,
             max_attempts: 5,
             backoff: Backoff::exponential(Duration::from_millis(100), Duration::from_secs(30)),
             remember: Duration::from_secs(600),
@@ -59,6 +67,8 @@ impl Settings {
                 self.staging as u64,
                 LARGEST_STAGING_BYTES / slot as u64,
             ),
+            ("staging_bytes", self.staging_bytes(), u64::MAX),
+            ("in_flight_bytes", self.in_flight_bytes as u64, u64::MAX),
             ("quota", self.quota, u64::MAX),
             (
                 "max_task_size",
@@ -83,15 +93,9 @@ impl Settings {
         Ok(())
     }
 
-    /// What to do with a record whose handler has failed, after `earlier` failures.
-    pub(super) fn after_failure(&self, earlier: u32, error: String) -> Outcome {
-        let attempts = earlier.saturating_add(1);
-        if attempts >= self.max_attempts {
-            return Outcome::Dead { attempts, error };
-        }
-        Outcome::Retry {
-            attempts,
-            after: self.backoff.pause(earlier),
-        }
+    /// Whoever asks for a very long ring means it to be used, so the default grows with it.
+    pub(super) fn staging_bytes(&self) -> u64 {
+        let default = MEMORY.max(self.staging.saturating_mul(256));
+        self.staging_bytes.unwrap_or(default) as u64
     }
 }

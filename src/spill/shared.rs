@@ -2,13 +2,15 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::Instant;
 
 use crossbeam_queue::SegQueue;
 
 use super::backlog::Backlog;
 use super::bell::Bell;
 use super::contain::contain;
+use super::inbox::Inbox;
 use super::progress::Progress;
 use super::store::Settlement;
 use super::{Error, ErrorKind, Store};
@@ -18,17 +20,23 @@ pub(super) struct Shared {
     pub(super) backlog: Backlog,
     pub(super) progress: Progress,
     pub(super) counts: Counts,
-    /// How claimed records ended, on their way to the writer. At most `in_flight` long.
+    pub(super) inbox: Inbox,
+    /// How claimed records ended, on their way to the writer. `in_flight` bounds it.
     pub(super) settlements: SegQueue<Settlement>,
     pub(super) bell: Bell,
     /// The writer has work that is in neither of its queues.
     pub(super) nudged: AtomicBool,
-    pub(super) closed: AtomicBool,
+    pub(super) closed_at: OnceLock<Instant>,
 }
 
 impl Shared {
     pub(super) fn nudge(&self) {
         self.nudged.store(true, SeqCst);
+        self.bell.ring();
+    }
+
+    pub(super) fn settle(&self, settlement: Settlement) {
+        self.settlements.push(settlement);
         self.bell.ring();
     }
 
@@ -50,6 +58,7 @@ pub(super) struct Counts {
     pub(super) dead_lettered: Counter,
     pub(super) store_errors: Counter,
     pub(super) hook_panics: Counter,
+    pub(super) newer_schema: Counter,
 }
 
 #[derive(Debug, Default)]

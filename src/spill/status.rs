@@ -1,5 +1,7 @@
 //! What a store reports about its contents.
 
+use std::time::Duration;
+
 /// What a store knows of an idempotency key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -59,6 +61,32 @@ impl Usage {
             pending,
             dead,
             bytes,
+        }
+    }
+}
+
+/// The state of a store.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// How much it holds.
+    pub usage: Usage,
+    /// How long the oldest pending record has been stored. `None` if there is none, or if the store
+    /// keeps no times.
+    pub oldest: Option<Duration>,
+    /// A setting under which it can lose confirmed tasks, such as eviction in Redis.
+    pub warning: Option<String>,
+    /// Whether other hosts can have it open too, and so report the same usage.
+    pub shared: bool,
+}
+
+impl Status {
+    /// Makes a status, for a [`Store`](super::store::Store) of your own. Set the other fields that
+    /// it knows.
+    pub fn new(usage: Usage) -> Self {
+        Self {
+            usage,
+            ..Self::default()
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{DeadLetter, Error, KeyState, Usage};
+use super::{DeadLetter, Entry, Error, ErrorKind, KeyState, Status, Usage};
 
 /// Durable storage for spilled tasks.
 ///
@@ -10,6 +10,10 @@ use super::{DeadLetter, Error, KeyState, Usage};
 /// [`settle`]d as done or dead. Each call is atomic, and is durable when it returns `Ok`. A call
 /// that returns `Err` may or may not have taken effect, and is made again, so a store must be able
 /// to recover from an error and must tolerate a repeat. No call may wait without a time limit.
+///
+/// A store that has only the required methods, and ignores [`Record::priority`],
+/// [`Record::arrival`], [`Delivery::interrupted`] and [`Settlement::error`], loses no task. Each of
+/// those says what it adds.
 ///
 /// [`append`]: Store::append
 /// [`settle`]: Store::settle
@@ -20,6 +24,8 @@ pub trait Store: Send + 'static {
 
     /// Hands out up to `max` pending records that are due and that nobody holds, oldest first.
     /// They are held until they are settled or the holder dies. `max` may be 0.
+    ///
+    /// Higher priorities should come first, and retries should not keep first attempts out.
     fn claim(&mut self, max: usize) -> Result<Claim, Error>;
 
     /// Records what became of claimed records. Each affects only itself, and one that was settled
@@ -42,6 +48,37 @@ pub trait Store: Send + 'static {
 
     /// Deletes a dead letter and forgets its key. `false` if there is none with this key.
     fn remove_dead_letter(&mut self, key: &str) -> Result<bool, Error>;
+
+    /// Like [`claim`](Self::claim), but stops after the record that brings the bodies to `bytes`.
+    /// By default it does not, so only the count bounds what replay keeps in memory.
+    fn claim_within(&mut self, max: usize, bytes: usize) -> Result<Claim, Error> {
+        let _ = bytes;
+        self.claim(max)
+    }
+
+    /// The usage, and what else the store knows of itself. It is called before every claim.
+    fn status(&mut self) -> Result<Status, Error> {
+        self.usage().map(Status::new)
+    }
+
+    /// Up to `limit` pending records in an order of the store's own, starting past `after`. Only an
+    /// empty page means that there are no more.
+    fn list_pending(&mut self, after: Option<&Entry>, limit: usize) -> Result<Vec<Entry>, Error> {
+        let _ = (after, limit);
+        let message = "this spill store cannot list its records; implement `Store::list_pending`";
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
+
+    /// Likewise for dead letters, in the byte order of their keys. By default they have no body and
+    /// no times.
+    fn list_dead(&mut self, after: Option<&Entry>, limit: usize) -> Result<Vec<Entry>, Error> {
+        let letters = self.dead_letters(after.map(|entry| &*entry.record.key), limit)?;
+        let entry = |letter: DeadLetter| Entry {
+            error: Some(letter.error),
+            ..Entry::new(Record::new(letter.key, []), letter.attempts)
+        };
+        Ok(letters.into_iter().map(entry).collect())
+    }
 }
 
 /// For a store that is chosen at run time, as a `Box<dyn Store>`.
@@ -81,6 +118,22 @@ impl<S: Store + ?Sized> Store for Box<S> {
     fn remove_dead_letter(&mut self, key: &str) -> Result<bool, Error> {
         (**self).remove_dead_letter(key)
     }
+
+    fn claim_within(&mut self, max: usize, bytes: usize) -> Result<Claim, Error> {
+        (**self).claim_within(max, bytes)
+    }
+
+    fn status(&mut self) -> Result<Status, Error> {
+        (**self).status()
+    }
+
+    fn list_pending(&mut self, after: Option<&Entry>, limit: usize) -> Result<Vec<Entry>, Error> {
+        (**self).list_pending(after, limit)
+    }
+
+    fn list_dead(&mut self, after: Option<&Entry>, limit: usize) -> Result<Vec<Entry>, Error> {
+        (**self).list_dead(after, limit)
+    }
 }
 
 /// A task on its way into a store.
@@ -91,16 +144,43 @@ pub struct Record {
     pub key: String,
     /// The encoded task.
     pub body: Vec<u8>,
+    /// Higher levels are claimed first. It is 0 again after a [`requeue`](Store::requeue).
+    pub priority: u8,
+    /// The state in which [`append`](Store::append) adds it.
+    pub arrival: Arrival,
 }
 
 impl Record {
-    /// Makes a record.
+    /// Makes a record of priority 0 that is ready to be claimed.
     pub fn new(key: impl Into<String>, body: impl Into<Vec<u8>>) -> Self {
         Self {
             key: key.into(),
             body: body.into(),
+            priority: 0,
+            arrival: Arrival::Ready,
         }
     }
+}
+
+/// The state in which a record enters a store.
+///
+/// A store may treat any variant as [`Ready`](Self::Ready). The record is then claimed early, and
+/// gets to the same state by being settled.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Arrival {
+    /// Pending, and due.
+    #[default]
+    Ready,
+    /// Pending, and not handed out before this time has passed.
+    After(Duration),
+    /// A dead letter.
+    Dead {
+        /// How many attempts failed.
+        attempts: u32,
+        /// The last error.
+        error: String,
+    },
 }
 
 /// The result of [`Store::claim`].
@@ -130,22 +210,26 @@ impl Claim {
 pub struct Delivery {
     /// The store's own name for this claim, to be passed back in a [`Settlement`].
     pub id: u128,
-    /// The record as it was appended.
+    /// The record as it was appended, but [`Ready`](Arrival::Ready).
     pub record: Record,
     /// How many attempts have failed.
     pub attempts: u32,
     /// Whether the record has been a dead letter.
     pub requeued: bool,
+    /// Whether a holder died with it, and it has not been retried since. It may be what ended that
+    /// process, so it runs alone, and its attempt is counted first, by [`Outcome::Started`].
+    pub interrupted: bool,
 }
 
 impl Delivery {
-    /// Makes a delivery.
+    /// Makes a delivery that is not [`interrupted`](Self::interrupted).
     pub fn new(id: u128, record: Record, attempts: u32, requeued: bool) -> Self {
         Self {
             id,
             record,
             attempts,
             requeued,
+            interrupted: false,
         }
     }
 }
@@ -160,6 +244,8 @@ pub struct Settlement {
     pub key: String,
     /// What to do with the record.
     pub outcome: Outcome,
+    /// The cause of an [`Outcome::Retry`], to be shown as [`Entry::error`].
+    pub error: Option<String>,
 }
 
 impl Settlement {
@@ -169,6 +255,7 @@ impl Settlement {
             id: delivery.id,
             key: delivery.record.key.clone(),
             outcome,
+            error: None,
         }
     }
 }
@@ -200,4 +287,10 @@ pub enum Outcome {
     },
     /// Give up the claim. The record keeps its place.
     Release,
+    /// Note the attempts, and keep the claim: another settlement follows. Only a delivery that is
+    /// [`interrupted`](Delivery::interrupted) gets this.
+    Started {
+        /// How many attempts will have failed if the holder dies now.
+        attempts: u32,
+    },
 }

@@ -20,3 +20,7 @@ pub(super) fn now() -> u64 {
             .unwrap_or_default(),
     )
 }
+
+pub(super) fn from_stamp(stamp: u64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_millis(stamp.min(2 * LONGEST_MS))
+}

@@ -22,18 +22,18 @@ pub(super) struct Writer<T> {
     pub(super) shared: Arc<Shared>,
     pub(super) intake: Intake<T>,
     pub(super) outflow: Outflow,
-    pub(super) in_flight: usize,
 }
 
 impl<T: Serialize + Send + 'static> Writer<T> {
     /// Drops the link last, so that the store is closed before the pool terminates.
     pub(super) fn run(mut self, link: Link<T>) {
         self.shared.bell.adopt();
-        let cause = self
-            .serve(&link)
-            .err()
-            .map(|error| error.to_string())
-            .unwrap_or_default();
+        let error = self.serve(&link).err();
+        let cause = error.as_ref().map(Error::to_string).unwrap_or_default();
+        if error.is_some() {
+            self.shared.backlog.set_health(error.as_ref());
+            self.shared.progress.set_store_error(error);
+        }
         self.intake.close(
             &format!("the pool closed while the store was failing: {cause}"),
             &link,
@@ -47,35 +47,25 @@ impl<T: Serialize + Send + 'static> Writer<T> {
         let (shared, pool) = (Arc::clone(&self.shared), link.remote());
         // Apart, so that a store too full to take tasks can still be drained, if it can settle.
         let (mut inward, mut outward) = (Trouble::default(), Trouble::default());
-        let mut failing_since_close = None;
         loop {
-            shared.nudged.store(false, SeqCst);
+            // A swap, so that whatever was done before a nudge that this clears is seen below.
+            shared.nudged.swap(false, SeqCst);
             // Read before the ring is: once this is set, nothing more is staged.
-            let closed = shared.closed.load(SeqCst);
-            let in_flight = if pool.state() == State::Running {
-                self.in_flight
-            } else {
-                0
-            };
+            let closed_at = shared.closed_at.get().copied();
             inward.attempt(&shared, || self.intake.step(link));
-            outward.attempt(&shared, || self.outflow.step(in_flight));
+            // Checked between the steps too, since each can take a store's whole time limit.
+            inward.check_patience(closed_at)?;
+            let open = pool.state() == State::Running;
+            outward.attempt(&shared, || self.outflow.step(open));
 
             let error = inward.error.as_ref().or(outward.error.as_ref());
             shared.progress.set_store_error(error.cloned());
             shared.backlog.set_health(error);
-            match error {
-                _ if !closed => {}
-                _ if self.intake.is_idle() && self.outflow.holds_nothing() => return Ok(()),
-                None => failing_since_close = None,
-                Some(error) => {
-                    if failing_since_close
-                        .get_or_insert_with(Instant::now)
-                        .elapsed()
-                        >= GRACE
-                    {
-                        return Err(error.clone());
-                    }
+            if closed_at.is_some() && self.intake.is_idle() {
+                if self.outflow.holds_nothing() {
+                    return Ok(());
                 }
+                outward.check_patience(closed_at)?;
             }
 
             let wake_at = [
@@ -97,11 +87,14 @@ struct Trouble {
     error: Option<Error>,
     retry_at: Option<Instant>,
     pause: Duration,
+    /// When the first of the failed attempts began.
+    since: Option<Instant>,
 }
 
 impl Trouble {
     fn attempt(&mut self, shared: &Shared, step: impl FnOnce() -> Result<(), Error>) {
-        if self.retry_at.is_some_and(|at| Instant::now() < at) {
+        let began = Instant::now();
+        if self.retry_at.is_some_and(|at| began < at) {
             return;
         }
         let Err(error) = step() else {
@@ -113,6 +106,17 @@ impl Trouble {
             error: Some(error),
             retry_at: Some(Instant::now() + pause),
             pause,
+            since: self.since.or(Some(began)),
         };
+    }
+
+    /// Gives the error once the step has failed throughout a closed pool's time of grace.
+    fn check_patience(&self, closed_at: Option<Instant>) -> Result<(), Error> {
+        match (&self.error, self.since, closed_at) {
+            (Some(error), Some(since), Some(closed)) if since.max(closed).elapsed() >= GRACE => {
+                Err(error.clone())
+            }
+            _ => Ok(()),
+        }
     }
 }

@@ -1,8 +1,10 @@
 //! The dashboard, the alert rules and the manual name real metrics.
 
 use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::exposition::Scrape;
 use crate::fleet::Fleet;
@@ -82,6 +84,41 @@ fn every_query_names_real_metrics_and_labels() {
     {
         assert_eq!(unknown(query, &scrape), [""; 0], "in {query}");
     }
+}
+
+#[test]
+#[ignore = "needs promtool"]
+fn the_backlog_panel_counts_a_shared_store_once() {
+    let series = |name: &str, pool: &str, host: u32, value: u32| {
+        let labels = format!("{{pool=\"{pool}\",instance=\"{host}\"}}");
+        let series = format!("ringpool_policy_spill_{name}{labels}");
+        json!({ "series": series, "values": value.to_string() })
+    };
+    let mut input = Vec::new();
+    for host in 0..3 {
+        for (pool, shared) in [("redis", 1), ("files", 0)] {
+            input.push(series("pending", pool, host, 100));
+            input.push(series("dead_letters", pool, host, 100));
+            input.push(series("store_shared", pool, host, shared));
+        }
+    }
+    let expected = json!([
+        { "labels": "{pool=\"redis\"}", "value": 100 },
+        { "labels": "{pool=\"files\"}", "value": 300 },
+    ]);
+    let checks: Vec<_> = dashboard_queries("1m")
+        .into_iter()
+        .filter(|query| query.contains("spill_pending") || query.contains("spill_dead_letters"))
+        .map(|query| json!({ "expr": query, "eval_time": "0m", "exp_samples": expected }))
+        .collect();
+    assert_eq!(checks.len(), 2);
+
+    let test = json!({ "interval": "1m", "input_series": input, "promql_expr_test": checks });
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, json!({ "tests": [test] }).to_string()).unwrap();
+    let mut promtool = Command::new("promtool");
+    promtool.args(["test", "rules"]).arg(file.path());
+    assert!(promtool.status().unwrap().success());
 }
 
 #[test]

@@ -21,19 +21,63 @@ macro_rules! on_both_stores {
     };
 }
 
+/// Like `on_both_stores`, for a `fn(&impl Backend, place: &str)` that starts children. In a child,
+/// the test runs the `fn(Box<dyn Store>)` after the arrow instead.
+macro_rules! with_children_on_both_stores {
+    ($($test:ident => $child:expr),* $(,)?) => {
+        $(mod $test {
+            use super::*;
+
+            #[test]
+            fn redb() {
+                if let Some(store) = crate::child::inherited_store() {
+                    return $child(store);
+                }
+                let file = crate::backend::File::new();
+                $test(&file, file.path().to_str().unwrap());
+            }
+
+            #[cfg(feature = "spill-redis")]
+            #[test]
+            #[ignore = "needs redis-server"]
+            fn redis() {
+                if let Some(store) = crate::child::inherited_store() {
+                    return $child(store);
+                }
+                let server = crate::server::Server::start();
+                $test(&server, &server.url());
+            }
+        })*
+    };
+}
+
 mod backend;
+mod chaos;
+mod child;
 #[path = "../common/mod.rs"]
 mod common;
 mod contract;
 mod delivery;
 mod faults;
 mod fixture;
+mod flaky;
+mod memory;
+mod migration;
+mod on_call;
+mod own_store;
+mod poison;
 mod processes;
 mod redb_file;
+#[cfg(feature = "spill-redis")]
+mod redis_faults;
 #[cfg(feature = "spill-redis")]
 mod redis_hosts;
 #[cfg(feature = "spill-redis")]
 mod redis_pools;
+#[cfg(feature = "spill-redis")]
+mod redis_server;
 mod rig;
+mod scheduling;
 #[cfg(feature = "spill-redis")]
 mod server;
+mod upgrades;

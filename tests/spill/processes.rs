@@ -1,9 +1,7 @@
 //! Real processes. Each test runs this binary again, and the child takes the test's other branch.
 
 use std::collections::BTreeSet;
-use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::process::{self, Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, thread};
 
@@ -12,65 +10,9 @@ use ringpool::spill::{ErrorKind, Mode, RedbStore};
 use ringpool::{Admission, Pool};
 
 use crate::backend::{Backend, File, append, claim};
+use crate::child::{Child, Journal, STORE, this_binary};
 use crate::common::{PATIENCE, wait_until};
 use crate::rig::{Order, Rig, order, spill};
-
-/// Where the child's store is. Set only in a child.
-const STORE: &str = "RINGPOOL_TEST_STORE";
-
-/// Killed with `SIGKILL` when dropped.
-struct Child(process::Child);
-
-impl Child {
-    fn spawn(mut command: Command, store: impl AsRef<std::ffi::OsStr>, directory: &Path) -> Self {
-        let test = thread::current().name().unwrap().to_owned();
-        command.args([&test, "--exact", "--include-ignored", "--nocapture"]);
-        Self(
-            command
-                .env(STORE, store)
-                .current_dir(directory)
-                .stdout(Stdio::null())
-                .spawn()
-                .unwrap(),
-        )
-    }
-
-    fn assert_succeeds(mut self) {
-        assert!(self.0.wait().unwrap().success());
-    }
-}
-
-impl Drop for Child {
-    fn drop(&mut self) {
-        self.0.kill().unwrap();
-        self.0.wait().unwrap();
-    }
-}
-
-fn this_binary() -> Command {
-    Command::new(env::current_exe().unwrap())
-}
-
-/// A file of four-byte ids. One write each, so a kill cannot tear one.
-struct Journal(PathBuf);
-
-impl Journal {
-    fn add(&self, id: u32) {
-        let file = fs::File::options().create(true).append(true).open(&self.0);
-        file.unwrap().write_all(&id.to_le_bytes()).unwrap();
-    }
-
-    fn read(&self) -> BTreeSet<u32> {
-        let bytes = fs::read(&self.0).unwrap_or_default();
-        bytes
-            .as_chunks()
-            .0
-            .iter()
-            .copied()
-            .map(u32::from_le_bytes)
-            .collect()
-    }
-}
 
 /// Submits faster than it handles, until it is killed.
 fn confirm_orders_for_ever(store: impl Store) {

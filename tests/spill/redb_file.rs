@@ -1,12 +1,17 @@
 //! What is particular to the embedded store's file.
 
 use std::fs;
+use std::path::Path;
+use std::time::Duration;
 
 use redb::{Database, ReadableDatabase, ReadableTableMetadata, TableDefinition};
-use ringpool::spill::store::{Outcome, Store};
-use ringpool::spill::{ErrorKind, RedbStore};
+use ringpool::Reason;
+use ringpool::spill::store::{Outcome, Record, Settlement, Store};
+use ringpool::spill::{ErrorKind, Mode, RedbStore};
 
-use crate::backend::{Backend, File, append, claim, settle};
+use crate::backend::{Backend, DONE, File, append, claim, settle};
+use crate::common::wait_until;
+use crate::rig::{Rig, order, spill};
 
 #[track_caller]
 fn assert_refused(file: &File, kind: ErrorKind, words: &str) {
@@ -35,8 +40,8 @@ fn set_version(file: &File, table: &str, version: u64) {
 fn a_newer_format_is_refused() {
     let file = File::new();
     drop(file.open());
-    set_version(&file, "ringpool-meta", 2);
-    assert_refused(&file, ErrorKind::NewerFormat, "version 2");
+    set_version(&file, "ringpool-meta", 3);
+    assert_refused(&file, ErrorKind::NewerFormat, "version 3");
 }
 
 #[test]
@@ -142,4 +147,105 @@ fn expired_keys_leave_the_file() {
         3,
         "only the three numbers of ringpool-meta remain"
     );
+}
+
+#[cfg(unix)]
+#[test]
+fn confirming_stops_when_the_file_is_taken_away() {
+    type Damage = fn(&Path, &Path);
+    let cases: [(Damage, &str); 3] = [
+        (|store, _| fs::remove_file(store).unwrap(), "deleted"),
+        (|store, other| fs::rename(other, store).unwrap(), "replaced"),
+        (
+            |store, other| _ = fs::copy(other, store).unwrap(),
+            "overwritten",
+        ),
+    ];
+    for (damage, words) in cases {
+        let (file, other) = (File::new(), File::new());
+        drop(other.open());
+        let rig = Rig::paused(spill(file.open()).mode(Mode::Always));
+        rig.store([1]);
+        damage(&file.path(), &other.path());
+
+        // It is refused at once if the writer has noticed already.
+        if rig.pool.submit(order(2)).is_ok() {
+            wait_until("the failure shows", || rig.figure("store_failing") == 1);
+            let error = rig
+                .handle
+                .wait_durable(Duration::from_millis(50))
+                .unwrap_err();
+            assert!(error.to_string().contains(words), "{error}");
+        }
+        let error = rig.handle.store_error().unwrap();
+        assert!(error.to_string().contains(words), "{error}");
+        rig.assert_refuses(order(3), Reason::SpillFailed);
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_file_that_is_put_back_takes_tasks_again() {
+    let (file, aside) = (File::new(), File::new());
+    let mut store = file.open();
+    fs::rename(file.path(), aside.path()).unwrap();
+    store.append(&[Record::new("a", "a")]).unwrap_err();
+    fs::rename(aside.path(), file.path()).unwrap();
+    assert_eq!(append(&mut store, &["a"]), [true]);
+}
+
+#[test]
+fn with_two_phases_a_damaged_last_commit_is_an_error() {
+    let (file, crashed) = (File::new(), File::new());
+    let mut store = file.open().two_phase_commit(true);
+    append(&mut store, &["earlier"]);
+    store
+        .append(&[Record::new("last", "a-body-to-find")])
+        .unwrap();
+    // A copy of the open file is what a crash leaves.
+    let mut bytes = fs::read(file.path()).unwrap();
+    fs::write(crashed.path(), &bytes).unwrap();
+    assert_eq!(crashed.open().usage().unwrap().pending, 2);
+
+    let at = (0..bytes.len()).find(|&at| bytes[at..].starts_with(b"a-body-to-find"));
+    bytes[at.unwrap()] ^= 1;
+    fs::write(crashed.path(), bytes).unwrap();
+    assert_refused(&crashed, ErrorKind::Invalid, "damaged");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_new_store_is_for_its_owner_unless_its_file_was_prepared() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let mode_after_opening = |file: File| {
+        drop(file.open());
+        fs::metadata(file.path()).unwrap().permissions().mode() & 0o777
+    };
+    assert_eq!(mode_after_opening(File::new()), 0o600);
+
+    let prepared = File::new();
+    fs::write(prepared.path(), "").unwrap();
+    fs::set_permissions(prepared.path(), fs::Permissions::from_mode(0o660)).unwrap();
+    assert_eq!(mode_after_opening(prepared), 0o660);
+}
+
+#[test]
+fn the_disk_comes_back_at_the_next_open() {
+    let file = File::new();
+    let mut store = file.open();
+    let record = |n: u32| Record::new(n.to_string(), vec![7; 1 << 16]);
+    store.append(&Vec::from_iter((0..512).map(record))).unwrap();
+    append(&mut store, &["kept"]);
+    let claimed = store.claim(512).unwrap().deliveries;
+    let done = claimed
+        .iter()
+        .map(|delivery| Settlement::new(delivery, DONE));
+    store.settle(&Vec::from_iter(done)).unwrap();
+    drop(store);
+
+    let mut store = file.open();
+    let length = fs::metadata(file.path()).unwrap().len();
+    assert!(length < 2 << 20, "{length}");
+    claim(&mut store, ["kept"]);
 }

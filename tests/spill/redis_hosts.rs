@@ -45,13 +45,13 @@ fn a_password_is_used_and_never_shown() {
 fn a_newer_format_is_refused() {
     let server = Server::start();
     let mut store = server.open();
-    server.run::<()>(&["HSET", "ringpool:{test}:meta", "version", "2"]);
+    server.run::<()>(&["HSET", "ringpool:{test}:meta", "version", "3"]);
     for error in [
         store.claim(1).unwrap_err(),
         RedisStore::open(&server.url(), "test").unwrap_err(),
     ] {
         assert_eq!(error.kind(), ErrorKind::NewerFormat, "{error}");
-        assert!(error.to_string().contains("version 2"), "{error}");
+        assert!(error.to_string().contains("version 3"), "{error}");
     }
 }
 

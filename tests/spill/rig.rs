@@ -1,12 +1,13 @@
 //! A small pool of orders whose handler the test controls.
 
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, mpsc};
 use std::time::Duration;
 
 use ringpool::policy::Backoff;
 use ringpool::spill::store::Store;
-use ringpool::spill::{DeadLetter, Handle, KeyState, Spill, fallible};
+use ringpool::spill::{DeadLetter, Handle, KeyState, Mode, Spill, fallible};
 use ringpool::{Admission, Loss, Pool, Reason};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::common::{PATIENCE, assert_ledger, wait_until};
@@ -173,4 +174,42 @@ pub(crate) fn wait_until_done(handle: &Handle, key: &str) {
     wait_until(&format!("order {key} is done"), || {
         handle.state(key).unwrap() == KeyState::Done
     });
+}
+
+/// Stores the tasks through a pool that runs none of them.
+pub(crate) fn store_only<T>(spill: Spill<T>, tasks: impl IntoIterator<Item = T>)
+where
+    T: Serialize + DeserializeOwned + Send + 'static,
+{
+    // Whatever is replayed expires at once, and so stays stored.
+    let spill = spill
+        .mode(Mode::Always)
+        .backoff(Backoff::fixed(Duration::ZERO));
+    let handle = spill.handle();
+    let pool = Pool::single("idle", 1).max_wait(Duration::from_nanos(1));
+    let pool = pool.policy(spill).build_with(|_| |_: T| unreachable!());
+    let pool = pool.unwrap();
+    for task in tasks {
+        assert_eq!(pool.submit(task).unwrap(), Admission::Deferred);
+    }
+    handle.wait_durable(PATIENCE).unwrap();
+}
+
+/// Runs what is stored, and returns what the handler got and the errors of the dead letters.
+pub(crate) fn drain<T>(spill: Spill<T>) -> (Vec<T>, Vec<String>)
+where
+    T: Serialize + DeserializeOwned + Send + 'static,
+{
+    let (handle, (ran, runs)) = (spill.handle(), mpsc::channel());
+    let pool = Pool::single("drain", 8).policy(spill).build_with(move |_| {
+        let ran = ran.clone();
+        move |task: T| ran.send(task).unwrap()
+    });
+    wait_until("the store is drained", || {
+        handle.usage().unwrap().pending == 0
+    });
+    drop(pool.unwrap());
+    let letters = handle.dead_letters(None, usize::MAX).unwrap();
+    let errors = letters.into_iter().map(|letter| letter.error);
+    (runs.try_iter().collect(), errors.collect())
 }

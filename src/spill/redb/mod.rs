@@ -1,19 +1,27 @@
 //! The embedded store.
 
+mod claims;
 mod fault;
 mod file;
-mod tables;
+mod layout;
+mod read;
+mod witness;
+mod write;
 
-use std::collections::HashSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use redb::{Database, ReadableDatabase};
+use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable};
 
+use self::claims::Claims;
 use self::fault::Fault;
-use self::tables::Tables;
+use self::witness::Witness;
+use self::write::Tables;
 use super::store::{Claim, Record, Settlement};
-use super::{DeadLetter, Error, KeyState, Store, Usage};
+use super::{DeadLetter, Entry, Error, KeyState, Status, Store, Usage};
+
+/// How many expired keys one commit forgets while the store is being opened.
+const SWEEP: usize = 1 << 16;
 
 /// A [`Store`] in one local file, kept by [redb](https://www.redb.org). It needs no set-up.
 ///
@@ -32,49 +40,120 @@ pub struct RedbStore {
     path: PathBuf,
     /// `None` after an error: redb refuses all work from then until it is reopened.
     database: Option<Database>,
-    /// The ids that are handed out. Claims are not stored, so they end with the process.
-    held: HashSet<u128>,
-    /// Last, so that it is released after the database has closed.
-    _lock: file::Lock,
+    two_phase_commit: bool,
+    witness: Witness,
+    /// Last, so that its lock is released after the database has closed.
+    claims: Claims,
 }
 
 impl RedbStore {
-    /// Opens the store at `path`, or creates it if the file is missing or empty.
+    /// Opens the store at `path`, or creates it, for its owner alone, if the file is missing or
+    /// empty.
     ///
-    /// This reads the whole file, to verify its checksums and to recover from a crash. It also
-    /// locks an empty file beside it, whose name adds `.lock`.
+    /// This reads the whole file, to verify its checksums and to recover from a crash. It upgrades
+    /// an older format, and gives free space back to the disk. It also locks a small file beside
+    /// it, whose name adds `.lock`.
     ///
     /// # Errors
     ///
     /// If the file is in use, is damaged, is not a spill store, has a newer format, or cannot be
     /// read and written. Its directory must exist.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let given = path.as_ref();
-        let (path, lock) = file::acquire(given).map_err(|fault| fault.at(given))?;
-        let mut store = Self {
-            path,
-            database: None,
-            held: HashSet::new(),
-            _lock: lock,
-        };
-        store.with(|_| Ok(()))?;
+        let mut store = Self::start(path.as_ref(), file::acquire)?;
+        // A store on a full disk still opens. Its first write upgrades it, or reports the cause.
+        if store.tidy().is_err() {
+            store.read(|_| Ok(()))?;
+        }
         Ok(store)
     }
 
-    fn with<R>(&mut self, work: impl FnOnce(&Database) -> Result<R, Fault>) -> Result<R, Error> {
-        let database = self
-            .database
-            .take()
-            .map_or_else(|| file::open(&self.path), Ok);
-        let database = database.map_err(|fault| fault.at(&self.path))?;
-        let result = work(&database).map_err(|fault| fault.at(&self.path))?;
-        self.database = Some(database);
-        Ok(result)
+    /// Opens a store to inspect or mend it. It is never created, and it keeps an older format until
+    /// tasks are stored or settled through it.
+    ///
+    /// # Errors
+    ///
+    /// As for [`open`](Self::open), and [`NotFound`](super::ErrorKind::NotFound).
+    pub fn open_existing(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::start(path.as_ref(), file::acquire_existing)
     }
 
-    fn write<R>(&mut self, work: impl FnOnce(&mut Tables) -> Result<R, Fault>) -> Result<R, Error> {
-        self.with(|database| {
-            let transaction = database.begin_write()?;
+    /// Syncs twice for each commit of new tasks, which makes a lone `wait_durable` slower. The
+    /// default is `false`.
+    ///
+    /// With one sync, a last commit that is damaged after a crash looks like one that the crash cut
+    /// short, and the store opens without its tasks. With two, the open fails.
+    #[must_use]
+    pub fn two_phase_commit(mut self, on: bool) -> Self {
+        self.two_phase_commit = on;
+        self
+    }
+
+    fn start(
+        given: &Path,
+        acquire: fn(&Path) -> Result<(PathBuf, file::Lock), Fault>,
+    ) -> Result<Self, Error> {
+        let start = || -> Result<Self, Fault> {
+            let (path, lock) = acquire(given)?;
+            let (mut claims, mut witness) = (Claims::read(lock)?, Witness::new(&path)?);
+            let database = file::open(&path)?;
+            let pending = database.begin_read()?.open_table(layout::PENDING)?;
+            claims.retain(|id| pending.get(id).map(|row| row.is_some()))?;
+            witness.note_contents();
+            Ok(Self {
+                path,
+                database: Some(database),
+                two_phase_commit: false,
+                witness,
+                claims,
+            })
+        };
+        start().map_err(|fault| fault.at(given))
+    }
+
+    fn tidy(&mut self) -> Result<(), Error> {
+        let sweep =
+            |tables: &mut Tables| tables.upgrade().and_then(|()| tables.forget_expired(SWEEP));
+        while self.write(false, sweep)? == SWEEP {}
+        let path = self.path.clone();
+        self.with(|database, _| file::compact_if_sparse(database, &path))
+    }
+
+    fn with<R>(
+        &mut self,
+        work: impl FnOnce(&mut Database, &mut Claims) -> Result<R, Fault>,
+    ) -> Result<R, Error> {
+        let result = self.witness.check_contents().and_then(|()| {
+            self.witness.forget_contents();
+            let mut database = match self.database.take() {
+                Some(database) => database,
+                None => {
+                    self.witness.check_path(&self.path)?;
+                    file::open(&self.path)?
+                }
+            };
+            let result = work(&mut database, &mut self.claims)?;
+            self.database = Some(database);
+            self.witness.note_contents();
+            Ok(result)
+        });
+        result.map_err(|fault| fault.at(&self.path))
+    }
+
+    fn read<R>(
+        &mut self,
+        work: impl FnOnce(&ReadTransaction) -> Result<R, Fault>,
+    ) -> Result<R, Error> {
+        self.with(|database, _| work(&database.begin_read()?))
+    }
+
+    fn write<R>(
+        &mut self,
+        two_phase: bool,
+        work: impl FnOnce(&mut Tables) -> Result<R, Fault>,
+    ) -> Result<R, Error> {
+        self.with(|database, _| {
+            let mut transaction = database.begin_write()?;
+            transaction.set_two_phase_commit(two_phase);
             let mut tables = Tables::open(&transaction)?;
             let result = work(&mut tables)?;
             tables.close()?;
@@ -82,43 +161,58 @@ impl RedbStore {
             Ok(result)
         })
     }
+
+    fn check_path(&self) -> Result<(), Error> {
+        let found = self.witness.check_path(&self.path);
+        found.map_err(|fault| fault.at(&self.path))
+    }
 }
 
 impl Store for RedbStore {
+    /// Only this checks the path. What a deleted file still holds can then be replayed.
     fn append(&mut self, records: &[Record]) -> Result<Vec<bool>, Error> {
-        self.write(|tables| tables.append(records))
+        self.check_path()?;
+        let added = self.write(self.two_phase_commit, |tables| tables.append(records))?;
+        self.check_path()?;
+        Ok(added)
     }
 
     fn claim(&mut self, max: usize) -> Result<Claim, Error> {
-        let mut held = std::mem::take(&mut self.held);
-        let claim = self.with(|database| tables::due(&database.begin_read()?, &held, max));
-        if let Ok(claim) = &claim {
-            held.extend(claim.deliveries.iter().map(|delivery| delivery.id));
-        }
-        self.held = held;
-        claim
+        self.claim_within(max, usize::MAX)
     }
 
+    fn claim_within(&mut self, max: usize, bytes: usize) -> Result<Claim, Error> {
+        self.with(|database, claims| {
+            let claim = read::due(&database.begin_read()?, claims, max, bytes)?;
+            claims.add(&claim.deliveries);
+            Ok(claim)
+        })
+    }
+
+    /// Never in two phases: if this commit is rolled back, tasks only run again.
     fn settle(&mut self, settlements: &[Settlement]) -> Result<(), Error> {
-        self.write(|tables| {
+        self.write(false, |tables| {
+            tables.upgrade()?;
             settlements
                 .iter()
                 .try_for_each(|settlement| tables.settle(settlement))?;
             // More than were just added, so that expired keys cannot pile up.
             tables.forget_expired(settlements.len() * 2 + 64)
         })?;
-        for settlement in settlements {
-            self.held.remove(&settlement.id);
-        }
+        self.claims.settle(settlements);
         Ok(())
     }
 
     fn state(&mut self, key: &str) -> Result<KeyState, Error> {
-        self.with(|database| tables::state(&database.begin_read()?, key))
+        self.read(|read| read::state(read, key))
     }
 
     fn usage(&mut self) -> Result<Usage, Error> {
-        self.with(|database| tables::usage(&database.begin_read()?))
+        Ok(self.status()?.usage)
+    }
+
+    fn status(&mut self) -> Result<Status, Error> {
+        self.read(read::status)
     }
 
     fn dead_letters(
@@ -126,15 +220,23 @@ impl Store for RedbStore {
         after: Option<&str>,
         limit: usize,
     ) -> Result<Vec<DeadLetter>, Error> {
-        self.with(|database| tables::dead_letters(&database.begin_read()?, after, limit))
+        self.read(|read| read::dead_letters(read, after, limit))
+    }
+
+    fn list_pending(&mut self, after: Option<&Entry>, limit: usize) -> Result<Vec<Entry>, Error> {
+        self.read(|read| read::list_pending(read, after.map(|entry| entry.position), limit))
+    }
+
+    fn list_dead(&mut self, after: Option<&Entry>, limit: usize) -> Result<Vec<Entry>, Error> {
+        self.read(|read| read::list_dead(read, after.map(|entry| &*entry.record.key), limit))
     }
 
     fn requeue(&mut self, key: &str) -> Result<bool, Error> {
-        self.write(|tables| tables.requeue(key))
+        self.write(false, |tables| tables.requeue(key))
     }
 
     fn remove_dead_letter(&mut self, key: &str) -> Result<bool, Error> {
-        self.write(|tables| tables.remove_dead_letter(key))
+        self.write(false, |tables| tables.remove_dead_letter(key))
     }
 }
 

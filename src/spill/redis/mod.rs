@@ -1,18 +1,29 @@
 //! The Redis Streams store.
 
+mod advice;
+mod connection;
+mod listing;
 mod session;
+#[cfg(feature = "spill-redis-tls")]
+mod tls;
 
 use std::collections::HashSet;
 use std::fmt;
 use std::time::{Duration, Instant};
 
 use self::session::Session;
-use super::store::{Claim, Delivery, Outcome, Record, Settlement};
-use super::{DeadLetter, Error, ErrorKind, KeyState, Store, Usage, time};
+use super::store::{Arrival, Claim, Delivery, Outcome, Record, Settlement};
+use super::{
+    DeadLetter, Entry, Error, ErrorKind, KeyState, PAGE_BYTES, Status, Store, Usage, time,
+};
 
 /// How often an idle host looks for tasks that others have added or left.
 const POLL: Duration = Duration::from_millis(50);
 const SHORTEST_LEASE: Duration = Duration::from_millis(200);
+/// How often the server's eviction policy is looked at.
+const POLICY_CHECK: Duration = Duration::from_secs(1);
+/// The most records that one script claims, renews, settles or lists.
+const PAGE: usize = 1024;
 
 /// A [`Store`] on a Redis stream with a consumer group, which several hosts can share.
 ///
@@ -36,25 +47,48 @@ pub struct RedisStore {
     /// `None` when the server may disagree with `held`, because a reply was lost.
     renewed: Option<Instant>,
     held: HashSet<u128>,
+    /// Whether retries get the odd place in the next claim.
+    retries_first: bool,
+    /// The server's `maxmemory-policy`, and when it was read.
+    policy: Option<(Instant, String)>,
 }
 
 impl RedisStore {
-    /// Opens the store called `name` on the server at `url`, creating it if need be.
+    /// Opens the store called `name` on the server at `url`, creating or upgrading it if need be.
     ///
-    /// The URL is `redis://[user:password@]host[:port][/db]` or `redis+unix:///path`.
+    /// The URL is `redis://[user:password@]host[:port][/db]` or `redis+unix:///path`. With the
+    /// feature `spill-redis-tls` it can start with `rediss://`.
     ///
     /// # Errors
     ///
     /// If the URL is bad, the server cannot be reached, or the store has a newer format.
     pub fn open(url: &str, name: &str) -> Result<Self, Error> {
-        let mut store = Self {
-            session: Session::new(url, name)?,
+        let mut store = Self::new(Session::new(url, name, true)?);
+        store.sweep()?;
+        Ok(store)
+    }
+
+    /// Opens a store to inspect or mend it. It is never created, and it keeps an older format until
+    /// tasks are stored or claimed through it.
+    ///
+    /// # Errors
+    ///
+    /// As for [`open`](Self::open), and [`NotFound`](ErrorKind::NotFound).
+    pub fn open_existing(url: &str, name: &str) -> Result<Self, Error> {
+        let mut store = Self::new(Session::new(url, name, false)?);
+        store.usage()?;
+        Ok(store)
+    }
+
+    fn new(session: Session) -> Self {
+        Self {
+            session,
             lease: Duration::from_secs(30),
             renewed: None,
             held: HashSet::new(),
-        };
-        store.usage()?;
-        Ok(store)
+            retries_first: true,
+            policy: None,
+        }
     }
 
     /// How long another host must be silent before this one takes over its tasks. Use the same
@@ -63,50 +97,135 @@ impl RedisStore {
     /// A handler may run for longer than this: claims are renewed by another thread.
     #[must_use]
     pub fn lease(mut self, lease: Duration) -> Self {
-        // A released entry looks idle since 1970, so a lease must stay well short of that.
+        // An entry that format 1 released looks idle since 1970, so a lease stays short of that.
         self.lease = lease.clamp(SHORTEST_LEASE, Duration::from_secs(1 << 30));
         self
     }
 
+    fn sweep(&mut self) -> Result<(), Error> {
+        self.session.call("sweep", |_| {})
+    }
+
     fn renew_if_due(&mut self) -> Result<(), Error> {
-        if self.renewed.is_none_or(|at| at.elapsed() >= self.lease / 4) {
-            self.session.call::<()>("renew", |call| {
-                call.arg(time::millis(self.lease));
-                for &id in &self.held {
-                    call.arg(entry_id(id));
-                }
-            })?;
-            self.renewed = Some(Instant::now());
+        if self.renewed.is_some_and(|at| at.elapsed() < self.lease / 4) {
+            return Ok(());
         }
+        let began = Instant::now();
+        let levels: Vec<u8> = self.session.call("drop_silent_hosts", |call| {
+            call.arg(time::millis(self.lease));
+        })?;
+        levels.into_iter().try_for_each(|level| self.renew(level))?;
+        self.renewed = Some(began);
         Ok(())
     }
 
-    fn take(&mut self, max: usize) -> Result<Vec<Delivery>, Error> {
-        let reply = self.session.call("claim", |call| {
-            call.arg(count(max)).arg(time::millis(self.lease));
-        });
-        let rows: Vec<(String, String, Vec<u8>, u32, bool)> =
-            reply.inspect_err(|_| self.renewed = None)?;
-        let mut deliveries = Vec::with_capacity(rows.len());
-        for (entry, key, body, attempts, requeued) in rows {
-            let id = parse_entry_id(&entry).ok_or_else(|| {
-                Error::new(
-                    ErrorKind::Invalid,
-                    format!("{entry:?} is not a stream entry id"),
-                )
-                .in_store(self.session.place())
+    /// Renews this host's claims in one stream, and gives back those whose reply was lost.
+    fn renew(&mut self, level: u8) -> Result<(), Error> {
+        let mut start = "-".to_owned();
+        loop {
+            let ids: Vec<String> = self.session.call("renew", |call| {
+                call.arg(level).arg(&start).arg(PAGE);
             })?;
+            let mut unknown = Vec::new();
+            for id in &ids {
+                let EntryId(id) = EntryId::parse(level, id, &self.session)?;
+                if !self.held.contains(&id) {
+                    unknown.push(Settlement {
+                        id,
+                        key: String::new(),
+                        outcome: Outcome::Release,
+                        error: None,
+                    });
+                }
+            }
+            self.send(&unknown)?;
+            match ids.get(PAGE - 1) {
+                Some(last) => start = format!("({last}"),
+                None => return Ok(()),
+            }
+        }
+    }
+
+    fn take(&mut self, max: usize, bytes: usize) -> Result<Vec<Delivery>, Error> {
+        let retries = (max + usize::from(self.retries_first)) / 2;
+        self.retries_first ^= max % 2 == 1;
+        let reply = self.session.call("claim", |call| {
+            let lease = time::millis(self.lease);
+            call.arg(max).arg(bytes).arg(lease).arg(retries);
+        });
+        type Row = (u8, String, String, Vec<u8>, u32, bool, bool);
+        let rows: Vec<Row> = reply.inspect_err(|_| self.renewed = None)?;
+        let mut deliveries = Vec::with_capacity(rows.len());
+        for (priority, id, key, body, attempts, requeued, interrupted) in rows {
+            let EntryId(id) = EntryId::parse(priority, &id, &self.session)?;
             // A lease that lapsed can bring back a task that is still running here.
             if self.held.insert(id) {
+                let record = Record {
+                    priority,
+                    ..Record::new(key, body)
+                };
                 deliveries.push(Delivery {
                     id,
-                    record: Record { key, body },
+                    record,
                     attempts,
                     requeued,
+                    interrupted,
                 });
             }
         }
         Ok(deliveries)
+    }
+
+    fn send(&mut self, settlements: &[Settlement]) -> Result<(), Error> {
+        settlements.chunks(PAGE).try_for_each(|page| {
+            self.session.call("settle", |call| {
+                for settlement in page {
+                    let cause = settlement.error.as_deref().unwrap_or_default();
+                    let (outcome, attempts, wait, error) = match settlement.outcome {
+                        Outcome::Done { remember } => ("done", 0, remember, ""),
+                        Outcome::Retry { attempts, after } => ("retry", attempts, after, cause),
+                        Outcome::Dead {
+                            attempts,
+                            ref error,
+                        } => ("dead", attempts, Duration::ZERO, &**error),
+                        Outcome::Started { attempts } => ("started", attempts, Duration::ZERO, ""),
+                        Outcome::Release => ("release", 0, Duration::ZERO, ""),
+                    };
+                    let id = EntryId(settlement.id);
+                    call.arg(id.level())
+                        .arg(id.to_string())
+                        .arg(&settlement.key);
+                    call.arg(outcome)
+                        .arg(attempts)
+                        .arg(time::millis(wait))
+                        .arg(error);
+                }
+            })
+        })
+    }
+
+    fn measure(&mut self) -> Result<Status, Error> {
+        let (pending, dead, bytes, oldest): (_, _, _, Option<u64>) =
+            self.session.call("status", |_| {})?;
+        Ok(Status {
+            oldest: oldest.map(Duration::from_millis),
+            shared: true,
+            ..Status::new(Usage::new(pending, dead, bytes))
+        })
+    }
+
+    /// The store's keys never expire, so only the `allkeys` policies can evict them.
+    fn warning(&mut self) -> Result<Option<String>, Error> {
+        let (_, policy) = match &mut self.policy {
+            Some(known) if known.0.elapsed() < POLICY_CHECK => known,
+            stale => stale.insert((Instant::now(), self.session.call("policy", |_| {})?)),
+        };
+        Ok(policy.starts_with("allkeys").then(|| {
+            format!(
+                "Redis has `maxmemory-policy {policy}`, so it deletes confirmed tasks when its \
+                 memory is full; set `noeviction`"
+            )
+        }))
     }
 
     fn on_key<R: redis::FromRedisValue>(&mut self, operation: &str, key: &str) -> Result<R, Error> {
@@ -116,60 +235,88 @@ impl RedisStore {
     }
 }
 
-fn entry_id(id: u128) -> String {
-    format!("{}-{}", id >> 64, id as u64)
+/// A stream entry: 8 bits of priority, 56 of time and 64 of sequence number.
+#[derive(Clone, Copy)]
+struct EntryId(u128);
+
+impl EntryId {
+    fn parse(level: u8, text: &str, session: &Session) -> Result<Self, Error> {
+        let parts = text.split_once('-').and_then(|(time, sequence)| {
+            let time = time.parse::<u128>().ok().filter(|time| time >> 56 == 0)?;
+            Some((time << 64) | u128::from(sequence.parse::<u64>().ok()?))
+        });
+        let invalid = || {
+            let message = format!("{text:?} is not a stream entry id");
+            Error::new(ErrorKind::Invalid, message).in_store(session.place())
+        };
+        Ok(Self(
+            (u128::from(level) << 120) | parts.ok_or_else(invalid)?,
+        ))
+    }
+
+    fn level(self) -> u8 {
+        (self.0 >> 120) as u8
+    }
 }
 
-fn parse_entry_id(text: &str) -> Option<u128> {
-    let (time, sequence) = text.split_once('-')?;
-    Some((time.parse::<u128>().ok()? << 64) | sequence.parse::<u128>().ok()?)
+impl fmt::Display for EntryId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", (self.0 << 8) >> 72, self.0 as u64)
+    }
 }
 
-/// A count that both Redis and Lua hold exactly.
-fn count(n: usize) -> u32 {
-    n.try_into().unwrap_or(u32::MAX)
+/// As `store.lua` reads it.
+fn arrival_of(record: &Record) -> String {
+    match (record.priority, &record.arrival) {
+        (0, Arrival::Ready) => String::new(),
+        (level, Arrival::Ready) => format!("{level} ready 0 "),
+        (level, Arrival::After(delay)) => format!("{level} after {} ", time::millis(*delay)),
+        (level, Arrival::Dead { attempts, error }) => format!("{level} dead {attempts} {error}"),
+    }
 }
 
 impl Store for RedisStore {
     fn append(&mut self, records: &[Record]) -> Result<Vec<bool>, Error> {
-        self.session.call("append", |call| {
+        let added = self.session.call("append", |call| {
             for record in records {
-                call.arg(&record.key).arg(&record.body);
+                call.arg(&record.key)
+                    .arg(&record.body)
+                    .arg(arrival_of(record));
+            }
+        });
+        added.inspect_err(|error| {
+            // The memory may be full of expired keys, which a script that is refused cannot delete.
+            if error.kind() == ErrorKind::Full {
+                drop(self.sweep());
             }
         })
     }
 
     fn claim(&mut self, max: usize) -> Result<Claim, Error> {
+        self.claim_within(max, usize::MAX)
+    }
+
+    fn claim_within(&mut self, max: usize, bytes: usize) -> Result<Claim, Error> {
         self.renew_if_due()?;
         let deliveries = if max == 0 {
             Vec::new()
         } else {
-            self.take(max)?
+            self.take(max.min(PAGE), bytes.min(PAGE_BYTES))?
         };
+        let taken: usize = deliveries.iter().map(|taken| taken.record.body.len()).sum();
+        let cut_short = deliveries.len() == PAGE || taken >= PAGE_BYTES;
         Ok(Claim {
             deliveries,
-            again_in: Some(POLL),
+            again_in: Some(if cut_short { Duration::ZERO } else { POLL }),
         })
     }
 
     fn settle(&mut self, settlements: &[Settlement]) -> Result<(), Error> {
-        self.session.call::<()>("settle", |call| {
-            for Settlement { id, key, outcome } in settlements {
-                call.arg(entry_id(*id)).arg(key);
-                match outcome {
-                    Outcome::Done { remember } => {
-                        call.arg("done").arg(0).arg(time::millis(*remember))
-                    }
-                    Outcome::Retry { attempts, after } => {
-                        call.arg("retry").arg(attempts).arg(time::millis(*after))
-                    }
-                    Outcome::Dead { attempts, error } => call.arg("dead").arg(attempts).arg(error),
-                    Outcome::Release => call.arg("release").arg(0).arg(0),
-                };
-            }
-        })?;
+        self.send(settlements)?;
         for settlement in settlements {
-            self.held.remove(&settlement.id);
+            if !matches!(settlement.outcome, Outcome::Started { .. }) {
+                self.held.remove(&settlement.id);
+            }
         }
         Ok(())
     }
@@ -185,11 +332,13 @@ impl Store for RedisStore {
     }
 
     fn usage(&mut self) -> Result<Usage, Error> {
-        let (pending, dead, bytes) = self.session.call("usage", |_| {})?;
-        Ok(Usage {
-            pending,
-            dead,
-            bytes,
+        Ok(self.measure()?.usage)
+    }
+
+    fn status(&mut self) -> Result<Status, Error> {
+        Ok(Status {
+            warning: self.warning()?,
+            ..self.measure()?
         })
     }
 
@@ -198,14 +347,31 @@ impl Store for RedisStore {
         after: Option<&str>,
         limit: usize,
     ) -> Result<Vec<DeadLetter>, Error> {
-        let start = after.map_or_else(|| "-".to_owned(), |key| format!("({key}"));
-        let rows: Vec<(String, u32, String)> = self.session.call("dead_letters", |call| {
-            call.arg(start).arg(count(limit));
-        })?;
-        Ok(rows
-            .into_iter()
-            .map(|(key, attempts, error)| DeadLetter::new(key, attempts, error))
-            .collect())
+        let mut letters: Vec<DeadLetter> = Vec::new();
+        loop {
+            let after = letters.last().map(|last| &*last.key).or(after);
+            let page = listing::dead(&mut self.session, after, limit - letters.len(), 0)?;
+            let is_last = page.len() < PAGE;
+            letters.extend(page.into_iter().map(|entry| {
+                DeadLetter::new(
+                    entry.record.key,
+                    entry.attempts,
+                    entry.error.unwrap_or_default(),
+                )
+            }));
+            if is_last {
+                return Ok(letters);
+            }
+        }
+    }
+
+    fn list_pending(&mut self, after: Option<&Entry>, limit: usize) -> Result<Vec<Entry>, Error> {
+        listing::pending(&mut self.session, after, limit)
+    }
+
+    fn list_dead(&mut self, after: Option<&Entry>, limit: usize) -> Result<Vec<Entry>, Error> {
+        let after = after.map(|entry| &*entry.record.key);
+        listing::dead(&mut self.session, after, limit, PAGE_BYTES)
     }
 
     fn requeue(&mut self, key: &str) -> Result<bool, Error> {

@@ -1,0 +1,186 @@
+//! A claimed record, from when the replayer takes it until it is known how it ended.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use super::settings::Settings;
+use super::shared::Shared;
+use super::store::{Delivery, Outcome, Settlement};
+use crate::policy::{Ending, Receipt};
+use crate::{Remote, State};
+
+/// How much of an error a store keeps.
+const LONGEST_ERROR: usize = 4096;
+
+/// What all the flights of one spill share.
+pub(super) struct Context {
+    pub(super) shared: Arc<Shared>,
+    pub(super) settings: Settings,
+    pool: Remote,
+    /// The pool's `hook_panics` at the last failure of a stored task.
+    hook_panics: AtomicU64,
+    /// How many retries must run alone: one for each task that failed together with its batch.
+    solo_retries: AtomicUsize,
+}
+
+impl Context {
+    pub(super) fn new(shared: Arc<Shared>, settings: Settings, pool: Remote) -> Self {
+        Self {
+            shared,
+            settings,
+            pool,
+            hook_panics: AtomicU64::new(0),
+            solo_retries: AtomicUsize::new(0),
+        }
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.pool.state() == State::Running
+    }
+
+    fn take_solo_retry(&self) -> bool {
+        let one_less = |owed: usize| owed.checked_sub(1);
+        let taken = self.solo_retries.fetch_update(Relaxed, Relaxed, one_less);
+        taken.is_ok()
+    }
+}
+
+/// Its settlement goes to the writer when both the replayer and the pool have finished with it.
+pub(super) struct Flight {
+    context: Arc<Context>,
+    /// How many attempts failed before this one.
+    attempts: u32,
+    /// Whether no other stored task may be in the pool with it.
+    pub(super) alone: bool,
+    /// At most the pool's `hook_panics` when it was replayed.
+    hook_panics: u64,
+    state: Mutex<FlightState>,
+}
+
+struct FlightState {
+    settlement: Settlement,
+    /// Whether the store has counted this attempt already.
+    counted: bool,
+}
+
+impl Flight {
+    pub(super) fn new(context: &Arc<Context>, delivery: &Delivery) -> Arc<Self> {
+        Arc::new(Self {
+            context: Arc::clone(context),
+            attempts: delivery.attempts,
+            alone: delivery.interrupted || (delivery.attempts > 0 && context.take_solo_retry()),
+            hook_panics: context.hook_panics.load(Relaxed),
+            state: Mutex::new(FlightState {
+                settlement: Settlement::new(delivery, Outcome::Release),
+                counted: false,
+            }),
+        })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, FlightState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Has the store count this attempt before it is made, in case it ends the process. `false` if
+    /// the writer has gone.
+    pub(super) fn count_attempt_first(&self) -> bool {
+        let mut state = self.lock();
+        state.counted = true;
+        self.send_start(&state.settlement, self.attempts + 1);
+        drop(state);
+        self.context.shared.inbox.await_starts()
+    }
+
+    fn send_start(&self, settlement: &Settlement, attempts: u32) {
+        self.context.shared.inbox.expect_start();
+        self.context.shared.settle(Settlement {
+            outcome: Outcome::Started { attempts },
+            ..settlement.clone()
+        });
+    }
+
+    pub(super) fn receipt(self: &Arc<Self>) -> Receipt {
+        let flight = Arc::clone(self);
+        Receipt::new(move |ending| flight.end(ending))
+    }
+
+    fn end(&self, ending: Ending) {
+        let settings = &self.context.settings;
+        match ending {
+            Ending::Completed => {
+                let remember = settings.remember;
+                self.decide(Outcome::Done { remember }, None);
+            }
+            Ending::Panicked(error) => self.fail(error),
+            // Evicted, shed or abandoned: no fault of the task's, so not an attempt.
+            _ if self.context.is_running() => {
+                self.postpone(settings.backoff.pause(self.attempts), None);
+            }
+            _ => {}
+        }
+    }
+
+    fn fail(&self, error: String) {
+        let settings = &self.context.settings;
+        let attempts = self.attempts.saturating_add(1);
+        if !self.alone && self.may_have_failed_with_its_batch() {
+            self.context.solo_retries.fetch_add(1, Relaxed);
+        } else if attempts >= settings.max_attempts {
+            let error = shorten(error);
+            return self.decide(Outcome::Dead { attempts, error }, None);
+        }
+        let after = settings.backoff.pause(self.attempts);
+        self.decide(Outcome::Retry { attempts, after }, Some(error));
+    }
+
+    /// A panic in `end_of_batch` fails every task of the batch, with the same [`Ending`] as a task's
+    /// own failure. But the pool counts it as a hook's panic, and does so first.
+    fn may_have_failed_with_its_batch(&self) -> bool {
+        let hook_panics = self.context.pool.stats().hook_panics;
+        self.context.hook_panics.fetch_max(hook_panics, Relaxed);
+        hook_panics > self.hook_panics
+    }
+
+    /// Puts the record back for later, without using an attempt.
+    pub(super) fn postpone(&self, after: Duration, why: Option<String>) {
+        let attempts = self.attempts;
+        self.decide(Outcome::Retry { attempts, after }, why);
+    }
+
+    /// Makes a dead letter of a record that no handler failed on this time.
+    pub(super) fn give_up(&self, error: String) {
+        let (attempts, error) = (self.attempts, shorten(error));
+        self.decide(Outcome::Dead { attempts, error }, None);
+    }
+
+    fn decide(&self, outcome: Outcome, error: Option<String>) {
+        let settlement = &mut self.lock().settlement;
+        settlement.outcome = outcome;
+        settlement.error = error.map(shorten);
+    }
+}
+
+impl Drop for Flight {
+    fn drop(&mut self) {
+        let mut state = self.lock();
+        if state.counted && state.settlement.outcome == Outcome::Release {
+            // The attempt was never made.
+            self.send_start(&state.settlement, self.attempts);
+        }
+        let settlement = &mut state.settlement;
+        self.context.shared.settle(Settlement {
+            id: settlement.id,
+            key: std::mem::take(&mut settlement.key),
+            outcome: std::mem::replace(&mut settlement.outcome, Outcome::Release),
+            error: settlement.error.take(),
+        });
+    }
+}
+
+fn shorten(mut error: String) -> String {
+    let end = (0..=LONGEST_ERROR).rfind(|&at| error.is_char_boundary(at));
+    error.truncate(end.unwrap_or(0));
+    error
+}

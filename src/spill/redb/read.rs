@@ -1,0 +1,239 @@
+//! Every question that is asked of the tables. Each also works on a store of format 1.
+
+use std::ops::{Bound, Range};
+use std::time::{Duration, SystemTime};
+
+use redb::{
+    Key, ReadOnlyTable, ReadTransaction, ReadableTable, ReadableTableMetadata, TableDefinition,
+    TableError, Value,
+};
+
+use super::claims::Claims;
+use super::fault::Fault;
+use super::layout::{
+    AGES, DEAD, DEATHS, Dead, END_OF_TIME, KEYS, META, PENDING, Pending, Place, id, number, place,
+    priority_of, split, time_of,
+};
+use crate::spill::store::{Claim, Delivery, Record};
+use crate::spill::{
+    DeadLetter, Entry, Error, FORMAT_VERSION, KeyState, PAGE_BYTES, Status, Usage, time,
+};
+
+type PendingTable = ReadOnlyTable<u128, &'static [u8]>;
+
+pub(super) fn version(read: &ReadTransaction) -> Result<u64, Fault> {
+    match number(&read.open_table(META)?, "version")? {
+        0 => Err(Fault::invalid("it has no format version")),
+        found if found > FORMAT_VERSION.into() => Err(Fault(Error::newer_format(found))),
+        found => Ok(found),
+    }
+}
+
+/// Opens a table that format 1 lacks.
+fn open_if_there<K: Key + 'static, V: Value + 'static>(
+    read: &ReadTransaction,
+    table: TableDefinition<K, V>,
+) -> Result<Option<ReadOnlyTable<K, V>>, Fault> {
+    match read.open_table(table) {
+        Err(TableError::TableDoesNotExist(_)) => Ok(None),
+        table => Ok(Some(table?)),
+    }
+}
+
+/// The priorities that have rows, highest first.
+fn levels(pending: &PendingTable) -> Result<Vec<u8>, Fault> {
+    let (mut levels, mut end) = (Vec::new(), u128::MAX);
+    while let Some(row) = pending.range(..end)?.next_back() {
+        let level = priority_of(row?.0.value());
+        levels.push(level);
+        end = id(level, 0, 0);
+    }
+    Ok(levels)
+}
+
+fn ids(level: u8, times: Range<u64>) -> Range<u128> {
+    id(level, times.start, 0)..id(level, times.end, 0)
+}
+
+fn record(id: u128, key: &str, body: &[u8]) -> Record {
+    Record {
+        priority: priority_of(id),
+        ..Record::new(key, body)
+    }
+}
+
+/// Rows that are due and not held. Retries and first attempts take turns, each by priority.
+pub(super) fn due(
+    read: &ReadTransaction,
+    claims: &mut Claims,
+    max: usize,
+    mut bytes: usize,
+) -> Result<Claim, Fault> {
+    let pending = read.open_table(PENDING)?;
+    let (levels, now) = (levels(&pending)?, time::now());
+    let rows = |times: Range<u64>| -> Result<_, Fault> {
+        let ranges = levels
+            .iter()
+            .map(|&level| pending.range(ids(level, times.clone())));
+        Ok(ranges.collect::<Result<Vec<_>, _>>()?.into_iter().flatten())
+    };
+    let mut claim = Claim::default();
+    let mut kinds = [rows(1..now + 1)?, rows(0..1)?];
+    while claim.deliveries.len() < max && bytes > 0 {
+        let is_held = |id| claims.holds(id);
+        let next = [claims.turn, 1 - claims.turn].into_iter().find_map(|kind| {
+            let row =
+                kinds[kind].find(|row| !row.as_ref().is_ok_and(|(id, _)| is_held(id.value())));
+            row.map(|row| (kind, row))
+        });
+        let Some((kind, row)) = next else { break };
+        claims.turn = 1 - kind;
+        let (id, value) = row?;
+        let (id, (head, body)) = (id.value(), split::<Pending>(value.value())?);
+        bytes = bytes.saturating_sub(body.len());
+        claim.deliveries.push(Delivery {
+            id,
+            record: record(id, head.key, body),
+            attempts: head.attempts,
+            requeued: head.history.requeued(),
+            interrupted: claims.was_interrupted(id),
+        });
+    }
+    for &level in &levels {
+        if let Some(row) = pending.range(ids(level, now + 1..END_OF_TIME))?.next() {
+            let wait = Duration::from_millis(time_of(row?.0.value()) - now);
+            claim.again_in = Some(claim.again_in.map_or(wait, |other| other.min(wait)));
+        }
+    }
+    Ok(claim)
+}
+
+pub(super) fn state(read: &ReadTransaction, key: &str) -> Result<KeyState, Fault> {
+    let missing = || Fault::invalid(format_args!("key {key:?} has no record"));
+    Ok(match place(&read.open_table(KEYS)?, key.as_bytes())? {
+        None => KeyState::Unknown,
+        Some(place) if place.expired(time::now()) => KeyState::Unknown,
+        Some(Place::Done { .. }) => KeyState::Done,
+        Some(Place::Pending { id }) => {
+            let pending = read.open_table(PENDING)?;
+            let value = pending.get(id)?.ok_or_else(missing)?;
+            KeyState::Pending {
+                attempts: split::<Pending>(value.value())?.0.attempts,
+            }
+        }
+        Some(Place::Dead) => {
+            let dead = read.open_table(DEAD)?;
+            let value = dead.get(key.as_bytes())?.ok_or_else(missing)?;
+            KeyState::Dead(letter(key.as_bytes(), value.value())?.0)
+        }
+    })
+}
+
+/// With its body.
+fn letter<'a>(key: &[u8], value: &'a [u8]) -> Result<(DeadLetter, &'a [u8]), Fault> {
+    let (Dead { attempts, error }, body) = split(value)?;
+    let key = String::from_utf8_lossy(key);
+    Ok((DeadLetter::new(key, attempts, error), body))
+}
+
+pub(super) fn status(read: &ReadTransaction) -> Result<Status, Fault> {
+    let (meta, pending) = (read.open_table(META)?, read.open_table(PENDING)?);
+    let upgraded = number(&meta, "upgraded")?;
+    let mut times = Vec::new();
+    for level in levels(&pending)? {
+        if let Some(row) = pending.range(ids(level, 0..1))?.next() {
+            let (_, value) = row?;
+            let (head, _) = split::<Pending>(value.value())?;
+            times.push(head.history.stored_at(upgraded));
+        }
+    }
+    if let Some(ages) = open_if_there(read, AGES)? {
+        times.extend(ages.first()?.map(|(age, _)| age.value().0));
+    }
+    let oldest = times.into_iter().filter(|&time| time > 0).min();
+    Ok(Status {
+        oldest: oldest.map(|time| Duration::from_millis(time::now().saturating_sub(time))),
+        ..Status::new(Usage {
+            pending: pending.len()?,
+            dead: read.open_table(DEAD)?.len()?,
+            bytes: number(&meta, "bytes")?,
+        })
+    })
+}
+
+fn past<K>(after: Option<K>) -> (Bound<K>, Bound<K>) {
+    let start = after.map_or(Bound::Unbounded, Bound::Excluded);
+    (start, Bound::Unbounded)
+}
+
+pub(super) fn dead_letters(
+    read: &ReadTransaction,
+    after: Option<&str>,
+    limit: usize,
+) -> Result<Vec<DeadLetter>, Fault> {
+    let dead = read.open_table(DEAD)?;
+    let rows = dead.range(past(after.map(str::as_bytes)))?.take(limit);
+    rows.map(|row| {
+        let (key, value) = row?;
+        Ok(letter(key.value(), value.value())?.0)
+    })
+    .collect()
+}
+
+fn known(stamp: u64) -> Option<SystemTime> {
+    (stamp > 0).then(|| time::from_stamp(stamp))
+}
+
+fn page(entries: impl Iterator<Item = Result<Entry, Fault>>) -> Result<Vec<Entry>, Fault> {
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    for entry in entries {
+        let entry = entry?;
+        bytes += entry.record.body.len();
+        page.push(entry);
+        if bytes >= PAGE_BYTES {
+            break;
+        }
+    }
+    Ok(page)
+}
+
+pub(super) fn list_pending(
+    read: &ReadTransaction,
+    after: Option<u128>,
+    limit: usize,
+) -> Result<Vec<Entry>, Fault> {
+    let upgraded = number(&read.open_table(META)?, "upgraded")?;
+    let pending = read.open_table(PENDING)?;
+    page(pending.range(past(after))?.take(limit).map(|row| {
+        let (id, value) = row?;
+        let (id, (head, body)) = (id.value(), split::<Pending>(value.value())?);
+        Ok(Entry {
+            error: head.history.error().map(str::to_owned),
+            stored_at: known(head.history.stored_at(upgraded)),
+            due_at: known(time_of(id)),
+            position: id,
+            ..Entry::new(record(id, head.key, body), head.attempts)
+        })
+    }))
+}
+
+pub(super) fn list_dead(
+    read: &ReadTransaction,
+    after: Option<&str>,
+    limit: usize,
+) -> Result<Vec<Entry>, Fault> {
+    let (dead, deaths) = (read.open_table(DEAD)?, open_if_there(read, DEATHS)?);
+    let rows = dead.range(past(after.map(str::as_bytes)))?.take(limit);
+    page(rows.map(|row| {
+        let (key, value) = row?;
+        let (letter, body) = letter(key.value(), value.value())?;
+        let times = deaths.as_ref().map(|deaths| deaths.get(key.value()));
+        let (stored_at, dead_at) = times.transpose()?.flatten().map_or((0, 0), |at| at.value());
+        Ok(Entry {
+            error: Some(letter.error),
+            stored_at: known(stored_at),
+            dead_at: known(dead_at),
+            ..Entry::new(Record::new(letter.key, body), letter.attempts)
+        })
+    }))
+}

@@ -1,0 +1,91 @@
+//! The submitter's side of the spill: a bounded ring of tasks that wait for the writer.
+
+use std::sync::Arc;
+
+use crossbeam_queue::ArrayQueue;
+use serde::Serialize;
+
+use super::settings::Settings;
+use super::shared::Shared;
+use super::{Encoding, backlog, codec};
+use crate::policy::{Pending, Verdict};
+use crate::{BuildError, Options, Reason};
+
+/// A place in the staging ring.
+pub(super) struct Staged<T> {
+    pub(super) task: T,
+    pub(super) options: Options,
+    /// The length of its payload, as the submitter measured it.
+    pub(super) length: usize,
+}
+
+/// A slot of an `ArrayQueue` also holds a stamp.
+pub(super) type Slot<T> = (usize, Staged<T>);
+
+pub(super) struct Staging<T> {
+    pub(super) ring: ArrayQueue<Staged<T>>,
+    pub(super) encoding: Encoding,
+    shared: Arc<Shared>,
+    max_task_size: usize,
+    quota: u64,
+    bytes: u64,
+}
+
+impl<T: Serialize> Staging<T> {
+    pub(super) fn new(settings: &Settings, shared: Arc<Shared>) -> Result<Self, BuildError> {
+        // `ArrayQueue::new` would abort.
+        if Vec::<Slot<T>>::new()
+            .try_reserve_exact(settings.staging)
+            .is_err()
+        {
+            let slot = size_of::<Slot<T>>();
+            let problem = format!("there is no memory for a ring of that many {slot}-byte slots");
+            return Err(BuildError::new("staging", settings.staging, problem));
+        }
+        Ok(Self {
+            ring: ArrayQueue::new(settings.staging),
+            encoding: settings.encoding,
+            shared,
+            max_task_size: settings.max_task_size,
+            quota: settings.quota,
+            bytes: settings.staging_bytes(),
+        })
+    }
+
+    /// Stages the task, or hands it back and counts that.
+    #[inline]
+    pub(super) fn offer<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
+        let verdict = match codec::measure(task.task(), self.encoding) {
+            None => Err(task.because(Reason::SpillFailed)),
+            Some(length) if length > self.max_task_size => Err(task.because(Reason::TooLarge)),
+            Some(length) => self.push(task, length),
+        };
+        if let Err(task) = &verdict
+            && task.reason() != Reason::Closing
+        {
+            self.shared.counts.refused.add(1);
+        }
+        verdict
+    }
+
+    #[inline]
+    fn push<'a>(&self, task: Pending<'a, T>, length: usize) -> Verdict<'a, T> {
+        let (options, cost) = (task.options(), backlog::cost(length));
+        let Shared { backlog, bell, .. } = &*self.shared;
+        task.defer(|task| {
+            if let Err(reason) = backlog.reserve(cost, self.quota, self.bytes) {
+                return Err((task, reason));
+            }
+            if let Err(staged) = self.ring.push(Staged {
+                task,
+                options,
+                length,
+            }) {
+                backlog.cancel(cost);
+                return Err((staged.task, Reason::SpillFull));
+            }
+            bell.ring();
+            Ok(())
+        })
+    }
+}
