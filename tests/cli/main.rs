@@ -5,6 +5,7 @@ mod manual;
 mod plan;
 mod replay;
 mod report;
+mod spill;
 mod sweep;
 mod times;
 mod traces;

@@ -1,4 +1,5 @@
 //! The `ringpool` command: sizes a pool by arithmetic, by replaying a trace, or by raising the load.
+//! It also looks into the store of a spill.
 
 mod answer;
 mod failure;
@@ -8,6 +9,7 @@ mod pools;
 mod replay;
 mod report;
 mod run;
+mod spill;
 mod sweep;
 mod trace;
 mod units;
@@ -26,7 +28,7 @@ use failure::Failure;
 const EXIT_CODES: &str = "Exit codes:
   0  answered
   1  answered, and a limit is not met
-  2  bad option, config or trace
+  2  bad option, config, trace or store
   3  this machine cannot keep up with the schedule
   4  a result could not be written";
 
@@ -49,6 +51,8 @@ enum Command {
     Replay(replay::Args),
     /// Raise the load on a pool until it no longer keeps up
     Sweep(sweep::Args),
+    /// Look into the store of a spill, and requeue or remove its dead letters
+    Spill(spill::Args),
 }
 
 fn main() -> ExitCode {
@@ -57,6 +61,7 @@ fn main() -> ExitCode {
         Command::Plan(args) => plan::run(args),
         Command::Replay(args) => replay::run(args),
         Command::Sweep(args) => sweep::run(args),
+        Command::Spill(args) => spill::run(args),
     };
     ExitCode::from(
         answer
@@ -74,7 +79,7 @@ fn main() -> ExitCode {
 
 fn show(answer: &Answer, json: bool) -> Result<u8, Failure> {
     if json {
-        print(&format!("{:#}", answer.json))?;
+        print(&spill::harmless_json(&format!("{:#}", answer.json)))?;
     } else {
         print(answer.text.trim_end())?;
     }
