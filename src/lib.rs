@@ -40,12 +40,15 @@
 //! | `prometheus` | `prometheus`: a collector of the ledger and the latencies |
 //! | `monitor` | `monitor`: a thread that reports trouble and resizes pools |
 //! | `config` | `config`: settings from a file, through serde |
+//! | `tracing` | `Builder::propagate_spans`: tasks run in their submitter's span |
 //! | `plan` | `plan`: sizing arithmetic |
 //! | `cli` | The `ringpool` command |
 
 #[cfg(feature = "config")]
 pub mod config;
+mod driver;
 mod engine;
+mod error;
 mod lanes;
 #[cfg(feature = "monitor")]
 pub mod monitor;
@@ -57,22 +60,27 @@ mod pool;
 pub mod prometheus;
 #[cfg(feature = "spill")]
 pub mod spill;
+mod sys;
+mod task;
 
 /// The version of `hdrhistogram` that [`Distribution::to_hdr`] returns a type of.
 pub use hdrhistogram;
 
-pub use crate::engine::ctl::State;
-pub use crate::engine::error::BuildError;
+pub use crate::driver::Driver;
 pub use crate::engine::hooks::Panic;
-pub use crate::engine::latency::{Distribution, Latency};
-pub use crate::engine::settings::Wait;
-pub use crate::engine::stats::{Saturation, Stats, WorkerStats};
-pub use crate::engine::task::{
-    Admission, Job, JoinError, JoinHandle, Loss, Options, Reason, Rejected,
+pub use crate::engine::ledger::latency::{Distribution, Latency};
+pub use crate::engine::ledger::stats::{Saturation, Stats, WorkerStats};
+pub use crate::engine::lifecycle::ctl::State;
+pub use crate::engine::settings::{AfterPanic, Wait};
+pub use crate::engine::worker::{Exit, Handler, Idle, WorkerInfo};
+pub use crate::error::BuildError;
+pub use crate::lanes::{Lanes, LanesBuilder, LanesFeed};
+pub use crate::pool::{
+    Builder, Executor, Feed, Finished, Pool, Remote, SubmitFuture, Submitter, Terminated,
 };
-pub use crate::engine::worker::{Handler, WorkerInfo};
-pub use crate::lanes::{Lanes, LanesBuilder};
-pub use crate::pool::{Builder, Executor, Pool, Remote, SubmitFuture, Submitter};
+pub use crate::task::{
+    Admission, CancelOnDrop, Job, JoinError, JoinHandle, Loss, Options, Reason, Rejected, cancelled,
+};
 
 /// Compiles the manual's code blocks as tests.
 #[cfg(doctest)]

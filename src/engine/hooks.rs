@@ -2,21 +2,36 @@
 
 use std::any::Any;
 use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, ptr};
 
-use super::Engine;
-use super::counters::Event;
 use super::queue::Entry;
-use super::sync::thread_local;
-use super::task::{Job, JoinError, Loss};
+use crate::sys::panic::{Payload, catch, dispose, message_of};
+use crate::sys::sync::thread_local;
+use crate::task::{Job, JoinError, Loss};
 
-thread_local! {
-    /// The address of the engine whose task this thread is reporting lost.
-    static LOSING: Cell<usize> = const { Cell::new(0) };
+/// How many loss reports may be nested on one thread before a submit stops causing more.
+const DEEPEST: usize = 16;
+
+/// The pools whose losses this thread is reporting, outermost first, by the address of their hooks.
+struct Reporting {
+    depth: Cell<usize>,
+    pools: [Cell<usize>; DEEPEST],
 }
 
-pub(crate) type Payload = Box<dyn Any + Send>;
+thread_local! {
+    static REPORTING: Reporting = const {
+        Reporting { depth: Cell::new(0), pools: [const { Cell::new(0) }; DEEPEST] }
+    };
+}
+
+/// Whether a submit on this thread must not lose a task: `on_loss` hooks that submit again have
+/// nested as far as they may.
+#[inline]
+pub(crate) fn is_nested_too_deep() -> bool {
+    REPORTING.with(|reporting| reporting.depth.get() >= DEEPEST)
+}
 
 /// A panic that the pool contained, as [`on_panic`](crate::Builder::on_panic) sees it.
 pub struct Panic {
@@ -50,14 +65,20 @@ impl fmt::Debug for Panic {
     }
 }
 
-pub(crate) type OnLoss<T> = Box<dyn Fn(T, Loss) + Send + Sync>;
-pub(crate) type OnPanic = Box<dyn Fn(&Panic) + Send + Sync>;
+type OnLoss<T> = Box<dyn Fn(T, Loss) + Send + Sync>;
+type OnPanic = Box<dyn Fn(&Panic) + Send + Sync>;
+type Inspect<T, R> = Box<dyn Fn(&T) -> R + Send + Sync>;
 
+/// The user's code, other than handlers and policies, and the count of all contained panics that
+/// were not a task's.
 pub(crate) struct Hooks<T> {
     pub(crate) on_loss: Option<OnLoss<T>>,
     pub(crate) on_panic: Option<OnPanic>,
+    pub(crate) weigh: Option<Inspect<T, usize>>,
+    pub(crate) key: Option<Inspect<T, Option<usize>>>,
     /// [`Job::within`], kept here so that code without a `T: 'static` bound can lose a task.
     as_job: fn(&T) -> Option<&Job>,
+    panics: AtomicU64,
 }
 
 impl<T: 'static> Hooks<T> {
@@ -65,43 +86,22 @@ impl<T: 'static> Hooks<T> {
         Self {
             on_loss: None,
             on_panic: None,
+            weigh: None,
+            key: None,
             as_job: Job::within,
+            panics: AtomicU64::new(0),
         }
     }
 }
 
-#[inline(always)]
-pub(crate) fn catch<R>(code: impl FnOnce() -> R) -> Result<R, Payload> {
-    // Whatever the code left half-done is dropped or belongs to the user.
-    catch_unwind(AssertUnwindSafe(code))
-}
-
-pub(crate) fn message_of(payload: &Payload) -> &str {
-    let text = payload.downcast_ref::<String>().map(String::as_str);
-    text.or_else(|| payload.downcast_ref::<&str>().copied())
-        .unwrap_or("a panic without a message")
-}
-
-/// Drops a payload, whose destructor may throw another. An endless chain is cut by a leak.
-pub(crate) fn dispose(mut payload: Payload, on_panic: impl Fn()) {
-    for _ in 0..8 {
-        let Err(next) = catch(|| drop(payload)) else {
-            return;
-        };
-        on_panic();
-        payload = next;
-    }
-    std::mem::forget(payload);
-}
-
-impl<T> Engine<T> {
+impl<T> Hooks<T> {
     /// Runs user code other than a task. If it panics, returns the message.
     #[inline]
     pub(crate) fn contain<R>(&self, code: impl FnOnce() -> R) -> Result<R, String> {
         catch(code).map_err(|payload| self.report_panic(payload, false))
     }
 
-    /// Like [`Engine::contain`], where nothing depends on the outcome.
+    /// Like [`Hooks::contain`], where nothing depends on the outcome.
     #[inline]
     pub(crate) fn call(&self, code: impl FnOnce()) {
         drop(self.contain(code));
@@ -110,28 +110,39 @@ impl<T> Engine<T> {
     /// Tells `on_panic`, disposes of the payload and returns the message.
     #[cold]
     pub(crate) fn report_panic(&self, payload: Payload, in_task: bool) -> String {
+        let count = || _ = self.panics.fetch_add(1, Relaxed);
         if !in_task {
-            self.tally.count(Event::HookPanic);
+            count();
         }
         let panic = Panic { payload, in_task };
         let message = panic.message().to_owned();
-        if let Some(on_panic) = &self.hooks.on_panic
+        if let Some(on_panic) = &self.on_panic
             && let Err(payload) = catch(|| on_panic(&panic))
         {
-            self.tally.count(Event::HookPanic);
-            self.dispose(payload);
+            count();
+            dispose(payload, count);
         }
-        self.dispose(panic.payload);
+        dispose(panic.payload, count);
         message
     }
 
-    fn dispose(&self, payload: Payload) {
-        dispose(payload, || self.tally.count(Event::HookPanic));
+    pub(crate) fn panics(&self) -> u64 {
+        self.panics.load(Relaxed)
+    }
+
+    pub(crate) fn as_job<'a>(&self, task: &'a T) -> Option<&'a Job> {
+        (self.as_job)(task)
+    }
+
+    /// Whether losing a task with no receipt would run no code at all.
+    #[inline]
+    pub(crate) fn loses_unseen(&self) -> bool {
+        !std::mem::needs_drop::<T>() && self.on_loss.is_none()
     }
 
     /// Tells those who wait on a task that it will not run here, and returns it.
     pub(crate) fn give_up(&self, Entry { task, meta }: Entry<T>, error: JoinError) -> T {
-        if let Some(job) = (self.hooks.as_job)(&task) {
+        if let Some(job) = self.as_job(&task) {
             self.call(|| job.resolve(error));
         }
         self.call(|| drop(meta));
@@ -140,23 +151,32 @@ impl<T> Engine<T> {
 
     /// Reports a task as lost. The caller counts it.
     pub(crate) fn lose(&self, entry: Entry<T>, why: Loss) {
-        let outer = LOSING.with(|losing| losing.replace(ptr::from_ref(self).addr()));
-        let task = self.give_up(entry, JoinError::Lost(why));
-        self.call(|| match &self.hooks.on_loss {
+        self.lose_as(entry, why, JoinError::Lost(why));
+    }
+
+    pub(crate) fn lose_as(&self, entry: Entry<T>, why: Loss, error: JoinError) {
+        let outer = REPORTING.with(|reporting| {
+            let outer = reporting.depth.replace(reporting.depth.get() + 1);
+            if let Some(pool) = reporting.pools.get(outer) {
+                pool.set(ptr::from_ref(self).addr());
+            }
+            outer
+        });
+        let on_loss = self.on_loss.as_ref().filter(|_| !entry.meta.is_retained());
+        let task = self.give_up(entry, error);
+        self.call(|| match on_loss {
             Some(on_loss) => on_loss(task, why),
             None => drop(task),
         });
-        LOSING.with(|losing| losing.set(outer));
+        REPORTING.with(|reporting| reporting.depth.set(outer));
     }
 
-    /// Whether this thread is inside [`Engine::lose`], whose caller may be holding up termination.
-    pub(super) fn is_losing(&self) -> bool {
-        LOSING.with(Cell::get) == ptr::from_ref(self).addr()
-    }
-
-    /// Counts and reports a task that was never admitted.
-    pub(crate) fn discard(&self, task: T, why: Loss) {
-        self.tally.count(Event::Discarded);
-        self.lose(Entry::bare(task), why);
+    /// Whether this thread may be inside [`Hooks::lose`], whose caller may be delaying termination.
+    pub(crate) fn is_reporting(&self) -> bool {
+        let is_this = |pool: &Cell<usize>| pool.get() == ptr::from_ref(self).addr();
+        REPORTING.with(|reporting| {
+            let known = reporting.pools.get(..reporting.depth.get());
+            known.is_none_or(|pools| pools.iter().any(is_this))
+        })
     }
 }

@@ -1,13 +1,18 @@
 //! What a pool is built with and cannot change afterwards.
 
+use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::thread::available_parallelism;
 use std::time::Duration;
 
-use super::error::BuildError;
-use super::task::Options;
+use super::ledger::Sampler;
+use super::queue::pacing::Pacing;
+use crate::error::BuildError;
+use crate::sys::runtime::Runtime;
+use crate::task::Options;
 
 pub(crate) const MAX_WORKERS: usize = 4096;
+pub(crate) const MAX_LEVELS: usize = 16;
 
 /// What a worker does when it has no task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,11 +35,39 @@ impl Default for Wait {
     }
 }
 
+/// What a pool does when a method of a [`Handler`](crate::Handler) panics.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum AfterPanic {
+    /// The worker gets a new handler from the factory, **without the old one's state**, and goes on.
+    #[default]
+    Replace,
+    /// The pool stops. No later task starts, queued ones go to `on_loss` as
+    /// [`Closing`](crate::Loss::Closing), submits are refused, and
+    /// [`stop_cause`](crate::Pool::stop_cause) has the panic's message.
+    Stop,
+}
+
+/// The sizes that can change while a pool runs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sizes {
+    pub(crate) core: usize,
+    pub(crate) max: usize,
+    pub(crate) keep_alive: Duration,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub(crate) name: String,
-    /// `None` is unbounded.
+    pub(crate) runtime: Runtime,
+    /// What the pool starts with. `None` is unbounded.
     pub(crate) capacity: Option<usize>,
+    pub(crate) max_capacity: Option<usize>,
+    pub(crate) max_bytes: Option<usize>,
+    /// Slots by the lowest level that may use them.
+    pub(crate) reserved: BTreeMap<u8, usize>,
+    /// How many keys it conflates by.
+    pub(crate) keys: Option<usize>,
     pub(crate) lazy_start: bool,
     pub(crate) eager_growth: bool,
     pub(crate) wait: Wait,
@@ -44,24 +77,35 @@ pub(crate) struct Settings {
     pub(crate) stack_size: Option<usize>,
     pub(crate) max_batch: usize,
     pub(crate) tick_every: Option<Duration>,
+    pub(crate) after_panic: AfterPanic,
     pub(crate) record_latency: bool,
+    pub(crate) sample_latency: Option<u32>,
     pub(crate) levels: usize,
     pub(crate) delays: bool,
     pub(crate) deadlines: bool,
+    /// What the pool starts with.
     pub(crate) max_wait: Option<Duration>,
+    pub(crate) level_max_waits: BTreeMap<u8, Duration>,
     /// The target and the interval.
     pub(crate) shed: Option<(Duration, Duration)>,
     pub(crate) receipts: bool,
-    /// The lane that this pool is, if any. Its one worker goes by that index, and `resize` is
-    /// refused.
+    pub(crate) spans: bool,
+    /// The lane that this pool is, if any. Its worker goes by that index.
     pub(crate) lane: Option<usize>,
+    /// Why the pool must keep exactly one worker, if it must.
+    pub(crate) single: Option<&'static str>,
 }
 
 impl Settings {
     pub(crate) fn new(name: String) -> Self {
         Self {
             name,
+            runtime: Runtime::system(),
             capacity: None,
+            max_capacity: None,
+            max_bytes: None,
+            reserved: BTreeMap::new(),
+            keys: None,
             lazy_start: false,
             eager_growth: false,
             wait: Wait::default(),
@@ -70,14 +114,19 @@ impl Settings {
             stack_size: None,
             max_batch: 1024,
             tick_every: None,
+            after_panic: AfterPanic::default(),
             record_latency: false,
+            sample_latency: None,
             levels: 1,
             delays: false,
             deadlines: false,
             max_wait: None,
+            level_max_waits: BTreeMap::new(),
             shed: None,
             receipts: false,
+            spans: false,
             lane: None,
+            single: None,
         }
     }
 
@@ -86,23 +135,64 @@ impl Settings {
         self.pins.is_empty() && workers >= self.cpus
     }
 
+    #[inline]
     pub(crate) fn supports(&self, options: &Options) -> bool {
         usize::from(options.priority) < self.levels
             && (options.deadline.is_none() || self.takes_deadlines())
             && (options.at.is_none() || self.delays)
     }
 
-    fn takes_deadlines(&self) -> bool {
-        self.deadlines || self.max_wait.is_some()
+    #[inline]
+    fn limits_waiting(&self) -> bool {
+        self.max_wait.is_some() || !self.level_max_waits.is_empty()
     }
 
-    /// Whether each task is stamped with the time of its submit.
-    pub(crate) fn stamps_tasks(&self) -> bool {
-        self.record_latency || self.max_wait.is_some() || self.shed.is_some()
+    #[inline]
+    pub(crate) fn takes_deadlines(&self) -> bool {
+        self.deadlines || self.limits_waiting()
     }
 
-    pub(crate) fn needs_meta(&self) -> bool {
-        self.stamps_tasks() || self.levels > 1 || self.delays || self.deadlines || self.receipts
+    /// Which tasks have their latency recorded, if any do.
+    #[inline]
+    pub(crate) fn sampler(&self) -> Option<Sampler> {
+        let all = self.record_latency.then_some(1);
+        self.sample_latency.or(all).map(Sampler)
+    }
+
+    /// Whether every task is stamped with the time of its submit.
+    #[inline]
+    pub(crate) fn stamps_all(&self) -> bool {
+        self.limits_waiting() || self.shed.is_some() || self.sampler() == Some(Sampler(1))
+    }
+
+    pub(crate) fn uses_stamps(&self) -> bool {
+        self.stamps_all() || self.sampler().is_some()
+    }
+
+    /// Whether one ring, with at most a stamp in each slot, can be the whole queue.
+    pub(crate) fn fits_a_ring(&self) -> bool {
+        let has_limits = self.max_capacity.is_some() || self.max_bytes.is_some();
+        let has_options = self.levels > 1 || self.delays || self.takes_deadlines();
+        !(has_limits || has_options || self.receipts || self.spans)
+    }
+
+    /// How many slots a task of `level` may not use.
+    pub(crate) fn reserved_above(&self, level: usize) -> usize {
+        let above = self
+            .reserved
+            .iter()
+            .filter(|(own, _)| usize::from(**own) > level);
+        above.fold(0, |sum, (_, slots)| sum.saturating_add(*slots))
+    }
+
+    /// The pacing for a ring of this size. A driver's one thread has nobody to make way for.
+    pub(crate) fn pacing(&self, capacity: Option<usize>) -> Pacing {
+        let capacity = capacity.unwrap_or(usize::MAX);
+        Pacing::new(if self.runtime.is_driven() {
+            0
+        } else {
+            capacity
+        })
     }
 
     /// Whether admission turns on finding an idle worker, and not only on room in the queue.
@@ -143,4 +233,18 @@ fn check_worker_limit(setting: &'static str, count: usize) -> Result<(), BuildEr
         return Err(BuildError::new(setting, count, problem));
     }
     Ok(())
+}
+
+/// The rule for a capacity under [`Settings::max_capacity`] and [`Settings::reserved`].
+pub(crate) fn check_capacity(settings: &Settings, capacity: usize) -> Result<(), BuildError> {
+    let reserved = settings.reserved_above(0);
+    let problem = match settings.max_capacity {
+        Some(most) if capacity > most => format!("it must be at most `max_capacity`, {most}"),
+        Some(_) if capacity == 0 => "with `max_capacity`, it must be at least 1".to_owned(),
+        _ if reserved > 0 && capacity <= reserved => {
+            format!("it must be more than the {reserved} slots that `reserve` keeps")
+        }
+        _ => return Ok(()),
+    };
+    Err(BuildError::new("capacity", capacity, problem))
 }

@@ -1,12 +1,16 @@
 //! Describing lanes. Only the settings that keep order are here.
 
+use std::convert::Infallible;
+use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Lane, Lanes, Worker};
+use super::{KeyHasher, Lane, Lanes};
 use crate::policy::{Abort, KeepsOrder, Policy};
-use crate::{BuildError, Builder, Handler, Job, Loss, Panic, Pool, Wait, WorkerInfo};
+use crate::{
+    AfterPanic, BuildError, Builder, Driver, Handler, Job, Loss, Panic, Pool, Wait, WorkerInfo,
+};
 
 const MAX_LANES: usize = 4096;
 
@@ -32,6 +36,7 @@ type Setting<T> = Box<dyn Fn(Builder<T>) -> Builder<T> + Send + Sync>;
 pub struct LanesBuilder<T, P = Abort> {
     name: String,
     count: usize,
+    seed: u64,
     pins: Option<Vec<usize>>,
     settings: Vec<Setting<T>>,
     policy: P,
@@ -43,6 +48,7 @@ impl<T> Lanes<T> {
         LanesBuilder {
             name: name.into(),
             count,
+            seed: 0,
             pins: None,
             settings: Vec::new(),
             policy: Abort,
@@ -63,14 +69,67 @@ impl<T: 'static, P> LanesBuilder<T, P> {
     for_each_lane! {
         capacity(tasks: usize);
         unbounded();
+        max_capacity(tasks: usize);
         wait(wait: Wait);
         stack_size(bytes: usize);
         max_batch(tasks: usize);
         tick_every(period: Duration);
         record_latency(record: bool);
+        sample_latency(one_in: u32);
         deadlines(allow: bool);
         max_wait(wait: Duration);
         shed(target: Duration, interval: Duration);
+    }
+
+    /// Changes which keys share a lane. Where one set of lanes passes tasks to another by the same
+    /// keys, give them different seeds, or each lane's keys all land in one lane again.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = seed;
+        self
+    }
+
+    /// Sets [`Builder::max_bytes`] for each lane.
+    pub fn max_bytes(
+        self,
+        limit: usize,
+        weigh: impl Fn(&T) -> usize + Send + Sync + 'static,
+    ) -> Self {
+        let weigh = Arc::new(weigh);
+        self.set(move |lane| {
+            let weigh = Arc::clone(&weigh);
+            lane.max_bytes(limit, move |task| weigh(task))
+        })
+    }
+
+    /// Sets [`Builder::conflate`] for each lane, which has a slot for every one of the `keys`.
+    pub fn conflate(
+        self,
+        keys: usize,
+        key: impl Fn(&T) -> Option<usize> + Send + Sync + 'static,
+    ) -> Self {
+        let key = Arc::new(key);
+        self.set(move |lane| {
+            let key = Arc::clone(&key);
+            lane.conflate(keys, move |task| key(task))
+        })
+    }
+
+    /// Sets [`Builder::after_panic`] for each lane. A panic stops only its own lane, whose keys are
+    /// then refused; the others go on.
+    pub fn after_panic(self, action: AfterPanic) -> Self {
+        self.set(move |lane| lane.after_panic(action))
+    }
+
+    /// Sets [`Builder::propagate_spans`] for each lane.
+    #[cfg(feature = "tracing")]
+    pub fn propagate_spans(self, propagate: bool) -> Self {
+        self.set(move |lane| lane.propagate_spans(propagate))
+    }
+
+    /// Sets [`Builder::driver`] for each lane.
+    pub fn driver(self, driver: &Driver) -> Self {
+        let driver = driver.clone();
+        self.set(move |lane| lane.driver(&driver))
     }
 
     /// Pins lane `i` to entry `i`, modulo the length, of these operating-system CPU ids.
@@ -156,6 +215,7 @@ impl<T: 'static, P> LanesBuilder<T, P> {
         LanesBuilder {
             name: self.name,
             count: self.count,
+            seed: self.seed,
             pins: self.pins,
             settings: self.settings,
             policy,
@@ -200,33 +260,47 @@ impl<T: Send + 'static, P: Policy<T> + Clone> LanesBuilder<T, P> {
     /// Starts lanes that each have their own [`Handler`].
     ///
     /// `factory` gets a [`WorkerInfo`] with the lane's index and CPU. It runs on the lane's thread,
-    /// after pinning, and again after a handler panics: the state of the old one is gone.
+    /// after pinning, and again after a handler panics: the state of the old one is gone, unless
+    /// [`after_panic`](Self::after_panic) stops the lane instead.
     pub fn build_with<F, H>(self, factory: F) -> Result<Lanes<T, P>, BuildError>
     where
         F: Fn(&WorkerInfo) -> H + Send + Sync + 'static,
         H: Handler<T>,
     {
+        self.try_build_with(move |lane| Ok::<_, Infallible>(factory(lane)))
+    }
+
+    /// Like [`build_with`](Self::build_with), for a factory that can fail. See
+    /// [`Builder::try_build_with`].
+    pub fn try_build_with<F, H, E>(self, factory: F) -> Result<Lanes<T, P>, BuildError>
+    where
+        F: Fn(&WorkerInfo) -> Result<H, E> + Send + Sync + 'static,
+        H: Handler<T>,
+        E: Into<Box<dyn Error + Send + Sync>>,
+    {
+        let factory = Arc::new(factory);
+        self.build_each(|lane| {
+            let factory = Arc::clone(&factory);
+            lane.try_build_with(move |info| factory(info))
+        })
+    }
+
+    fn build_each(
+        self,
+        build: impl Fn(Builder<T, P>) -> Result<Pool<T, P>, BuildError>,
+    ) -> Result<Lanes<T, P>, BuildError> {
         if !(1..=MAX_LANES).contains(&self.count) {
             let problem = format!("use 1 to {MAX_LANES} lanes");
             return Err(BuildError::new("lanes", self.count, problem));
         }
-        let factory = Arc::new(factory);
         let start = |index| {
-            let worker = Arc::new(Worker::default());
-            let (factory, own) = (Arc::clone(&factory), Arc::clone(&worker));
-            let pool = self.lane(index).policy(self.policy.clone());
-            let pool = pool.build_with(move |info| {
-                own.set_current();
-                factory(info)
-            })?;
-            Ok(Lane {
-                submitter: pool.submitter(),
-                pool,
-                worker,
-            })
+            let pool = build(self.lane(index).policy(self.policy.clone()))?;
+            let submitter = pool.submitter();
+            Ok(Lane { pool, submitter })
         };
         Ok(Lanes {
             lanes: (0..self.count).map(start).collect::<Result<_, _>>()?,
+            hasher: KeyHasher::new(self.seed),
             name: self.name,
         })
     }

@@ -2,17 +2,31 @@
 
 use std::hash::{Hash, Hasher};
 
-/// The index of `key`'s lane among `lanes`.
-#[inline]
-pub(super) fn lane_of(key: impl Hash, lanes: usize) -> usize {
-    let mut hasher = KeyHasher(0);
-    key.hash(&mut hasher);
-    ((u128::from(hasher.finish()) * lanes as u128) >> 64) as usize
+/// A multiplicative hash. Its seed is no secret, so a hot lane can be reproduced, and std's SipHash
+/// would be a large part of a submit.
+#[derive(Clone, Copy)]
+pub(super) struct KeyHasher {
+    state: u64,
+    seed: u64,
 }
 
-/// A multiplicative hash. It has no seed, so a hot lane can be reproduced, and std's SipHash would
-/// be a large part of a submit.
-struct KeyHasher(u64);
+impl KeyHasher {
+    pub(super) fn new(seed: u64) -> Self {
+        Self { state: 0, seed }
+    }
+
+    /// The index of `key`'s lane among `lanes`.
+    #[inline]
+    pub(super) fn lane_of(mut self, key: impl Hash, lanes: usize) -> usize {
+        key.hash(&mut self);
+        // Mixing again, and not only from another start, makes two seeds' lanes independent.
+        if self.seed != 0 {
+            self.write_u64(self.seed.wrapping_mul(SPREAD));
+            self.write_u64(self.seed);
+        }
+        ((u128::from(self.finish()) * lanes as u128) >> 64) as usize
+    }
+}
 
 /// 2^64 divided by the golden ratio.
 const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -30,8 +44,8 @@ macro_rules! widened {
 impl Hasher for KeyHasher {
     #[inline]
     fn write_u64(&mut self, word: u64) {
-        let product = u128::from(self.0 ^ word) * u128::from(SPREAD);
-        self.0 = (product >> 64) as u64 ^ product as u64;
+        let product = u128::from(self.state ^ word) * u128::from(SPREAD);
+        self.state = (product >> 64) as u64 ^ product as u64;
     }
 
     widened! {
@@ -63,6 +77,6 @@ impl Hasher for KeyHasher {
 
     #[inline]
     fn finish(&self) -> u64 {
-        self.0.wrapping_mul(SPREAD)
+        self.state.wrapping_mul(SPREAD)
     }
 }

@@ -1,18 +1,18 @@
 //! Order by key: single-worker pools side by side.
 
 mod builder;
+mod feed;
 mod hash;
-mod total;
 
 use std::fmt;
 use std::hash::Hash;
-use std::sync::{Arc, Mutex};
-use std::thread::{self, ThreadId};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use self::builder::LanesBuilder;
+pub use self::feed::LanesFeed;
+use self::hash::KeyHasher;
 use crate::policy::{Abort, Policy};
-use crate::{Admission, Job, Latency, Pool, Rejected, Remote, State, Stats, Submitter};
+use crate::{Admission, BuildError, Job, Latency, Pool, Rejected, Remote, State, Stats, Submitter};
 
 /// Routes tasks by key to single-worker pools, each with its own ring and, if you like, its own CPU.
 ///
@@ -21,7 +21,7 @@ use crate::{Admission, Job, Latency, Pool, Rejected, Remote, State, Stats, Submi
 /// a lane wait for each other, and an idle lane does not help a full one: [`depths`](Self::depths)
 /// shows a hot key.
 ///
-/// Share it between producers by reference or in an [`Arc`]. Dropping it shuts every lane down and
+/// Share it between producers by reference or in an [`Arc`](std::sync::Arc). Dropping it shuts every lane down and
 /// waits for the queued work, as dropping a [`Pool`] does: on a lane's worker, for the other lanes.
 ///
 /// ```
@@ -47,27 +47,13 @@ pub struct Lanes<T, P = Abort> {
     name: String,
     /// Never empty.
     lanes: Box<[Lane<T, P>]>,
+    hasher: KeyHasher,
 }
 
 struct Lane<T, P> {
     pool: Pool<T, P>,
-    /// What callers are lent, so that none can shut down a single lane.
+    /// What callers are lent, so that none can take a single lane's queue.
     submitter: Submitter<T, P>,
-    worker: Arc<Worker>,
-}
-
-/// A lane's thread. Another takes its place if a handler cannot be made.
-#[derive(Default)]
-struct Worker(Mutex<Option<ThreadId>>);
-
-impl Worker {
-    fn set_current(&self) {
-        *self.0.lock().expect("nothing panics under this lock") = Some(thread::current().id());
-    }
-
-    fn is_current(&self) -> bool {
-        *self.0.lock().expect("nothing panics under this lock") == Some(thread::current().id())
-    }
 }
 
 impl<T, P> Lanes<T, P> {
@@ -78,7 +64,7 @@ impl<T, P> Lanes<T, P> {
     /// The hash has no secret, and may change between releases: do not store indices.
     #[inline]
     pub fn index_of(&self, key: impl Hash) -> usize {
-        hash::lane_of(key, self.lanes.len())
+        self.hasher.lane_of(key, self.lanes.len())
     }
 
     /// `key`'s lane, for every other way to submit, or a key that is borrowed from its task. Clone
@@ -92,12 +78,25 @@ impl<T, P> Lanes<T, P> {
     /// ```
     #[inline]
     pub fn lane(&self, key: impl Hash) -> &Submitter<T, P> {
-        &self.lanes[self.index_of(key)].submitter
+        self.lane_at(self.index_of(key))
+    }
+
+    /// Lane `index`, for routing of your own: lane `i` of one stage to lane `i` of the next, say.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such lane.
+    #[inline]
+    pub fn lane_at(&self, index: usize) -> &Submitter<T, P> {
+        &self.lanes[index].submitter
     }
 
     /// The sum of the lanes' gauges and ledgers, with the latest saturation of any.
     pub fn stats(&self) -> Stats {
-        let total = self.pools().map(Pool::stats).reduce(total::add);
+        let total = self.pools().map(Pool::stats).reduce(|mut total, lane| {
+            total += &lane;
+            total
+        });
         total.expect("there is at least one lane")
     }
 
@@ -167,6 +166,48 @@ impl<T, P> Lanes<T, P> {
         self.wait_for_each(timeout, Pool::await_termination)
     }
 
+    /// Completes when every lane has terminated. It does not borrow the lanes.
+    pub fn terminated(&self) -> impl Future<Output = ()> + Send + use<T, P> {
+        let lanes = Vec::from_iter(self.pools().map(Pool::terminated));
+        async {
+            for lane in lanes {
+                lane.await;
+            }
+        }
+    }
+
+    /// [`Pool::pause`] for every lane.
+    pub fn pause(&self) {
+        self.pools().for_each(Pool::pause);
+    }
+
+    /// [`Pool::resume`] for every lane.
+    pub fn resume(&self) {
+        self.pools().for_each(Pool::resume);
+    }
+
+    /// [`Pool::drain`] for every lane: lane by lane, and each lane's tasks in order.
+    #[must_use = "these tasks have not run"]
+    pub fn drain(&self) -> Vec<T> {
+        self.pools().flat_map(Pool::drain).collect()
+    }
+
+    /// [`Pool::set_capacity`] for every lane.
+    pub fn set_capacity(&self, tasks: usize) -> Result<(), BuildError> {
+        self.pools().try_for_each(|pool| pool.set_capacity(tasks))
+    }
+
+    /// [`Pool::set_max_wait`] for every lane.
+    pub fn set_max_wait(&self, wait: Duration) -> Result<(), BuildError> {
+        self.pools().try_for_each(|pool| pool.set_max_wait(wait))
+    }
+
+    /// The [`stop_cause`](Pool::stop_cause) of the first lane that has one. A panic stops only its
+    /// own lane.
+    pub fn stop_cause(&self) -> Option<&str> {
+        self.pools().find_map(Pool::stop_cause)
+    }
+
     /// The state of the lane that is least far along.
     pub fn state(&self) -> State {
         self.pools()
@@ -180,11 +221,11 @@ impl<T, P> Lanes<T, P> {
 
     fn wait_for_each(&self, timeout: Duration, wait: fn(&Pool<T, P>, Duration) -> bool) -> bool {
         // A worker that waited for the other lanes first could be waiting for one that waits for it.
-        let start = Instant::now();
-        !self.lanes.iter().any(|lane| lane.worker.is_current())
-            && self
-                .pools()
-                .all(|pool| wait(pool, timeout.saturating_sub(start.elapsed())))
+        let remotes = self.remotes();
+        let now = || remotes[0].now();
+        let start = now();
+        !remotes.iter().any(Remote::is_own_worker)
+            && (self.pools()).all(|pool| wait(pool, timeout.saturating_sub(now() - start)))
     }
 }
 
@@ -205,6 +246,17 @@ impl<T, P: Policy<T>> Lanes<T, P> {
     #[inline]
     pub fn submit(&self, key: impl Hash, task: T) -> Result<Admission, Rejected<T>> {
         self.lane(key).submit(task)
+    }
+}
+
+impl<T: 'static, P: Policy<T>> Lanes<T, P> {
+    /// Opens a [feed](Pool::feed) of `capacity` tasks to each lane, for one producer.
+    pub fn feed(&self, capacity: usize) -> Result<LanesFeed<T>, BuildError> {
+        let feeds = self.pools().map(|pool| pool.feed(capacity));
+        Ok(LanesFeed {
+            feeds: feeds.collect::<Result<_, _>>()?,
+            hasher: self.hasher,
+        })
     }
 }
 

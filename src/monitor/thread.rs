@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use super::judge::Judge;
 use super::sample::Sampler;
 use super::{Event, Watch};
-use crate::engine::hooks::{catch, dispose};
+use crate::sys::panic::{catch, dispose};
 use crate::{BuildError, Remote, State};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);

@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use crate::BuildError;
-
-/// Longer pauses are cut to this, so that adding one to an `Instant` cannot overflow.
-const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+use crate::sys::time::CENTURY;
 
 /// The pauses between the attempts of [`Retry`](super::Retry) or
 /// [`RetryLater`](super::RetryLater).
@@ -60,12 +58,17 @@ impl Backoff {
     /// assert!((ms(20)..=ms(40)).contains(&third));
     /// ```
     pub fn pause(self, earlier: u32) -> Duration {
+        self.pause_by(earlier, fastrand::u64(..))
+    }
+
+    /// [`Backoff::pause`] with its jitter decided by `random`.
+    pub(super) fn pause_by(self, earlier: u32, random: u64) -> Duration {
         // Zero would never grow.
         let first = nanos(self.first).max(1);
         let doubled = first.saturating_mul(2u64.saturating_pow(earlier));
         let longest = doubled.min(nanos(self.cap));
         let shortest = if self.jitter { longest / 2 } else { longest };
-        Duration::from_nanos(fastrand::u64(shortest..=longest))
+        Duration::from_nanos(shortest + random % (longest - shortest + 1))
     }
 }
 

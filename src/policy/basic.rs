@@ -1,4 +1,4 @@
-//! The JDK's four policies.
+//! The JDK's four policies, and their close kin.
 
 use std::fmt;
 
@@ -100,7 +100,8 @@ impl<T> Policy<T> for Discard {
 /// [`Loss::Evicted`](crate::Loss::Evicted).
 ///
 /// It acts as [`Discard`] where there is nothing to evict: at capacity 0, or when every queued task
-/// has a higher priority.
+/// has a higher priority. Under [`max_bytes`](crate::Builder::max_bytes) it evicts as many tasks as
+/// it must.
 ///
 /// ```
 /// use ringpool::{Pool, policy::DiscardOldest};
@@ -119,6 +120,30 @@ impl<T> Policy<T> for DiscardOldest {
     }
 }
 
+/// Queues the new task in place of a strictly less important one, which is reported as
+/// [`Loss::Evicted`](crate::Loss::Evicted). If there is none, it hands the task back.
+///
+/// Unlike under [`DiscardOldest`], an urgent task never evicts another urgent one.
+///
+/// ```
+/// use ringpool::{Options, Pool, policy::EvictLower};
+///
+/// let orders = Pool::single("orders", 1024).priorities(2).policy(EvictLower);
+/// let orders = orders.build_with(|_| |order: &str| println!("{order}"))?;
+/// orders.submit_with("cancel 17", Options::new().priority(1))?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default)]
+pub struct EvictLower;
+
+impl<T> Policy<T> for EvictLower {
+    #[inline]
+    fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
+        task.evict_lower()
+    }
+}
+
+impl Compose for EvictLower {}
 impl Compose for Abort {}
 impl Compose for CallerRuns {}
 impl<F> Compose for Inline<F> {}

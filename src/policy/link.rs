@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Receipt;
-use crate::engine::admit::Attempt;
-use crate::engine::close::Hold;
-use crate::engine::counters::Event;
+use crate::engine::ledger::Event;
+use crate::engine::lifecycle::shutdown::OwnedGuard;
 use crate::engine::queue::Entry;
-use crate::{Loss, Options, Reason, Rejected, Remote};
+use crate::{Loss, Options, Rejected, Remote};
 
 /// Lets a policy end the tasks that it deferred: by replaying them, or by reporting them lost.
 ///
@@ -61,7 +60,7 @@ use crate::{Loss, Options, Reason, Rejected, Remote};
 /// assert_eq!(stats.completed + stats.deferred_lost, 50);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub struct Link<T>(pub(crate) Hold<T>);
+pub struct Link<T>(pub(crate) OwnedGuard<T>);
 
 impl<T> Link<T> {
     /// Puts a deferred task into the pool, waiting up to `wait` for room. It is not screened.
@@ -90,21 +89,14 @@ impl<T> Link<T> {
         receipt: Option<Receipt>,
         wait: Duration,
     ) -> Result<(), Rejected<T>> {
-        let engine = &self.0;
-        let outcome = match engine.admit(engine.entry(task, &options, receipt)?, Attempt::Replay) {
-            Err(full) if full.reason() == Reason::Saturated && !wait.is_zero() => {
-                engine.wait_to_admit(full.into_inner(), Attempt::Replay, wait)
-            }
-            outcome => outcome,
-        };
-        outcome.map_err(|refused| refused.map(|entry| entry.task))
+        self.0.replay(task, &options, receipt, wait)
     }
 
     /// Gives up on a deferred task: counts it in `deferred_lost`, resolves its handle and passes it
     /// to `on_loss`.
     pub fn lose(&self, task: T, why: Loss) {
-        self.0.tally.count(Event::DeferredLost);
-        self.0.lose(Entry::bare(task), why);
+        self.0.ledger.count(Event::DeferredLost);
+        self.0.hooks.lose(Entry::bare(task), why);
     }
 }
 

@@ -1,8 +1,9 @@
 //! What happens to a task that finds the pool full.
 //!
-//! A policy is a type parameter of the pool, so it is inlined into `submit` and costs an accepted
-//! task nothing. Policies compose with [`or`](Compose::or), and the built-in ones use only what
-//! your own [`Policy`] can.
+//! A policy is a type parameter of the pool, so an accepted task pays only for its
+//! [`screen`](Policy::screen), which is inlined and usually empty. The rest is called out of line,
+//! when the pool is full. Policies compose with [`or`](Compose::or), and the built-in ones decide
+//! with the same [`Pending`] and [`Link`] as your own [`Policy`].
 
 mod backoff;
 mod basic;
@@ -21,7 +22,7 @@ mod route;
 mod sample;
 
 pub use self::backoff::Backoff;
-pub use self::basic::{Abort, CallerRuns, Discard, DiscardOldest, Inline};
+pub use self::basic::{Abort, CallerRuns, Discard, DiscardOldest, EvictLower, Inline};
 pub use self::block::Block;
 pub use self::breaker::Breaker;
 pub use self::compose::{Compose, Or};
@@ -34,16 +35,17 @@ pub use self::retry::Retry;
 pub use self::retry_later::RetryLater;
 pub use self::route::Route;
 pub use self::sample::Sample;
-pub use crate::engine::stats::{Figure, FigureKind};
-pub use crate::engine::task::{Ending, Receipt};
+pub use crate::engine::ledger::stats::{Figure, FigureKind};
 #[cfg(feature = "spill")]
 pub use crate::spill::Spill;
+pub use crate::task::{Ending, Receipt};
 use crate::{BuildError, Reason};
 
 /// Decides what becomes of a task that the pool cannot take.
 ///
-/// A policy gets its verdict only by consuming the [`Pending`] task, so the engine keeps the ledger
-/// and no policy can lose a task in silence. It is never asked about a task that was refused as
+/// A policy gets its verdict only by consuming the [`Pending`] task, so the engine keeps the ledger.
+/// Only a task that it has [deferred](Pending::defer) can be lost in silence, if the policy then
+/// drops it without [`Link::lose`]. It is never asked about a task that was refused as
 /// [`Closing`](Reason::Closing).
 ///
 /// ```

@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Policy;
 use crate::engine::Engine;
 use crate::engine::admit::Attempt;
-use crate::engine::counters::Event;
+use crate::engine::hooks::is_nested_too_deep;
+use crate::engine::ledger::Event;
+use crate::sys::runtime::Runtime;
 use crate::{Admission, Loss, Options, Reason, Rejected, Submitter};
 
 /// A policy's answer: the task is settled, or it is handed back, to the next policy or the caller.
@@ -111,14 +113,14 @@ impl<'a, T> Pending<'a, T> {
             screened,
         };
         let asks = reason == Reason::Saturated || screened && reason != Reason::Closing;
-        match if asks {
+        match if asks && !is_nested_too_deep() {
             policy.on_full(pending)
         } else {
             Err(pending)
         } {
             Ok(settled) => Ok(settled.admission),
             Err(mut pending) => {
-                engine.tally.count(Event::Rejected);
+                engine.ledger.count_rejection(pending.reason);
                 Err(Rejected::new(pending.take(), pending.reason))
             }
         }
@@ -136,6 +138,16 @@ impl<'a, T> Pending<'a, T> {
     #[inline]
     pub fn reason(&self) -> Reason {
         self.reason
+    }
+
+    /// Whether a [`screen`](Policy::screen) kept it out, so that the pool may well have room.
+    #[inline]
+    pub fn is_screened(&self) -> bool {
+        self.screened
+    }
+
+    pub(super) fn runtime(&self) -> &'a Runtime {
+        &self.engine.settings.runtime
     }
 
     /// Its priority, deadline and start time.
@@ -172,7 +184,19 @@ impl<'a, T> Pending<'a, T> {
     /// Queues it in place of the oldest task of the lowest priority, in one step. It never evicts a
     /// task of a higher priority than its own.
     pub fn evict_oldest(self) -> Verdict<'a, T> {
-        self.admit(|engine, task, options| engine.offer_with(task, options, Attempt::Evicting))
+        let levels = usize::from(self.options.priority) + 1;
+        self.evict_from(levels)
+    }
+
+    /// Like [`evict_oldest`](Self::evict_oldest), but never evicts a task of its own priority.
+    pub fn evict_lower(self) -> Verdict<'a, T> {
+        let levels = usize::from(self.options.priority);
+        self.evict_from(levels)
+    }
+
+    fn evict_from(self, levels: usize) -> Verdict<'a, T> {
+        let attempt = Attempt::Evicting(levels);
+        self.admit(|engine, task, options| engine.offer_with(task, options, attempt))
     }
 
     /// Passes it to `run` on this thread, and counts it in `ran_in_caller`. It is handed back if
@@ -180,7 +204,7 @@ impl<'a, T> Pending<'a, T> {
     /// in `discarded`, if its deadline has passed.
     #[inline]
     pub fn run(self, run: impl FnOnce(T)) -> Verdict<'a, T> {
-        let is_ahead = |time| time > Instant::now();
+        let is_ahead = |time| time > self.runtime().instant();
         if self.options.at.is_some_and(is_ahead) {
             return Err(self);
         }
@@ -188,7 +212,7 @@ impl<'a, T> Pending<'a, T> {
             return self.lose(Loss::Expired);
         }
         self.settle(Admission::RanInCaller, |engine, task, _| {
-            engine.tally.count(Event::RanInCaller);
+            engine.ledger.count(Event::RanInCaller);
             run(task);
             Ok(())
         })
@@ -203,7 +227,7 @@ impl<'a, T> Pending<'a, T> {
             // The target's reason is not this pool's: it may be closing while this one is not.
             let refused = |refused: Rejected<T>| Rejected::new(refused.into_inner(), reason);
             target.take_forwarded(task, *options).map_err(refused)?;
-            engine.tally.count(Event::Forwarded);
+            engine.ledger.count(Event::Forwarded);
             Ok(())
         })
     }

@@ -1,7 +1,5 @@
 //! Offering a task again, on the submitting thread.
 
-use std::time::Instant;
-
 use super::backoff::check_attempts;
 use super::count::Count;
 use super::{Backoff, Compose, Figure, KeepsOrder, Link, Pending, Policy, Verdict};
@@ -46,8 +44,10 @@ impl Retry {
 
 impl<T> Policy<T> for Retry {
     fn on_full<'a>(&self, mut task: Pending<'a, T>) -> Verdict<'a, T> {
+        let runtime = task.runtime();
         for earlier in 0..self.attempts {
-            let (pause, start) = (self.backoff.pause(earlier), Instant::now());
+            let pause = self.backoff.pause_by(earlier, runtime.random());
+            let pause_ends = runtime.after(pause);
             task = match task.offer_after(pause) {
                 Ok(settled) => {
                     self.offers.bump();
@@ -59,7 +59,7 @@ impl<T> Policy<T> for Retry {
             };
             self.offers.bump();
             // The pool skips a pause in which no worker could make room.
-            if start.elapsed() < pause {
+            if !runtime.has_come(pause_ends) {
                 break;
             }
         }

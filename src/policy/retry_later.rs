@@ -5,14 +5,17 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam_queue::ArrayQueue;
 
 use super::backoff::check_attempts;
 use super::count::{Count, merge};
 use super::{Backoff, Compose, Figure, Link, Pending, Policy, Verdict};
+use crate::engine::queue::check_memory;
+use crate::sys::runtime::{Runtime, Step, Stepper};
+use crate::sys::time::NEVER;
+use crate::sys::wake::Wake;
 use crate::{BuildError, Loss, Options, Reason};
 
 const NAME: &str = "retry_later";
@@ -25,6 +28,7 @@ const MAX_BYTES: u64 = 4 << 30;
 /// past its deadline at an attempt as [`Loss::Expired`], and one still held at shutdown as
 /// [`Loss::Closing`]; `on_loss` then runs on the timer's thread. When the timer is full, the task is
 /// handed back. Newer tasks overtake held ones, and `max_wait` does not count the time held.
+/// In a pool that conflates, a held task therefore replaces a newer one of its key.
 ///
 /// ```
 /// use std::time::Duration;
@@ -41,7 +45,7 @@ const MAX_BYTES: u64 = 4 << 30;
 pub struct RetryLater<T> {
     plan: Plan,
     /// `None` until it is attached.
-    timer: Option<(Arc<Shared<T>>, Thread)>,
+    timer: Option<(Arc<Shared<T>>, Wake)>,
     overflowed: Count,
 }
 
@@ -52,10 +56,17 @@ struct Plan {
     capacity: usize,
 }
 
+impl Plan {
+    /// When a task that has had `offers` gets its next.
+    fn due(&self, runtime: &Runtime, offers: u32) -> u64 {
+        runtime.after(self.backoff.pause_by(offers, runtime.random()))
+    }
+}
+
 struct Held<T> {
     task: T,
     options: Options,
-    due: Instant,
+    due: u64,
     offers: u32,
 }
 
@@ -95,7 +106,7 @@ impl<T> RetryLater<T> {
                 format!("hold from 1 to {most} tasks, the most that fit in 4 GiB"),
             ));
         }
-        Ok(())
+        check_memory::<(u64, Held<T>)>("retry_later.capacity", self.plan.capacity, 1)
     }
 }
 
@@ -105,6 +116,7 @@ impl<T: Send + 'static> Policy<T> for RetryLater<T> {
             return Err(task);
         };
         let (options, reason) = (task.options(), task.reason());
+        let due = self.plan.due(task.runtime(), 0);
         let verdict = task.defer(|task| {
             let one_more = |held| (held < self.plan.capacity).then_some(held + 1);
             // Acquire: pairs with `Timer::release`, so that the inbox has the slot free.
@@ -119,13 +131,13 @@ impl<T: Send + 'static> Policy<T> for RetryLater<T> {
             let pushed = shared.inbox.push(Held {
                 task,
                 options,
-                due: Instant::now() + self.plan.backoff.pause(0),
+                due,
                 offers: 0,
             });
             assert!(pushed.is_ok(), "the inbox has room for every held task");
             Ok(())
         });
-        verdict.inspect(|_| timer.unpark())
+        verdict.inspect(|_| timer.wake_by_ref())
     }
 
     fn attach(&mut self, link: &Link<T>) -> Result<(), BuildError> {
@@ -138,19 +150,22 @@ impl<T: Send + 'static> Policy<T> for RetryLater<T> {
             admitted: Count::default(),
             exhausted: Count::default(),
         });
+        let pool = link.remote();
         let timer = Timer {
+            runtime: pool.runtime().clone(),
             plan: self.plan,
             shared: Arc::clone(&shared),
             waiting: BTreeMap::new(),
             scheduled: 0,
             link: link.clone(),
         };
-        let thread = thread::Builder::new().name(format!("{}-retry", link.remote().name()));
-        let thread = thread.spawn(move || timer.run()).map_err(|error| {
+        let launch = Box::new(move |stepper| Box::pin(timer.run(stepper)) as _);
+        let spawned = (pool.runtime()).spawn(format!("{}-retry", pool.name()), None, launch);
+        let spawned = spawned.map_err(|error| {
             let problem = format!("the system refused its timer thread: {error}");
             BuildError::new("policy", NAME, problem)
         })?;
-        self.timer = Some((shared, thread.thread().clone()));
+        self.timer = Some((shared, spawned.wake()));
         Ok(())
     }
 
@@ -158,7 +173,7 @@ impl<T: Send + 'static> Policy<T> for RetryLater<T> {
         if let Some((shared, timer)) = &self.timer {
             // Release: pairs with the load in `Timer::run`, which then finds every deferred task.
             shared.closed.store(true, Release);
-            timer.unpark();
+            timer.wake_by_ref();
         }
     }
 
@@ -181,16 +196,17 @@ impl<T: Send + 'static> Policy<T> for RetryLater<T> {
 }
 
 struct Timer<T> {
+    runtime: Runtime,
     plan: Plan,
     shared: Arc<Shared<T>>,
     /// By due time, and then in order of arrival.
-    waiting: BTreeMap<(Instant, u64), Held<T>>,
+    waiting: BTreeMap<(u64, u64), Held<T>>,
     scheduled: u64,
     link: Link<T>,
 }
 
 impl<T> Timer<T> {
-    fn run(mut self) {
+    async fn run(mut self, stepper: Stepper) {
         loop {
             let closed = self.shared.closed.load(Acquire);
             while let Some(held) = self.shared.inbox.pop() {
@@ -200,15 +216,16 @@ impl<T> Timer<T> {
                 break;
             }
             // `on_loss` may use up an unpark, so there is no parking without a fresh look above.
-            let now = Instant::now();
-            match self.waiting.first_entry() {
-                None => thread::park(),
-                Some(next) if next.get().due > now => thread::park_timeout(next.get().due - now),
+            let step = match self.waiting.first_entry() {
+                None => Step::Park(NEVER),
+                Some(next) if !self.runtime.has_come(next.get().due) => Step::Park(next.get().due),
                 Some(next) => {
                     let held = next.remove();
                     self.offer(held);
+                    Step::Again
                 }
-            }
+            };
+            stepper.suspend(step).await;
         }
         while let Some((_, held)) = self.waiting.pop_first() {
             self.lose(held.task, Loss::Closing);
@@ -222,7 +239,7 @@ impl<T> Timer<T> {
 
     fn offer(&mut self, mut held: Held<T>) {
         let deadline = held.options.get_deadline();
-        if deadline.is_some_and(|deadline| deadline < Instant::now()) {
+        if deadline.is_some_and(|deadline| deadline < self.runtime.instant()) {
             return self.lose(held.task, Loss::Expired);
         }
         self.shared.offers.bump();
@@ -242,7 +259,7 @@ impl<T> Timer<T> {
             self.lose(refused.into_inner(), Loss::RetriesExhausted);
         } else {
             held.task = refused.into_inner();
-            held.due = Instant::now() + self.plan.backoff.pause(held.offers);
+            held.due = self.plan.due(&self.runtime, held.offers);
             self.schedule(held);
         }
     }

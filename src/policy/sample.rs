@@ -10,6 +10,9 @@ use crate::{Admission, BuildError, Reason};
 /// The pool has no room for the one that is kept, so it takes the place of the oldest, as under
 /// [`DiscardOldest`]. [`keep_by`](Self::keep_by) chooses another way.
 ///
+/// Counting is unfair to sources that take turns: of two that alternate, every tenth task is always
+/// the same one's. Choose [`at_random`](Self::at_random) where there are several.
+///
 /// ```
 /// use ringpool::{Pool, policy::Sample};
 ///
@@ -20,6 +23,7 @@ use crate::{Admission, BuildError, Reason};
 #[derive(Clone, Debug)]
 pub struct Sample<K = DiscardOldest> {
     one_in: u64,
+    is_random: bool,
     keeper: K,
     seen: Count,
     kept: Count,
@@ -31,6 +35,7 @@ impl Sample {
     pub fn one_in(n: u64) -> Self {
         Self {
             one_in: n,
+            is_random: false,
             keeper: DiscardOldest,
             seen: Count::default(),
             kept: Count::default(),
@@ -43,6 +48,7 @@ impl Sample {
     pub fn keep_by<K>(self, policy: K) -> Sample<K> {
         Sample {
             one_in: self.one_in,
+            is_random: self.is_random,
             keeper: policy,
             seen: self.seen,
             kept: self.kept,
@@ -51,9 +57,23 @@ impl Sample {
     }
 }
 
+impl<K> Sample<K> {
+    /// Keeps each task with a chance of one in N, instead of every Nth.
+    #[must_use]
+    pub fn at_random(mut self) -> Self {
+        self.is_random = true;
+        self
+    }
+}
+
 impl<T, K: Policy<T>> Policy<T> for Sample<K> {
     fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
-        let settled = if self.seen.bump().is_multiple_of(self.one_in) {
+        let number = if self.is_random {
+            task.runtime().random()
+        } else {
+            self.seen.bump()
+        };
+        let settled = if number.is_multiple_of(self.one_in) {
             self.keeper.on_full(task)?
         } else {
             task.discard()?

@@ -1,24 +1,21 @@
-//! Describing a pool, and starting it.
+//! Describing a pool.
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
+use super::Pool;
 use super::draft::Draft;
-use super::{Pool, Submitter};
-use crate::engine::Engine;
-use crate::engine::close::Hold;
 use crate::engine::hooks::Hooks;
-use crate::policy::{Abort, Link, Policy};
-use crate::{BuildError, Handler, Job, Loss, Panic, Wait, WorkerInfo};
+use crate::policy::Abort;
+use crate::{AfterPanic, Driver, Loss, Panic, Wait};
 
 /// The settings of a pool, from [`Pool::builder`]. Only the [`capacity`](Self::capacity) is
 /// required. A bad setting is an error from the build that names it.
 #[must_use]
 pub struct Builder<T, P = Abort> {
-    draft: Draft,
-    hooks: Hooks<T>,
-    policy: P,
+    pub(super) draft: Draft,
+    pub(super) hooks: Hooks<T>,
+    pub(super) policy: P,
 }
 
 impl<T: 'static> Pool<T> {
@@ -68,7 +65,54 @@ impl<T, P> Builder<T, P> {
         self
     }
 
-    /// Sets both [`core`](Self::core) and [`max`](Self::max). The default is the available CPUs.
+    /// Lets [`Pool::set_capacity`] change the capacity, up to this ceiling. The ring is allocated
+    /// for the ceiling.
+    pub fn max_capacity(mut self, tasks: usize) -> Self {
+        self.draft.settings.max_capacity = Some(tasks);
+        self
+    }
+
+    /// Bounds what the queued tasks weigh together, beside the [`capacity`](Self::capacity). The pool
+    /// is full for a task that would pass either bound, under every policy. One that is over `limit`
+    /// by itself comes back at once as [`TooLarge`](crate::Reason::TooLarge).
+    ///
+    /// `weigh` runs on the submitter, at each attempt. Tasks in a worker's hands do not count.
+    pub fn max_bytes(
+        mut self,
+        limit: usize,
+        weigh: impl Fn(&T) -> usize + Send + Sync + 'static,
+    ) -> Self {
+        self.draft.settings.max_bytes = Some(limit);
+        self.hooks.weigh = Some(Box::new(weigh));
+        self
+    }
+
+    /// Keeps the last `slots` of the capacity for tasks of priority `level` or above: a lower task
+    /// gets in only if that many stay free. Reserves for several levels add up. It needs
+    /// [`priorities`](Self::priorities), and keeps none of [`max_bytes`](Self::max_bytes).
+    pub fn reserve(mut self, level: u8, slots: usize) -> Self {
+        self.draft.settings.reserved.insert(level, slots);
+        self
+    }
+
+    /// Keeps only the newest task of each key. It takes the queued one's place, even in a full pool,
+    /// and that one is lost as [`Loss::Superseded`].
+    ///
+    /// `key` runs on the submitter. A task for which it gives `None` is never replaced, and one whose
+    /// key is not below `keys` comes back as [`KeyOutOfRange`](crate::Reason::KeyOutOfRange). A slot
+    /// for each key is allocated with the pool.
+    pub fn conflate(
+        mut self,
+        keys: usize,
+        key: impl Fn(&T) -> Option<usize> + Send + Sync + 'static,
+    ) -> Self {
+        self.draft.settings.keys = Some(keys);
+        self.hooks.key = Some(Box::new(key));
+        self
+    }
+
+    /// Sets both [`core`](Self::core) and [`max`](Self::max). The default is the CPUs that
+    /// the calling thread may use, or its cgroup's CPU quota if that is less.
     pub fn workers(mut self, count: usize) -> Self {
         self.draft.set_workers(count);
         self
@@ -115,7 +159,7 @@ impl<T, P> Builder<T, P> {
     /// Pins worker `i` to entry `i`, modulo the length, of these operating-system CPU ids.
     ///
     /// Isolated CPUs can be named. Without this, workers may run wherever the thread that builds
-    /// the pool may.
+    /// the pool may. Where the system cannot pin a thread, the build fails; macOS takes it as a hint.
     pub fn pin(mut self, cpus: impl IntoIterator<Item = usize>) -> Self {
         self.draft.set_pins(cpus);
         self
@@ -127,14 +171,14 @@ impl<T, P> Builder<T, P> {
         self
     }
 
-    /// The most tasks that a handler gets before an [`end_of_batch`](Handler::end_of_batch). The
+    /// The most tasks that a handler gets before an [`end_of_batch`](crate::Handler::end_of_batch). The
     /// default is 1,024.
     pub fn max_batch(mut self, tasks: usize) -> Self {
         self.draft.settings.max_batch = tasks;
         self
     }
 
-    /// Calls each handler's [`tick`](Handler::tick) this often. It costs a clock read for each task.
+    /// Calls each handler's [`tick`](crate::Handler::tick) this often. It costs a clock read for each task.
     pub fn tick_every(mut self, period: Duration) -> Self {
         self.draft.settings.tick_every = Some(period);
         self
@@ -144,6 +188,34 @@ impl<T, P> Builder<T, P> {
     /// for each task and 80 KiB for each worker.
     pub fn record_latency(mut self, record: bool) -> Self {
         self.draft.settings.record_latency = record;
+        self
+    }
+
+    /// Like [`record_latency`](Self::record_latency), which it overrides, but for one task in
+    /// `one_in`. The others cost no clock read.
+    pub fn sample_latency(mut self, one_in: u32) -> Self {
+        self.draft.settings.sample_latency = Some(one_in);
+        self
+    }
+
+    /// What the pool does when a handler panics. By default it replaces the handler.
+    pub fn after_panic(mut self, action: AfterPanic) -> Self {
+        self.draft.after_panic = Some(action);
+        self
+    }
+
+    /// Whether each task runs inside the `tracing` span that was current at its submit. A submit
+    /// inside a span then allocates. A task that a policy defers loses its span.
+    #[cfg(feature = "tracing")]
+    pub fn propagate_spans(mut self, propagate: bool) -> Self {
+        self.draft.settings.spans = propagate;
+        self
+    }
+
+    /// Gives the pool no threads: `driver` steps its workers, and is its clock.
+    /// [`wait`](Self::wait) and [`stack_size`](Self::stack_size) then do nothing.
+    pub fn driver(mut self, driver: &Driver) -> Self {
+        self.draft.settings.runtime = driver.runtime();
         self
     }
 
@@ -170,9 +242,16 @@ impl<T, P> Builder<T, P> {
     }
 
     /// A task that has waited longer than this is not run, but lost as [`Loss::Expired`] when a
-    /// worker reaches it. It also allows [`deadlines`](Self::deadlines).
+    /// worker reaches it or a submit needs its room. It also allows [`deadlines`](Self::deadlines).
     pub fn max_wait(mut self, wait: Duration) -> Self {
         self.draft.settings.max_wait = Some(wait);
+        self
+    }
+
+    /// Gives the tasks of priority `level` a [`max_wait`](Self::max_wait) of their own, in place of
+    /// the pool's. With [`Duration::MAX`] they never expire.
+    pub fn max_wait_for(mut self, level: u8, wait: Duration) -> Self {
+        self.draft.settings.level_max_waits.insert(level, wait);
         self
     }
 
@@ -184,9 +263,11 @@ impl<T, P> Builder<T, P> {
         self
     }
 
-    /// Makes the pool a lane, with one worker for good.
-    pub(crate) fn lane(mut self, index: usize) -> Self {
-        self.draft.settings.lane = Some(index);
+    /// Makes the pool one of a set, as [`Lanes`](crate::Lanes) does: it has one worker for good,
+    /// whose [`index`](crate::WorkerInfo::index) is `index`.
+    pub fn lane(mut self, index: usize) -> Self {
+        let problem = "a lane keeps order by having exactly 1 worker; build more lanes instead";
+        (self.draft.settings.lane, self.draft.settings.single) = (Some(index), Some(problem));
         self.workers(1)
     }
 
@@ -201,6 +282,9 @@ impl<T, P> Builder<T, P> {
 
     /// Receives each task that will never run, with the reason. It runs on the thread that lost the
     /// task, often a submitter. Losses are counted in [`Stats`](crate::Stats) with or without it.
+    ///
+    /// It may submit. Once 16 such calls are nested, a submit that finds its pool full, or that has
+    /// a key to conflate by, is handed back without asking the policy.
     pub fn on_loss(mut self, hook: impl Fn(T, Loss) + Send + Sync + 'static) -> Self {
         self.hooks.on_loss = Some(Box::new(hook));
         self
@@ -210,49 +294,6 @@ impl<T, P> Builder<T, P> {
     pub fn on_panic(mut self, hook: impl Fn(&Panic) + Send + Sync + 'static) -> Self {
         self.hooks.on_panic = Some(Box::new(hook));
         self
-    }
-}
-
-impl<T: Send + 'static, P: Policy<T>> Builder<T, P> {
-    /// Starts a pool in which each worker has its own [`Handler`].
-    ///
-    /// `factory` runs on the worker's thread, after pinning, and again after a handler panics.
-    pub fn build_with<F, H>(self, factory: F) -> Result<Pool<T, P>, BuildError>
-    where
-        F: Fn(&WorkerInfo) -> H + Send + Sync + 'static,
-        H: Handler<T>,
-    {
-        let Self {
-            draft,
-            hooks,
-            mut policy,
-        } = self;
-        let (mut settings, sizes) = draft.check()?;
-        settings.receipts = policy.wants_receipts();
-        let engine = Arc::new(Engine::new(settings, sizes, hooks)?);
-        let started = engine.open(factory).and_then(|()| {
-            let link = Link(Hold::take(&engine).expect("nothing has closed the pool"));
-            engine
-                .contain(|| policy.attach(&link))
-                .unwrap_or_else(|message| {
-                    let problem = format!("it panicked: {message}");
-                    Err(BuildError::new(
-                        "policy",
-                        std::any::type_name::<P>(),
-                        problem,
-                    ))
-                })
-        });
-        // After a failure, dropping the pool ends whatever did start.
-        let pool = Pool::new(Submitter::new(engine, policy));
-        started.map(|()| pool)
-    }
-}
-
-impl<P: Policy<Job>> Builder<Job, P> {
-    /// Starts a pool of closures.
-    pub fn build(self) -> Result<Pool<Job, P>, BuildError> {
-        self.build_with(|_| Job::run)
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use crate::BuildError;
-use crate::engine::settings::{MAX_WORKERS, Settings, check_sizes, check_worker_count};
-use crate::engine::{Sizes, affinity};
-
-const MAX_LEVELS: usize = 16;
+use crate::engine::settings::{
+    MAX_LEVELS, MAX_WORKERS, Settings, Sizes, check_capacity, check_sizes, check_worker_count,
+};
+use crate::sys::affinity;
+use crate::{AfterPanic, BuildError};
 
 #[derive(Debug)]
 pub(super) struct Draft {
@@ -16,6 +16,7 @@ pub(super) struct Draft {
     pub(super) core: Option<usize>,
     pub(super) max: Option<usize>,
     pub(super) keep_alive: Duration,
+    pub(super) after_panic: Option<AfterPanic>,
     /// Kept so that an error can name the setting that the user wrote.
     workers: Option<usize>,
     pins: Option<Vec<usize>>,
@@ -29,6 +30,7 @@ impl Draft {
             core: None,
             max: None,
             keep_alive: Duration::from_secs(60),
+            after_panic: None,
             workers: None,
             pins: None,
         }
@@ -43,6 +45,17 @@ impl Draft {
         self.pins = Some(cpus.into_iter().take(MAX_WORKERS).collect());
     }
 
+    /// Makes it a pool whose first handler is its last.
+    pub(super) fn keep_one_handler(&mut self) -> Result<(), BuildError> {
+        if *self.after_panic.get_or_insert(AfterPanic::Stop) != AfterPanic::Stop {
+            let problem = "`build_with_handler` has no second handler; use `build_with`";
+            return Err(BuildError::new("after_panic", "Replace", problem));
+        }
+        self.settings.single = Some("`build_with_handler` has a handler for exactly 1 worker");
+        (self.core, self.max) = (self.core.or(Some(1)), self.max.or(Some(1)));
+        Ok(())
+    }
+
     pub(super) fn check(self) -> Result<(Settings, Sizes), BuildError> {
         let sizes = self.sizes()?;
         let mut settings = self.settings;
@@ -50,7 +63,12 @@ impl Draft {
             let problem = "say how many tasks may wait, or call `unbounded`";
             BuildError::new("capacity", "not set", problem)
         })?;
-        check_rest(&settings)?;
+        settings.after_panic = self.after_panic.unwrap_or_default();
+        check_ranges(&settings)?;
+        check_pairs(&settings, self.pins.is_some())?;
+        if let Some(capacity) = settings.capacity {
+            check_capacity(&settings, capacity)?;
+        }
         if let Some(pins) = self.pins {
             affinity::check_pins(&pins)?;
             settings.pins = pins;
@@ -69,6 +87,14 @@ impl Draft {
         if self.workers == Some(max) {
             check_worker_count("workers", max)?;
         }
+        if let Some(problem) = self.settings.single.filter(|_| (core, max) != (1, 1)) {
+            let (setting, value) = if max == 1 {
+                ("core", core)
+            } else {
+                ("max", max)
+            };
+            return Err(BuildError::new(setting, value, problem));
+        }
         check_sizes(core, max)?;
         Ok(Sizes {
             core,
@@ -78,31 +104,113 @@ impl Draft {
     }
 }
 
-fn check_rest(settings: &Settings) -> Result<(), BuildError> {
+fn check_ranges(settings: &Settings) -> Result<(), BuildError> {
     let fail = |name, value: &dyn std::fmt::Debug, problem: &str| {
         Err(BuildError::new(name, format!("{value:?}"), problem))
     };
-    let needs_queue = "it needs a queue, and `capacity` is 0";
-    let is_direct = settings.capacity == Some(0);
+    let levels = settings.levels;
+    let is_missing = |level: &&u8| usize::from(**level) >= levels;
+    let no_such_level = format!("that level does not exist, since `priorities` is {levels}");
     if settings.name.contains('\0') {
-        fail(
-            "name",
-            &settings.name,
-            "a thread's name cannot contain a NUL",
-        )
+        let problem = "a thread's name cannot contain a NUL";
+        fail("name", &settings.name, problem)
     } else if settings.max_batch == 0 {
         fail("max_batch", &0, "a batch has at least 1 task")
-    } else if !(1..=MAX_LEVELS).contains(&settings.levels) {
-        fail(
-            "priorities",
-            &settings.levels,
-            &format!("use 1 to {MAX_LEVELS} levels"),
-        )
-    } else if is_direct && settings.levels > 1 {
-        fail("priorities", &settings.levels, needs_queue)
-    } else if is_direct && settings.delays {
-        fail("delays", &true, needs_queue)
+    } else if !(1..=MAX_LEVELS).contains(&levels) {
+        let problem = format!("use 1 to {MAX_LEVELS} levels");
+        fail("priorities", &levels, &problem)
+    } else if settings.sample_latency == Some(0) {
+        fail("sample_latency", &0, "it must be at least 1")
+    } else if settings.max_bytes == Some(0) {
+        fail("max_bytes", &0, "it must be at least 1")
+    } else if settings.keys == Some(0) {
+        fail("conflate", &0, "there must be at least 1 key")
+    } else if let Some(level) = settings.reserved.keys().find(is_missing) {
+        fail("reserve", level, &no_such_level)
+    } else if settings.reserved.contains_key(&0) {
+        let problem = "every task is of level 0 or above; name a higher level";
+        fail("reserve", &0, problem)
+    } else if let Some(level) = settings.level_max_waits.keys().find(is_missing) {
+        fail("max_wait_for", level, &no_such_level)
+    } else if let Some(capacity) = settings.capacity.filter(|&capacity| capacity > 0)
+        && let slots = settings.reserved_above(0)
+        && slots >= capacity
+    {
+        let problem = format!("it must leave at least 1 of the `capacity`, which is {capacity}");
+        fail("reserve", &slots, &problem)
+    } else if let (Some(ceiling), Some(capacity)) = (settings.max_capacity, settings.capacity)
+        && ceiling < capacity
+    {
+        let problem = format!("it must be at least `capacity`, which is {capacity}");
+        fail("max_capacity", &ceiling, &problem)
     } else {
         Ok(())
     }
+}
+
+/// Refuses each pair of settings that cannot work together, and names both.
+fn check_pairs(settings: &Settings, is_pinned: bool) -> Result<(), BuildError> {
+    let runtime = &settings.runtime;
+    let flag = |name, is_set: bool| (name, is_set.then(|| true.to_string()));
+    let number = |name, value: Option<usize>| (name, value.map(|value| value.to_string()));
+    let priorities = number("priorities", Some(settings.levels).filter(|&n| n > 1));
+    let reserve = number("reserve", settings.reserved.values().copied().next());
+    let max_capacity = number("max_capacity", settings.max_capacity);
+    let max_bytes = number("max_bytes", settings.max_bytes);
+    let conflate = number("conflate", settings.keys);
+    let delays = flag("delays", settings.delays);
+    let spill = (
+        "policy",
+        settings.receipts.then(|| "one with receipts".to_owned()),
+    );
+    let pin = flag("pin", is_pinned);
+    let conflates = settings.keys.is_some();
+    let rules: [(bool, &[_], &str); 8] = [
+        (
+            settings.capacity == Some(0),
+            &[&priorities, &delays, &max_capacity, &max_bytes, &conflate],
+            "it needs a queue, and `capacity` is 0",
+        ),
+        (
+            settings.capacity.is_none(),
+            &[&reserve, &max_capacity],
+            "it needs a `capacity`, and the pool is `unbounded`",
+        ),
+        (
+            settings.levels > 1,
+            &[&conflate],
+            "a task takes the place of another, so the pool cannot have `priorities`",
+        ),
+        (
+            settings.delays,
+            &[&conflate],
+            "a task takes the place of another, so the pool cannot have `delays`",
+        ),
+        (
+            settings.max_bytes.is_some(),
+            &[&conflate],
+            "a replacement always succeeds, so `max_bytes` could not hold",
+        ),
+        (
+            conflates,
+            &[&spill],
+            "under `conflate`, a task from a spill would replace a newer one",
+        ),
+        (
+            runtime.is_virtual(),
+            &[&spill],
+            "a spill has threads and a clock of its own, which a virtual `driver` cannot step",
+        ),
+        (
+            runtime.is_driven(),
+            &[&pin],
+            "a pool with a `driver` has no threads; pin the one that steps it",
+        ),
+    ];
+    for (_, excluded, problem) in rules.into_iter().filter(|rule| rule.0) {
+        if let Some((setting, Some(value))) = excluded.iter().find(|set| set.1.is_some()) {
+            return Err(BuildError::new(*setting, value, problem));
+        }
+    }
+    Ok(())
 }

@@ -6,10 +6,9 @@ use std::task::{Context, Poll, Waker};
 
 use crate::engine::Engine;
 use crate::engine::admit::Attempt;
-use crate::engine::counters::Event;
-use crate::engine::room::Place;
-use crate::engine::waiters::Wake;
+use crate::engine::admit::wait::Waiter;
 use crate::policy::Policy;
+use crate::sys::wake::Wake;
 use crate::{Loss, Options, Reason, Rejected};
 
 /// A task that waits for room, from [`submit_async`](crate::Pool::submit_async).
@@ -31,16 +30,23 @@ pub struct SubmitFuture<'a, T> {
     policy: &'a dyn Policy<T>,
     /// `None` once it has completed.
     task: Option<T>,
-    place: Place<'a, T>,
+    options: Options,
+    waiter: Waiter<'a, T>,
 }
 
 impl<'a, T> SubmitFuture<'a, T> {
-    pub(super) fn new(engine: &'a Engine<T>, policy: &'a dyn Policy<T>, task: T) -> Self {
+    pub(super) fn new(
+        engine: &'a Engine<T>,
+        policy: &'a dyn Policy<T>,
+        task: T,
+        options: Options,
+    ) -> Self {
         Self {
             engine,
             policy,
             task: Some(task),
-            place: Place::new(engine),
+            options,
+            waiter: Waiter::new(engine),
         }
     }
 
@@ -49,24 +55,23 @@ impl<'a, T> SubmitFuture<'a, T> {
     pub fn into_inner(mut self) -> Option<T> {
         self.task
             .take()
-            .inspect(|_| self.engine.tally.count(Event::Rejected))
+            .inspect(|_| self.engine.ledger.count_rejection(Reason::Saturated))
     }
 }
 
 impl<T: 'static> SubmitFuture<'_, T> {
     fn attempt(&mut self, mut task: T, waker: &Waker) -> Poll<Result<(), Rejected<T>>> {
         let engine = self.engine;
-        if !self.place.is_taken() {
+        if !self.waiter.is_waiting() {
             if let Err(reason) = self.policy.screen(&task) {
                 return Poll::Ready(Err(Rejected::new(task, engine.unless_closing(reason))));
             }
-            match engine.offer(task) {
+            match engine.offer_with(task, &self.options, Attempt::First) {
                 Err(full) if full.reason() == Reason::Saturated => task = full.into_inner(),
                 outcome => return Poll::Ready(outcome),
             }
         }
-        self.place.join(Wake::Task(waker.clone()));
-        match engine.offer_with(task, &Options::new(), Attempt::Again) {
+        match (self.waiter).offer(task, &self.options, Wake::Future(waker.clone())) {
             Err(full) if full.reason() == Reason::Saturated => {
                 self.task = Some(full.into_inner());
                 Poll::Pending
@@ -85,8 +90,9 @@ impl<T: 'static> Future for SubmitFuture<'_, T> {
             .take()
             .expect("`SubmitFuture` polled after it completed");
         let outcome = std::task::ready!(self.attempt(task, cx.waker()));
-        self.place.leave();
-        Poll::Ready(outcome.inspect_err(|_| self.engine.tally.count(Event::Rejected)))
+        self.waiter.leave(false);
+        let ledger = &self.engine.ledger;
+        Poll::Ready(outcome.inspect_err(|refused| ledger.count_rejection(refused.reason())))
     }
 }
 
@@ -95,7 +101,7 @@ impl<T> Unpin for SubmitFuture<'_, T> {}
 
 impl<T> Drop for SubmitFuture<'_, T> {
     fn drop(&mut self) {
-        self.place.leave();
+        self.waiter.leave(false);
         if let Some(task) = self.task.take() {
             self.engine.discard(task, Loss::Discarded);
         }

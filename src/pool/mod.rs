@@ -1,7 +1,10 @@
 //! The pool as users hold it: its owner, its submitters, its builder.
 
+mod build;
 mod builder;
 mod draft;
+mod feed;
+mod finished;
 mod future;
 mod remote;
 mod submit;
@@ -11,8 +14,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::builder::Builder;
+pub use self::feed::Feed;
+pub use self::finished::Finished;
 pub use self::future::SubmitFuture;
-pub use self::remote::Remote;
+pub use self::remote::{Remote, Terminated};
 pub use self::submit::Submitter;
 use crate::policy::Abort;
 use crate::{BuildError, Job, Latency, State};
@@ -23,8 +28,9 @@ use crate::{BuildError, Job, Latency, State};
 /// worker up to `max`, else asks the policy. Tasks leave the queue in order, but several workers
 /// finish them in any order.
 ///
-/// Dropping the pool shuts it down and waits for the queued work. It does not wait on one of its
-/// own workers, during a panic, or inside its own `on_loss` or a lost task's destructor.
+/// Dropping the pool shuts it down and waits for the queued work. During a panic it waits for at
+/// most 2 s. It does not wait on one of its own workers, or inside its own `on_loss` or a lost
+/// task's destructor.
 ///
 /// ```
 /// use ringpool::Pool;
@@ -66,7 +72,7 @@ impl<T, P> Pool<T, P> {
         self.submitter.clone()
     }
 
-    /// A handle without type parameters that watches and resizes the pool.
+    /// A handle without type parameters that watches and controls the pool.
     pub fn remote(&self) -> Remote {
         self.owner.0.clone()
     }
@@ -84,12 +90,13 @@ impl<T, P> Pool<T, P> {
     /// Refuses new tasks and lets the queued ones finish, without waiting for them.
     ///
     /// Delayed tasks that are not yet due are reported as [`Loss::Closing`](crate::Loss::Closing).
+    /// So is every queued task if the pool is [paused](Self::pause).
     pub fn shutdown(&self) {
         self.submitter.engine.shutdown();
     }
 
     /// Refuses new tasks and returns the queued ones, in the order in which they would have run.
-    /// Running tasks finish.
+    /// Running tasks finish, and can learn of it from [`cancelled`](crate::cancelled).
     #[must_use = "these tasks have not run; `shutdown` lets them finish"]
     pub fn shutdown_now(&self) -> Vec<T> {
         self.submitter.engine.shutdown_now()
@@ -99,7 +106,52 @@ impl<T, P> Pool<T, P> {
     /// of the pool's own workers it could only time out, so it returns `false` at once.
     pub fn await_termination(&self, timeout: Duration) -> bool {
         let engine = &self.submitter.engine;
-        !engine.is_own_worker() && engine.await_state(State::Terminated, timeout)
+        let deadline = engine.settings.runtime.after(timeout);
+        !engine.is_own_worker() && engine.await_state(State::Terminated, deadline)
+    }
+
+    /// A future that completes when the pool has [`Terminated`](State::Terminated). It does not
+    /// borrow the pool, or shut it down.
+    pub fn terminated(&self) -> Terminated {
+        self.owner.0.terminated()
+    }
+
+    /// Keeps every further task from beginning, until [`resume`](Self::resume). Those that workers
+    /// have taken already, at most one each, run to their end; it does not wait for them.
+    ///
+    /// Submits queue as usual, tasks go on ageing and handlers go on ticking. The pool does not grow
+    /// past `core`. A pool that is both paused and shut down, in either order, runs none of its
+    /// queue, which goes to `on_loss` as [`Loss::Closing`](crate::Loss::Closing).
+    ///
+    /// ```
+    /// let orders = ringpool::Pool::single("orders", 64).build_with(|_| drop)?;
+    /// orders.pause();
+    /// orders.submit("buy 100")?;
+    /// assert_eq!(orders.drain(), ["buy 100"]);
+    /// orders.resume();
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn pause(&self) {
+        self.owner.0.pause();
+    }
+
+    /// Ends a [`pause`](Self::pause). Pauses do not nest.
+    pub fn resume(&self) {
+        self.owner.0.resume();
+    }
+
+    /// Takes out the queued tasks and leaves the pool open. They come in running order: the shared
+    /// queue's, then each feed's, then the delayed ones. They count in `drained`.
+    ///
+    /// It does not reach tasks that a policy holds, or that are waiting for room.
+    #[must_use = "these tasks have not run; `Remote::drain` reports them as lost"]
+    pub fn drain(&self) -> Vec<T> {
+        self.submitter.engine.drain()
+    }
+
+    /// The message of the panic that [stopped](crate::AfterPanic::Stop) the pool, if one has.
+    pub fn stop_cause(&self) -> Option<&str> {
+        self.owner.0.stop_cause()
     }
 
     /// Where the pool is in its life.
@@ -107,7 +159,7 @@ impl<T, P> Pool<T, P> {
         self.owner.0.state()
     }
 
-    /// Changes both sizes at once, or neither if they are not valid.
+    /// Changes both sizes at once, or neither if they are not valid or the pool has a [`Feed`].
     ///
     /// A worker above `max` retires after its task. Missing core workers start now; under
     /// [`lazy_start`](Builder::lazy_start), no more of them than there are queued tasks. If the
@@ -119,6 +171,18 @@ impl<T, P> Pool<T, P> {
     /// Changes how long a worker above `core` may be idle, for those that already are too.
     pub fn set_keep_alive(&self, keep_alive: Duration) {
         self.owner.0.set_keep_alive(keep_alive);
+    }
+
+    /// Changes the capacity, from 1 up to the pool's [`max_capacity`](Builder::max_capacity).
+    /// Lowering it drops nothing, and raising it wakes the submitters that wait.
+    pub fn set_capacity(&self, tasks: usize) -> Result<(), BuildError> {
+        self.owner.0.set_capacity(tasks)
+    }
+
+    /// Changes the [`max_wait`](Builder::max_wait) that the pool was built with, for queued tasks
+    /// too. A level that has [its own](Builder::max_wait_for) keeps it.
+    pub fn set_max_wait(&self, wait: Duration) -> Result<(), BuildError> {
+        self.owner.0.set_max_wait(wait)
     }
 
     /// Queue wait and run time so far. It never waits for a worker.

@@ -1,18 +1,22 @@
 //! The ways to submit a task, which [`Pool`] and [`Submitter`] share.
 
+use std::any::TypeId;
+use std::collections::VecDeque;
 use std::fmt;
 use std::marker::PhantomData;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Pool, Remote, SubmitFuture};
+use super::feed::Screen;
+use super::{Feed, Pool, Remote, SubmitFuture};
+use crate::engine::Engine;
 use crate::engine::admit::Attempt;
-use crate::engine::close::Attached;
-use crate::engine::counters::Event;
-use crate::engine::{Engine, clock};
-use crate::policy::{Abort, Figure, Pending, Policy};
-use crate::{Admission, Job, JoinHandle, Options, Reason, Rejected, Stats};
+use crate::engine::admit::batch::LONGEST_PASS;
+use crate::engine::admit::feed::FeedSender;
+use crate::engine::lifecycle::Attached;
+use crate::policy::{Abort, Block, Discard, DiscardOldest, Figure, Pending, Policy};
+use crate::{Admission, BuildError, Job, JoinHandle, Options, Reason, Rejected, Stats};
 
 /// Submits to a pool from any thread. From [`Pool::submitter`].
 ///
@@ -36,16 +40,42 @@ impl<T, P: Policy<T>> Attached for Installed<T, P> {
     }
 }
 
+impl<T, P: Policy<T>> Screen<T> for Installed<T, P> {
+    #[inline]
+    fn screen_all(&self, tasks: &[T]) -> (usize, Option<Reason>) {
+        let barred = |(at, task)| Some((at, Some(self.0.screen(task).err()?)));
+        (tasks.iter().enumerate().find_map(barred)).unwrap_or((tasks.len(), None))
+    }
+}
+
+/// Who refused a task.
+enum Refusal<T> {
+    Screened(Rejected<T>),
+    ByPool(Rejected<T>),
+}
+
+/// A vector's tasks, which can be taken from the front. What is left goes back, in a panic too.
+struct Lent<'a, T> {
+    tasks: VecDeque<T>,
+    owner: &'a mut Vec<T>,
+}
+
+impl<T> Drop for Lent<'_, T> {
+    fn drop(&mut self) {
+        *self.owner = std::mem::take(&mut self.tasks).into();
+    }
+}
+
 impl<T: 'static, P: Policy<T>> Submitter<T, P> {
     pub(super) fn new(engine: Arc<Engine<T>>, policy: P) -> Self {
         let policy = Arc::new(Installed(policy, PhantomData));
-        engine.set_policy(Arc::<Installed<T, P>>::downgrade(&policy));
+        engine.set_policy(&policy);
         Self { engine, policy }
     }
 }
 
 impl<T: Send + 'static, P> Submitter<T, P> {
-    /// A handle without type parameters that watches and resizes the pool.
+    /// A handle without type parameters that watches and controls the pool.
     pub fn remote(&self) -> Remote {
         Remote::new(Arc::clone(&self.engine))
     }
@@ -79,20 +109,93 @@ impl<T, P: Policy<T>> Submitter<T, P> {
 
     #[inline(always)]
     fn hand_back(&self, refused: Rejected<T>) -> Rejected<T> {
-        self.engine.tally.count(Event::Rejected);
+        self.engine.ledger.count_rejection(refused.reason());
         refused
+    }
+
+    /// A first attempt that does not ask the policy. The caller counts a refusal.
+    #[inline(always)]
+    fn screen_and_offer(&self, task: T, options: Option<&Options>) -> Result<(), Refusal<T>> {
+        if options.is_none_or(|options| self.engine.settings.supports(options))
+            && let Some(reason) = self.bars(&task)
+        {
+            return Err(Refusal::Screened(Rejected::new(task, reason)));
+        }
+        let offered = match options {
+            Some(options) => self.engine.offer_with(task, options, Attempt::First),
+            None => self.engine.offer(task),
+        };
+        offered.map_err(Refusal::ByPool)
+    }
+
+    #[inline(always)]
+    fn submit_or_ask(&self, task: T, options: Option<&Options>) -> Result<Admission, Rejected<T>> {
+        let outcome = self.screen_and_offer(task, options);
+        let options = options.unwrap_or(&const { Options::new() });
+        match outcome {
+            Ok(()) => Ok(Admission::Accepted),
+            Err(Refusal::Screened(refused)) => self.ask(refused, options, true),
+            Err(Refusal::ByPool(refused)) => self.ask(refused, options, false),
+        }
+    }
+
+    #[inline(always)]
+    fn submit_or_wait(
+        &self,
+        task: T,
+        options: Option<&Options>,
+        wait: Option<Duration>,
+    ) -> Result<(), Rejected<T>> {
+        let outcome = match (self.screen_and_offer(task, options), wait) {
+            (Ok(()), _) => return Ok(()),
+            (Err(Refusal::ByPool(full)), Some(wait)) if full.reason() == Reason::Saturated => {
+                let options = options.unwrap_or(&const { Options::new() });
+                self.engine.wait_to_offer(full.into_inner(), options, wait)
+            }
+            (Err(Refusal::Screened(refused) | Refusal::ByPool(refused)), _) => Err(refused),
+        };
+        outcome.map_err(|refused| self.hand_back(refused))
+    }
+
+    fn submit_many(&self, tasks: &mut VecDeque<T>) -> Result<(), Reason> {
+        while !tasks.is_empty() {
+            let next = &tasks.make_contiguous()[..];
+            let (mut passed, barred) =
+                (self.policy).screen_all(&next[..next.len().min(LONGEST_PASS)]);
+            loop {
+                passed -= self.engine.offer_many(tasks, passed);
+                let Some(task) = (passed > 0).then(|| tasks.pop_front()).flatten() else {
+                    break;
+                };
+                if let Err(refused) = self.engine.offer(task) {
+                    let reason = refused.reason();
+                    tasks.push_front(refused.into_inner());
+                    return Err(reason);
+                }
+                passed -= 1;
+            }
+            barred.map_or(Ok(()), |reason| Err(self.engine.unless_closing(reason)))?;
+        }
+        Ok(())
     }
 
     /// Takes a task from another pool's policy.
     pub(crate) fn take_forwarded(&self, task: T, mut options: Options) -> Result<(), Rejected<T>> {
         let highest = u8::try_from(self.engine.settings.levels - 1).unwrap_or(u8::MAX);
         options.priority = options.priority.min(highest);
-        if let Some(reason) = self.bars(&task) {
-            return Err(self.hand_back(Rejected::new(task, reason)));
-        }
-        let offered = self.engine.offer_with(task, &options, Attempt::First);
-        offered.map_err(|refused| self.hand_back(refused))
+        self.submit_or_wait(task, Some(&options), None)
     }
+}
+
+/// Whether a feed can skip the policy's screen, which would cost it a call through a pointer.
+fn screens_nothing<P: 'static>() -> bool {
+    let plain = [
+        TypeId::of::<Abort>(),
+        TypeId::of::<Block>(),
+        TypeId::of::<Discard>(),
+        TypeId::of::<DiscardOldest>(),
+    ];
+    plain.contains(&TypeId::of::<P>())
 }
 
 macro_rules! submit_methods {
@@ -111,29 +214,12 @@ macro_rules! submit_methods {
             /// allocates nothing.
             #[inline]
             pub fn submit(&self, task: T) -> Result<Admission, Rejected<T>> {
-                let front = self.front();
-                let options = &const { Options::new() };
-                if let Some(reason) = front.bars(&task) {
-                    return front.ask(Rejected::new(task, reason), options, true);
-                }
-                match front.engine.offer(task) {
-                    Ok(()) => Ok(Admission::Accepted),
-                    Err(refused) => front.ask(refused, options, false),
-                }
+                self.front().submit_or_ask(task, None)
             }
 
             /// Like [`submit`](Self::submit), with a priority, a deadline or a start time.
             pub fn submit_with(&self, task: T, options: Options) -> Result<Admission, Rejected<T>> {
-                let front = self.front();
-                if front.engine.settings.supports(&options)
-                    && let Some(reason) = front.bars(&task)
-                {
-                    return front.ask(Rejected::new(task, reason), &options, true);
-                }
-                match front.engine.offer_with(task, &options, Attempt::First) {
-                    Ok(()) => Ok(Admission::Accepted),
-                    Err(refused) => front.ask(refused, &options, false),
-                }
+                self.front().submit_or_ask(task, Some(&options))
             }
 
             /// Submits a task that does not start before `time`. Needs
@@ -145,18 +231,19 @@ macro_rules! submit_methods {
             /// Submits a task that does not start until `delay` has passed. Needs
             /// [`delays`](crate::Builder::delays).
             pub fn submit_after(&self, task: T, delay: Duration) -> Result<Admission, Rejected<T>> {
-                self.submit_at(task, clock::after(delay))
+                let runtime = &self.front().engine.settings.runtime;
+                self.submit_at(task, runtime.instant_of(runtime.after(delay)))
             }
 
             /// Submits a task, and returns it if the pool is full, whatever the policy.
             #[inline]
             pub fn try_submit(&self, task: T) -> Result<(), Rejected<T>> {
-                let front = self.front();
-                if let Some(reason) = front.bars(&task) {
-                    return Err(front.hand_back(Rejected::new(task, reason)));
-                }
-                let offered = front.engine.offer(task);
-                offered.map_err(|refused| front.hand_back(refused))
+                self.front().submit_or_wait(task, None, None)
+            }
+
+            /// [`try_submit`](Self::try_submit) with a priority, a deadline or a start time.
+            pub fn try_submit_with(&self, task: T, options: Options) -> Result<(), Rejected<T>> {
+                self.front().submit_or_wait(task, Some(&options), None)
             }
 
             /// Like [`try_submit`](Self::try_submit), but blocks for up to `timeout` until there
@@ -165,30 +252,50 @@ macro_rules! submit_methods {
             /// A shutdown ends the wait. One of the pool's own workers is refused at once if no
             /// other is free to make room.
             pub fn submit_timeout(&self, task: T, timeout: Duration) -> Result<(), Rejected<T>> {
-                let front = self.front();
-                if let Some(reason) = front.bars(&task) {
-                    return Err(front.hand_back(Rejected::new(task, reason)));
-                }
-                let offered = match front.engine.offer(task) {
-                    Err(full) if full.reason() == Reason::Saturated => {
-                        let task = full.into_inner();
-                        front.engine.wait_to_offer(task, &Options::new(), timeout)
-                    }
-                    outcome => outcome,
-                };
-                offered.map_err(|refused| front.hand_back(refused))
+                self.front().submit_or_wait(task, None, Some(timeout))
+            }
+
+            /// [`submit_timeout`](Self::submit_timeout) with a priority, a deadline or a start
+            /// time. It waits ahead of submits of a lower priority.
+            pub fn submit_timeout_with(
+                &self,
+                task: T,
+                options: Options,
+                timeout: Duration,
+            ) -> Result<(), Rejected<T>> {
+                (self.front()).submit_or_wait(task, Some(&options), Some(timeout))
             }
 
             /// Like [`try_submit`](Self::try_submit), but waits for room without blocking the
             /// thread. It needs no particular runtime.
             pub fn submit_async(&self, task: T) -> SubmitFuture<'_, T> {
+                self.submit_async_with(task, Options::new())
+            }
+
+            /// [`submit_async`](Self::submit_async) with a priority, a deadline or a start time.
+            pub fn submit_async_with(&self, task: T, options: Options) -> SubmitFuture<'_, T> {
                 let front = self.front();
-                SubmitFuture::new(&front.engine, &front.policy.0, task)
+                SubmitFuture::new(&front.engine, &front.policy.0, task, options)
+            }
+
+            /// Moves tasks from the front of `tasks` until one is refused. That one, which counts as
+            /// `rejected`, and the rest stay in the vector. It never asks the policy.
+            ///
+            /// It enters the gate and wakes workers once for up to 1,024 tasks, unless the pool must
+            /// weigh each task, find its key or note its span.
+            pub fn submit_from(&self, tasks: &mut Vec<T>) -> Result<(), Reason> {
+                let front = self.front();
+                let mut lent = Lent {
+                    tasks: std::mem::take(tasks).into(),
+                    owner: tasks,
+                };
+                let outcome = front.submit_many(&mut lent.tasks);
+                outcome.inspect_err(|&reason| front.engine.ledger.count_rejection(reason))
             }
 
             /// Takes tasks from `tasks`, in order, until one is refused. Returns how many were
             /// accepted, and the refused one; the rest stay in the iterator. It never asks the
-            /// policy.
+            /// policy. For tasks in a vector, [`submit_from`](Self::submit_from) is faster.
             #[inline]
             #[must_use = "a refused task is in the result, and is dropped with it"]
             pub fn submit_batch<I>(&self, tasks: &mut I) -> (usize, Option<Rejected<T>>)
@@ -203,6 +310,20 @@ macro_rules! submit_methods {
                     }
                 }
                 (accepted, None)
+            }
+        }
+
+        impl<T: 'static, P: Policy<T>> $handle<T, P> {
+            /// Opens a [`Feed`]: a ring of `capacity` tasks from one producer to the worker.
+            ///
+            /// The pool must have one permanent worker, and cannot be resized while the feed is open
+            /// or holds tasks. It must not have `priorities`, `max_bytes`, `conflate` or
+            /// `propagate_spans`.
+            pub fn feed(&self, capacity: usize) -> Result<Feed<T>, BuildError> {
+                let front = self.front();
+                let sender = FeedSender::open(&front.engine, capacity)?;
+                let screen = (!screens_nothing::<P>()).then(|| front.policy.clone() as _);
+                Ok(Feed::new(sender, screen))
             }
         }
 
@@ -223,7 +344,8 @@ macro_rules! submit_methods {
                 R: Send + 'static,
             {
                 let (job, handle) = Job::with_handle(work);
-                self.submit(job).map(|_| handle)
+                let runtime = &self.front().engine.settings.runtime;
+                self.submit(job).map(|_| handle.on(runtime))
             }
         }
     };

@@ -107,7 +107,7 @@ fn a_lost_tasks_destructor_or_on_loss_that_panics() {
             let job = || if hooked { Job::new(|| {}) } else { bomb_job() };
             let pool = builder.build().unwrap();
             let latch = occupy(&pool);
-            // One is lost on this thread, and the other expires on the worker's.
+            // One is cleared away on this thread, and the other expires on the worker's.
             let stale = Options::new().deadline(Instant::now());
             pool.submit_with(job(), stale).unwrap();
             pool.submit_with(job(), stale).unwrap();
@@ -118,7 +118,7 @@ fn a_lost_tasks_destructor_or_on_loss_that_panics() {
             // The last is lost by the shutdown.
             pool.submit_after(job(), HOUR).unwrap();
             let s = terminate(&pool);
-            assert_eq!((s.hook_panics, s.panicked, s.expired), (4, 0, 1));
+            assert_eq!((s.hook_panics, s.panicked, s.expired), (4, 0, 2));
             assert_eq!(in_task.items(), [false; 4]);
         }
     }

@@ -9,11 +9,11 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::engine::clock::{NEVER, nanos};
+use crate::sys::time::{NEVER, nanos};
 
 /// Workers share this without a lock: a lost update only moves the decision by one task.
 #[derive(Debug)]
-pub(crate) struct Codel {
+pub(super) struct Codel {
     target: u64,
     interval: u64,
     /// When shedding starts if no task comes through in time before then.
@@ -25,7 +25,7 @@ pub(crate) struct Codel {
 }
 
 impl Codel {
-    pub(crate) fn new(target: Duration, interval: Duration) -> Self {
+    pub(super) fn new(target: Duration, interval: Duration) -> Self {
         Self {
             target: nanos(target),
             interval: nanos(interval),
@@ -36,7 +36,7 @@ impl Codel {
     }
 
     /// Whether to shed a task that leaves the queue at `now`, having `waited`.
-    pub(crate) fn sheds(&self, now: u64, waited: u64) -> bool {
+    pub(super) fn sheds(&self, now: u64, waited: u64) -> bool {
         let starts = self.starts.load(Relaxed);
         if waited <= self.target {
             if starts != NEVER {

@@ -1,172 +1,243 @@
-//! Where accepted tasks wait. The rest of the engine sees one queue, whatever its kind.
+//! Where accepted tasks wait: one interface, a file to each kind of queue, and one to each rule.
+//!
+//! | Kind | For a pool with |
+//! |---|---|
+//! | [`direct`] | Capacity 0 |
+//! | [`ring`] | No setting but, at most, timestamps |
+//! | [`priority`] | Priorities, delays, deadlines, limits, receipts or no bound |
+//! | [`conflate`] | Keys |
+//!
+//! [`feed`]s stand beside the shared queue, whatever its kind.
 
 mod codel;
-mod ranked;
+pub(crate) mod conflate;
+pub(crate) mod direct;
+mod entry;
+pub(crate) mod feed;
+mod level;
+mod limits;
+pub(crate) mod pacing;
+pub(crate) mod priority;
+pub(crate) mod ring;
+mod spin_cell;
+mod staleness;
 mod timers;
 
-use self::ranked::Ranked;
-use super::clock::{Clock, NEVER};
-use super::error::BuildError;
+use self::conflate::Conflating;
+use self::direct::Direct;
+pub(crate) use self::entry::{Entry, Extra, Meta};
+pub(crate) use self::limits::{Limits, Size};
+use self::priority::Priority;
+use self::ring::{Ring, Stamped};
+pub(crate) use self::staleness::Staleness;
 use super::settings::Settings;
-use super::sync::ArrayQueue;
-use super::task::Receipt;
-
-pub(crate) use self::codel::Codel;
+use crate::error::BuildError;
+use crate::sys::few::Few;
+use crate::sys::time::NEVER;
 
 /// The most memory that a pool's rings may take.
 const MAX_RING_BYTES: u64 = 4 << 30;
 
-/// A task on its way to a worker.
-pub(crate) struct Entry<T> {
-    pub(crate) task: T,
-    /// `None` in a pool that uses nothing but plain FIFO order.
-    pub(crate) meta: Option<Meta>,
+/// Where a push put its task, which decides what the submitter must do next.
+#[must_use]
+pub(crate) enum Placed<T> {
+    /// In a ring: wake a worker.
+    Ready,
+    /// With the timers: if it is now the `soonest`, wake the worker that watches them.
+    Delayed { soonest: bool },
+    /// In the place of this task: report it.
+    Replacing(Entry<T>),
 }
 
-impl<T> Entry<T> {
+/// What the engine asks of a queue. Every load that says "empty" or "full" is `SeqCst`, and so is
+/// the write that ends that state, which the sleep and waiting protocols rely on.
+pub(crate) trait Queue<T> {
+    /// Whether it stores no [`Meta`], so that code compiled for it can leave all of that out.
+    const BARE: bool = false;
+
+    /// Queues the task if that leaves `aside` free. It takes from `meta` only if it succeeds.
+    fn push(&self, task: T, meta: &mut Meta, aside: Size) -> Result<Placed<T>, T>;
+
+    /// Like `push`, but makes room by moving to `victims` the oldest tasks of the lowest priority,
+    /// among the lowest `levels` levels.
+    fn push_evicting(
+        &self,
+        task: T,
+        meta: &mut Meta,
+        aside: Size,
+        levels: usize,
+        victims: &mut Few<Entry<T>>,
+    ) -> Result<Placed<T>, T>;
+
+    /// The next task, for a worker that has announced that it is taking one. It never waits for a
+    /// submitter that is in [`remove_dead`](Self::remove_dead), and finds nothing instead.
+    fn pop(&self) -> Option<Entry<T>>;
+
+    /// The next task, for any other thread.
+    fn remove(&self) -> Option<Entry<T>> {
+        self.pop()
+    }
+
+    /// Removes a task that is first in its level and `is_dead`. It calls `wait_for_workers` before
+    /// it looks into a ring.
+    fn remove_dead(
+        &self,
+        _is_dead: &mut dyn FnMut(&T, &Meta) -> bool,
+        _wait_for_workers: &dyn Fn(),
+    ) -> Option<Entry<T>> {
+        None
+    }
+
+    /// Whether a task may run now.
+    fn has_ready(&self) -> bool;
+
+    /// How many tasks may run now.
+    fn ready_len(&self) -> usize;
+
+    fn limits(&self) -> Option<&Limits> {
+        None
+    }
+
+    /// The queue itself, if it can hold delayed tasks.
+    fn with_timers(&self) -> Option<&Priority<T>> {
+        None
+    }
+
+    /// When the next delayed task is due. Read it before [`has_ready`](Self::has_ready): a task
+    /// moves from the timers to a ring, never back.
     #[inline]
-    pub(crate) fn bare(task: T) -> Self {
-        Self { task, meta: None }
+    fn next_due(&self) -> u64 {
+        self.with_timers().map_or(NEVER, Priority::soonest)
     }
 
-    pub(crate) fn is_delayed(&self) -> bool {
-        self.meta.as_ref().is_some_and(|meta| meta.delayed)
+    fn is_empty(&self) -> bool {
+        self.next_due() == NEVER && !self.has_ready()
     }
 
-    fn level(&self) -> usize {
-        self.meta.as_ref().map_or(0, |meta| meta.priority.into())
+    fn len(&self) -> usize {
+        match self.limits() {
+            Some(limits) => limits.used().tasks as usize,
+            None => self.ready_len() + self.with_timers().map_or(0, Priority::delayed_len),
+        }
     }
 }
 
-pub(crate) struct Meta {
-    /// When the task could first run: its submit, or the end of its delay.
-    pub(crate) ready: u64,
-    pub(crate) deadline: u64,
-    pub(crate) priority: u8,
-    /// Whether `ready` was still to come at the submit.
-    pub(crate) delayed: bool,
-    pub(crate) receipt: Option<Receipt>,
+/// A pool's shared queue. Hot paths use [`dispatch`] to be compiled for each kind.
+pub(crate) enum AnyQueue<T> {
+    Plain(Ring<T>),
+    Stamped(Ring<Stamped<T>>),
+    Priority(Priority<T>),
+    Conflating(Conflating<T>),
+    Direct(Direct),
 }
 
-pub(crate) enum Queue<T> {
-    /// Bare tasks in one ring: the fast path.
-    Plain(ArrayQueue<T>),
-    /// Capacity 0.
-    Direct,
-    /// Tasks with their [`Meta`], in a ring for each priority.
-    Ranked(Ranked<T>),
+/// Evaluates `$body` with `$queue` bound to the queue's own type. It is the one match on the kind.
+macro_rules! dispatch {
+    ($any:expr, $queue:ident => $body:expr) => {{
+        use $crate::engine::queue::AnyQueue;
+        match $any {
+            AnyQueue::Plain($queue) => $body,
+            AnyQueue::Stamped($queue) => $body,
+            AnyQueue::Priority($queue) => $body,
+            AnyQueue::Conflating($queue) => $body,
+            AnyQueue::Direct($queue) => $body,
+        }
+    }};
 }
+pub(crate) use dispatch;
 
-impl<T> Queue<T> {
-    pub(crate) fn new(settings: &Settings, clock: Clock) -> Result<Self, BuildError> {
-        Ok(match settings.capacity {
-            Some(0) => Self::Direct,
-            Some(capacity) if !settings.needs_meta() => {
-                check_ring_size::<T>(capacity, 1)?;
-                Self::Plain(ArrayQueue::new(capacity))
+impl<T> AnyQueue<T> {
+    pub(crate) fn new(settings: &Settings) -> Result<Self, BuildError> {
+        Ok(match (settings.capacity, settings.keys) {
+            (Some(0), _) => Self::Direct(Direct),
+            (_, Some(keys)) => Self::Conflating(Conflating::new(settings, keys)?),
+            (Some(capacity), _) if settings.fits_a_ring() && settings.uses_stamps() => {
+                Self::Stamped(Ring::new(capacity)?)
             }
-            capacity => {
-                check_ring_size::<Entry<T>>(capacity.unwrap_or(0), settings.levels)?;
-                Self::Ranked(Ranked::new(settings, clock))
-            }
+            (Some(capacity), _) if settings.fits_a_ring() => Self::Plain(Ring::new(capacity)?),
+            _ => Self::Priority(Priority::new(settings)?),
         })
     }
 
-    pub(crate) fn push(&self, entry: Entry<T>) -> Result<(), Entry<T>> {
+    /// The ring of a pool with no setting, whose submit is inlined into its caller.
+    #[inline(always)]
+    pub(crate) fn plain(&self) -> Option<&Ring<T>> {
         match self {
-            Self::Plain(ring) => ring.push(entry.task).map_err(Entry::bare),
-            Self::Direct => Err(entry),
-            Self::Ranked(ranked) => ranked.push(entry),
-        }
-    }
-
-    /// Pushes, and if there is no room returns the oldest of the least important tasks instead. It
-    /// fails if every queued task is more important than `entry`.
-    pub(crate) fn push_evicting(&self, entry: Entry<T>) -> Result<Option<Entry<T>>, Entry<T>> {
-        match self {
-            Self::Plain(ring) => Ok(ring.force_push(entry.task).map(Entry::bare)),
-            Self::Direct => Err(entry),
-            Self::Ranked(ranked) => ranked.push_evicting(entry),
-        }
-    }
-
-    /// The next task that may run now.
-    pub(crate) fn pop(&self) -> Option<Entry<T>> {
-        match self {
-            Self::Plain(ring) => ring.pop().map(Entry::bare),
-            Self::Direct => None,
-            Self::Ranked(ranked) => ranked.pop(),
-        }
-    }
-
-    /// The delayed task that is due soonest, whether or not its time has come.
-    pub(crate) fn pop_delayed(&self) -> Option<Entry<T>> {
-        self.ranked()?.pop_delayed()
-    }
-
-    /// Moves each delayed task whose time has come into its ring.
-    pub(crate) fn release_due(&self) {
-        if let Some(ranked) = self.ranked() {
-            ranked.release_due();
-        }
-    }
-
-    /// Whether a ring holds a task. Its loads are `SeqCst`, as is the claim of a slot in a push.
-    #[inline]
-    pub(crate) fn has_ready(&self) -> bool {
-        match self {
-            Self::Plain(ring) => !ring.is_empty(),
-            Self::Direct => false,
-            Self::Ranked(ranked) => ranked.has_ready(),
-        }
-    }
-
-    /// When the next delayed task is due. Read it before [`Queue::has_ready`]: a task moves from
-    /// the timers to a ring, never back.
-    pub(crate) fn next_due(&self) -> u64 {
-        self.ranked().map_or(NEVER, Ranked::next_due)
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        !self.ranked().is_some_and(Ranked::has_delayed) && !self.has_ready()
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        match self {
-            Self::Plain(ring) => ring.len(),
-            Self::Direct => 0,
-            Self::Ranked(ranked) => ranked.len(),
-        }
-    }
-
-    /// How many tasks may run now.
-    #[inline]
-    pub(crate) fn ready_len(&self) -> usize {
-        self.ranked()
-            .map_or_else(|| self.len(), |ranked| ranked.ready_from(0))
-    }
-
-    pub(crate) fn ranked(&self) -> Option<&Ranked<T>> {
-        match self {
-            Self::Ranked(ranked) => Some(ranked),
-            Self::Plain(_) | Self::Direct => None,
+            Self::Plain(ring) => Some(ring),
+            _ => None,
         }
     }
 }
 
-/// Refuses rings that `ArrayQueue::new` would abort on.
-fn check_ring_size<Slot>(capacity: usize, rings: usize) -> Result<(), BuildError> {
-    let slot = size_of::<(usize, Slot)>() * rings;
+impl<T> Queue<T> for AnyQueue<T> {
+    fn push(&self, task: T, meta: &mut Meta, aside: Size) -> Result<Placed<T>, T> {
+        dispatch!(self, queue => queue.push(task, meta, aside))
+    }
+
+    fn push_evicting(
+        &self,
+        task: T,
+        meta: &mut Meta,
+        aside: Size,
+        levels: usize,
+        victims: &mut Few<Entry<T>>,
+    ) -> Result<Placed<T>, T> {
+        dispatch!(self, queue => queue.push_evicting(task, meta, aside, levels, victims))
+    }
+
+    fn pop(&self) -> Option<Entry<T>> {
+        dispatch!(self, queue => queue.pop())
+    }
+
+    fn remove(&self) -> Option<Entry<T>> {
+        dispatch!(self, queue => queue.remove())
+    }
+
+    fn remove_dead(
+        &self,
+        is_dead: &mut dyn FnMut(&T, &Meta) -> bool,
+        wait_for_workers: &dyn Fn(),
+    ) -> Option<Entry<T>> {
+        dispatch!(self, queue => queue.remove_dead(is_dead, wait_for_workers))
+    }
+
+    #[inline]
+    fn has_ready(&self) -> bool {
+        dispatch!(self, queue => Queue::<T>::has_ready(queue))
+    }
+
+    #[inline]
+    fn ready_len(&self) -> usize {
+        dispatch!(self, queue => Queue::<T>::ready_len(queue))
+    }
+
+    fn limits(&self) -> Option<&Limits> {
+        dispatch!(self, queue => Queue::<T>::limits(queue))
+    }
+
+    #[inline]
+    fn with_timers(&self) -> Option<&Priority<T>> {
+        dispatch!(self, queue => queue.with_timers())
+    }
+}
+
+/// Refuses `copies` arrays of `count` slots where allocating them would abort the process.
+pub(crate) fn check_memory<Slot>(
+    setting: &str,
+    count: usize,
+    copies: usize,
+) -> Result<(), BuildError> {
+    let slot = size_of::<Slot>().max(1) * copies;
     let most = MAX_RING_BYTES / slot as u64;
-    let problem = if capacity as u64 > most {
+    let problem = if count as u64 > most {
         format!("at {slot} bytes a task the ring would pass 4 GiB; use at most {most}")
-    } else if Vec::<(usize, Slot)>::new()
-        .try_reserve_exact(capacity.saturating_mul(rings))
+    } else if Vec::<Slot>::new()
+        .try_reserve_exact(count.saturating_mul(copies))
         .is_err()
     {
         format!("there is no memory for a ring of that many {slot}-byte slots")
     } else {
         return Ok(());
     };
-    Err(BuildError::new("capacity", capacity, problem))
+    Err(BuildError::new(setting, count, problem))
 }

@@ -1,12 +1,12 @@
 //! Delayed tasks that are not yet due.
 
 use std::cmp::Ordering;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::Entry;
-use crate::engine::clock::NEVER;
-use crate::engine::sync::{AtomicU64, Mutex};
+use crate::sys::sync::{AtomicU64, Mutex};
+use crate::sys::time::NEVER;
 
 struct Timer<T> {
     due: u64,
@@ -39,7 +39,13 @@ impl<T> Eq for Timer<T> {}
 struct Heaps<T> {
     /// One for each priority, so that eviction finds the least important task.
     levels: Box<[BinaryHeap<Timer<T>>]>,
+    /// How many tasks of each priority have come due.
+    released: Box<[u64]>,
     inserted: u64,
+    /// The serial at which the last flush began.
+    mark: u64,
+    /// How many timers are left from between each mark and the next. No count is 0.
+    since_mark: BTreeMap<u64, usize>,
 }
 
 impl<T> Heaps<T> {
@@ -50,7 +56,14 @@ impl<T> Heaps<T> {
     }
 
     fn pop(&mut self, level: usize) -> Option<Entry<T>> {
-        self.levels[level].pop().map(|timer| timer.entry)
+        let timer = self.levels[level].pop()?;
+        let mut earlier = self.since_mark.range_mut(..=timer.serial);
+        let (&mark, left) = earlier.next_back().expect("each timer is counted");
+        *left -= 1;
+        if *left == 0 {
+            self.since_mark.remove(&mark);
+        }
+        Some(timer.entry)
     }
 
     fn pop_due_by(&mut self, time: u64) -> Option<Entry<T>> {
@@ -70,31 +83,47 @@ impl<T> Timers<T> {
         Self {
             heaps: Mutex::new(Heaps {
                 levels: (0..levels).map(|_| BinaryHeap::new()).collect(),
+                released: vec![0; levels].into(),
                 inserted: 0,
+                mark: 0,
+                since_mark: BTreeMap::new(),
             }),
             next_due: AtomicU64::new(NEVER),
         }
     }
 
+    #[inline]
     pub(super) fn next_due(&self) -> u64 {
         self.next_due.load(SeqCst)
     }
 
-    pub(super) fn insert(&self, entry: Entry<T>) {
-        let due = entry.meta.as_ref().map_or(0, |meta| meta.ready);
+    /// Adds a task that is due at its `ready`, and says whether it is now the soonest.
+    pub(super) fn insert(&self, entry: Entry<T>) -> bool {
         self.edit(|heaps| {
-            heaps.levels[entry.level()].push(Timer {
-                due: due.min(NEVER - 1),
+            let due = entry.meta.ready;
+            let is_soonest = heaps.soonest().is_none_or(|(timer, _)| due < timer.due);
+            heaps.levels[entry.meta.level()].push(Timer {
+                due,
                 serial: heaps.inserted,
                 entry,
             });
             heaps.inserted += 1;
-        });
+            *heaps.since_mark.entry(heaps.mark).or_default() += 1;
+            is_soonest
+        })
     }
 
-    /// Passes on each task that is due at `now`, soonest first.
-    pub(super) fn release(&self, now: u64, ready: impl FnMut(Entry<T>)) {
-        self.edit(|heaps| std::iter::from_fn(|| heaps.pop_due_by(now)).for_each(ready));
+    /// Passes on each task that is due at `now`, soonest first, and says how many there were.
+    pub(super) fn release(&self, now: u64, mut ready: impl FnMut(Entry<T>)) -> usize {
+        self.edit(|heaps| {
+            let mut count = 0;
+            while let Some(entry) = heaps.pop_due_by(now) {
+                heaps.released[entry.meta.level()] += 1;
+                ready(entry);
+                count += 1;
+            }
+            count
+        })
     }
 
     pub(super) fn pop_soonest(&self) -> Option<Entry<T>> {
@@ -110,19 +139,19 @@ impl<T> Timers<T> {
         heaps.levels[level..].iter().map(BinaryHeap::len).sum()
     }
 
-    pub(super) fn inserted(&self) -> u64 {
-        self.heaps.lock().inserted
+    pub(super) fn released(&self, level: usize) -> u64 {
+        self.heaps.lock().released[level]
     }
 
-    pub(super) fn holds_any_before(&self, serial: u64) -> bool {
-        let heaps = self.heaps.lock();
-        heaps.levels.iter().flatten().any(|t| t.serial < serial)
+    /// Sets the timers so far apart from later ones, so that a flush need not search for them.
+    pub(super) fn mark(&self) -> u64 {
+        let mut heaps = self.heaps.lock();
+        heaps.mark = heaps.inserted;
+        heaps.mark
     }
 
-    /// Runs `read` while no task is being released.
-    pub(super) fn while_still<R>(&self, read: impl FnOnce() -> R) -> R {
-        let _heaps = self.heaps.lock();
-        read()
+    pub(super) fn holds_before(&self, mark: u64) -> bool {
+        self.heaps.lock().since_mark.range(..mark).next().is_some()
     }
 
     fn edit<R>(&self, change: impl FnOnce(&mut Heaps<T>) -> R) -> R {

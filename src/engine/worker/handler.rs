@@ -2,9 +2,12 @@
 
 /// Handles the tasks of one worker. Any `FnMut(T)` is a handler.
 ///
-/// It is made on the worker's thread and never leaves it, so it need not be `Send`. If any of its
-/// methods panics, it is dropped without a further call and the factory makes a new one. Every
-/// handler is dropped before the pool terminates.
+/// It is made on the worker's thread and never leaves it, so it need not be `Send`. Every handler is
+/// dropped before the pool terminates.
+///
+/// If any of its methods panics, it gets only [`on_exit`](Self::on_exit) and is dropped. By default
+/// the factory then makes a new one, **without the old one's state**. Where that state is a limit
+/// or a position, build the pool with [`AfterPanic::Stop`](crate::AfterPanic::Stop).
 ///
 /// A task counts as completed when [`handle`](Self::handle) returns. So a panic drops whatever the
 /// handler had buffered for [`end_of_batch`](Self::end_of_batch), and those tasks are not reported
@@ -57,6 +60,19 @@ pub trait Handler<T> {
     /// Called every [`tick_every`](crate::Builder::tick_every), busy or idle, between tasks.
     fn tick(&mut self) {}
 
+    /// Called on each poll that finds no task, for work such as reading a socket. Its answer can keep
+    /// the worker awake. A task that comes meanwhile waits for it, so it should be brief. It is not
+    /// called while the pool is paused.
+    fn idle(&mut self) -> Idle {
+        Idle::Unused
+    }
+
+    /// The last call before the handler is dropped. To get the handler itself back, use
+    /// [`Finished`](crate::Finished).
+    fn on_exit(&mut self, why: Exit) {
+        let _ = why;
+    }
+
     /// Whether a task's work may be unfinished until [`end_of_batch`](Self::end_of_batch). If so, a
     /// replayed task is not reported as completed before then. It is `false` for closures.
     fn buffers(&self) -> bool {
@@ -73,6 +89,30 @@ impl<T, F: FnMut(T)> Handler<T> for F {
     fn buffers(&self) -> bool {
         false
     }
+}
+
+/// The answer of [`Handler::idle`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Idle {
+    /// Poll again. As after a task, the worker's spin and its keep-alive begin anew.
+    StayAwake,
+    /// The worker may sleep, as its [`Wait`](crate::Wait) says. It asks again when it wakes.
+    MaySleep,
+    /// The worker may sleep, and need not ask this handler again. It is the default.
+    Unused,
+}
+
+/// Why a handler ends, as [`Handler::on_exit`] is told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Exit {
+    /// The pool has been shut down or stopped.
+    Shutdown,
+    /// The pool goes on without this worker: its keep-alive ended, or `max` was lowered.
+    Retired,
+    /// One of its own methods panicked, so its state may be half-changed.
+    Panicked,
 }
 
 /// Tells a handler factory which worker it is making a handler for.

@@ -1,75 +1,137 @@
 //! A worker with no task: it polls, sleeps, and decides when to retire.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::time::Duration;
-
-use super::{Handler, Retire, Worker, WorkerInfo};
-use crate::engine::clock::{NEVER, nanos};
-use crate::engine::ctl::{Snapshot, State};
+use super::{Handler, Interrupt, Pending, Worker};
+use crate::engine::lifecycle::ctl::{Snapshot, State};
+use crate::engine::queue::{Entry, Queue};
 use crate::engine::settings::Wait;
-use crate::engine::sync::{POLLS, spin_loop, thread};
+use crate::sys::runtime::Step;
+use crate::sys::sync::{POLLS, barrier, spin_loop};
+use crate::sys::time::{NEVER, nanos};
 
-impl<T: 'static, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Worker<'_, '_, T, F, H> {
-    /// Waits, with the mailbox offered, until it has run a task from it or has closed it.
-    #[inline]
-    pub(super) fn idle(&mut self) -> Result<(), Retire> {
+impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
+    /// Looks for a task a number of times, with the mailbox open.
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    pub(super) fn poll(&mut self) -> Result<Step, Interrupt> {
         let engine = self.engine;
-        let is_crowded = || engine.settings.is_crowded(engine.ctl.load().workers());
-        let (polls, yields) = match engine.settings.wait {
+        // Announced once for all the polls, so that a hand-off does not wait for it.
+        let taking = self.slot.work().begin_taking();
+        let ctl = engine.lifecycle.ctl().load();
+        if ctl.is_held() {
+            return Err(Interrupt::Ctl(ctl));
+        }
+        if engine.queue.next_due() != NEVER && !ctl.interrupts() {
+            self.release_due(1);
+        }
+        let (polls, yields) = self.polling(ctl);
+        for _ in 0..polls {
+            // SAFETY: only a paused pool's mailboxes are stolen from, and a pause waits for `taking`.
+            if let Some(Entry { task, meta }) = unsafe { self.mailbox.take() } {
+                taking.took();
+                self.leave_idle();
+                self.pass_on_room();
+                let ended = self.run(task, meta);
+                self.count_last(ended);
+                return Ok(Step::Again);
+            }
+            if self.has_ready() && self.mailbox.close() {
+                drop(taking);
+                if self.was_woken && engine.queue.next_due() != NEVER {
+                    self.leave_idle();
+                }
+                return Ok(Step::Again);
+            }
+            spin_loop();
+        }
+        drop(taking);
+        self.between_polls(yields)
+    }
+
+    /// How many times to poll in one step, and whether to yield after it.
+    #[inline(always)]
+    fn polling(&self, ctl: Snapshot) -> (u32, bool) {
+        let settings = &self.engine.settings;
+        let (polls, yields) = match settings.wait {
+            _ if settings.runtime.is_driven() => (1, true),
             // A long spin would keep the CPU from the very thread that has the next task.
-            Wait::SpinThenPark(_) if is_crowded() => (POLLS.div_ceil(4), true),
+            Wait::SpinThenPark(_) if settings.is_crowded(ctl.workers()) => {
+                (POLLS.div_ceil(4), true)
+            }
             Wait::Spin | Wait::SpinThenPark(_) => (POLLS, false),
             Wait::Yield => (1, true),
             Wait::Park => (1, false),
         };
-        loop {
-            for _ in 0..polls {
-                if let Some(entry) = self.mailbox.take() {
-                    self.seat.desk.work.handed.bump();
-                    engine.pass_on_wake_up();
-                    return self.run(entry);
-                }
-                if engine.queue.has_ready() && self.mailbox.close() {
-                    return Ok(());
-                }
-                spin_loop();
-            }
-            self.between_polls(yields)?;
-            if !self.mailbox.is_offered() {
-                return Ok(());
-            }
+        (
+            if self.runner.has_idle_hook() {
+                1
+            } else {
+                polls
+            },
+            yields,
+        )
+    }
+
+    #[inline(always)]
+    fn has_ready(&self) -> bool {
+        self.feeds.queued() > 0 || self.engine.queue.has_ready()
+    }
+
+    /// The worker is about to be busy, so another must do what it may have been woken for.
+    #[inline(always)]
+    pub(super) fn leave_idle(&mut self) {
+        self.idle_since = None;
+        if std::mem::take(&mut self.was_woken) {
+            self.engine.pass_on_wake_up();
+        }
+    }
+
+    /// A task in the mailbox may be a waiter's, which was woken for room in the queue and left it.
+    #[inline(always)]
+    pub(super) fn pass_on_room(&self) {
+        if self.engine.waiters.any() && self.engine.settings.capacity != Some(0) {
+            self.engine.announce_room();
         }
     }
 
     #[inline(never)]
-    fn between_polls(&mut self, yields: bool) -> Result<(), Retire> {
+    pub(super) fn between_polls(&mut self, yields: bool) -> Result<Step, Interrupt> {
         let engine = self.engine;
-        let ctl = engine.ctl.load();
+        let (settings, runtime) = (&engine.settings, &engine.settings.runtime);
+        let ctl = engine.lifecycle.ctl().load();
+        self.refresh_feeds();
+        let is_kept_awake = !ctl.interrupts() && self.runner.idle();
+        if is_kept_awake {
+            self.idle_since = None;
+        }
         if self.should_retire(ctl) {
-            return Err(Retire(ctl));
+            return Err(Interrupt::Retire(ctl));
         }
-        engine.queue.release_due();
-        if self.has_come(self.next_tick) {
-            // A tick may be slow. Unless submitters count on this worker, let others take tasks.
-            if self.offers_early || self.mailbox.close() {
-                self.tick_if_due();
+        engine.wake_overdue_waiters();
+        let has_ticked = runtime.has_come(self.next_tick);
+        // A tick may be slow. Unless submitters count on this worker, let others take tasks.
+        if has_ticked && (settings.seeks_idle_worker() || self.mailbox.close()) {
+            engine.pass_on_wake_up();
+            self.tick_if_due();
+            if !self.mailbox.is_open() {
+                self.open_mailbox();
             }
-            return Ok(());
         }
-        let is_tired = match engine.settings.wait {
+        let is_tired = match settings.wait {
+            _ if is_kept_awake || runtime.has_come(self.next_tick) => false,
+            _ if runtime.is_driven() => true,
             Wait::Spin | Wait::Yield => false,
             Wait::Park => true,
             Wait::SpinThenPark(spin) => {
-                let until = self.idle_since().saturating_add(nanos(spin));
-                self.has_come(until)
+                runtime.has_come(self.idle_since().saturating_add(nanos(spin)))
             }
         };
-        if is_tired {
-            self.sleep();
+        Ok(if is_tired {
+            self.sleep()
         } else if yields {
-            thread::yield_now();
-        }
-        Ok(())
+            Step::Yield(self.next_tick.min(engine.queue.next_due()))
+        } else {
+            Step::Again
+        })
     }
 
     fn should_retire(&mut self, ctl: Snapshot) -> bool {
@@ -77,11 +139,11 @@ impl<T: 'static, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Worker<'_, '_, T, F, H>
         if ctl.dismisses() {
             true
         } else if ctl.state() == State::Shutdown {
-            engine.gate.wait_clear();
-            engine.queue.is_empty()
+            engine.wait_for_submitters();
+            self.refresh_feeds();
+            engine.queue.is_empty() && self.feeds.queued() == 0
         } else {
-            let retires_at = self.retires_at(ctl);
-            self.has_come(retires_at)
+            engine.settings.runtime.has_come(self.retires_at(ctl))
         }
     }
 
@@ -91,42 +153,46 @@ impl<T: 'static, F: Fn(&WorkerInfo) -> H, H: Handler<T>> Worker<'_, '_, T, F, H>
         if !ctl.is_above_core() || ctl.workers() == 1 && !engine.queue.is_empty() {
             return NEVER;
         }
-        // SeqCst: pairs with the store in `set_keep_alive`.
-        self.idle_since()
-            .saturating_add(engine.keep_alive.load(SeqCst))
+        (self.idle_since()).saturating_add(engine.workers.keep_alive())
     }
 
     /// Announces the sleep, looks again at all that could end it, and only then parks.
-    fn sleep(&mut self) {
+    fn sleep(&mut self) -> Step {
         let engine = self.engine;
-        // SeqCst: pairs with the load in `has_sleepers`.
-        engine.sleepers.fetch_add(1, SeqCst);
-        let dozing = self.mailbox.doze();
-        let ctl = engine.ctl.load();
-        let next_due = engine.queue.next_due();
-        if !dozing || !ctl.is_running() || ctl.dismisses() {
-            // Another thread is about to settle this worker's next step.
-            thread::yield_now();
-        } else if !engine.queue.has_ready() {
-            match next_due.min(self.next_tick).min(self.retires_at(ctl)) {
-                NEVER => thread::park(),
-                time => thread::park_timeout(Duration::from_nanos(
-                    time.saturating_sub(engine.clock.now()),
-                )),
-            }
+        // Under a driver, no other thread is about to settle this worker's next step.
+        let give_way = match engine.settings.runtime.is_driven() {
+            true => Step::Again,
+            false => Step::Yield(NEVER),
+        };
+        let Some(mut asleep) = engine.sleepers.announce(&mut self.mailbox, &self.wake) else {
+            return give_way;
+        };
+        self.refresh_feeds();
+        if !self.feeds.rings().is_empty() {
+            // Pairs with the barrier in `Engine::wake_for_feed`.
+            barrier::heavy();
         }
-        if !dozing || self.mailbox.rouse() {
-            engine.sleepers.fetch_sub(1, Relaxed);
+        let ctl = engine.lifecycle.ctl().load();
+        let keeps_time = engine.queue.next_due() != NEVER
+            && engine.sleepers.keep_time(&mut asleep, self.slot.index());
+        let next_due = if keeps_time {
+            engine.queue.next_due()
+        } else {
+            NEVER
+        };
+        self.pending = Pending::Sleep(asleep);
+        if !ctl.is_running() || ctl.interrupts() {
+            give_way
+        } else if self.has_ready() {
+            Step::Again
+        } else {
+            let alarms = [next_due, self.next_tick, engine.waiters.overdue_at()];
+            Step::Park(alarms.into_iter().fold(self.retires_at(ctl), u64::min))
         }
     }
 
     fn idle_since(&mut self) -> u64 {
-        *self
-            .idle_since
-            .get_or_insert_with(|| self.engine.clock.now())
-    }
-
-    fn has_come(&self, time: u64) -> bool {
-        time != NEVER && self.engine.clock.now() >= time
+        let runtime = &self.engine.settings.runtime;
+        *self.idle_since.get_or_insert_with(|| runtime.now())
     }
 }

@@ -5,7 +5,7 @@ mod circuit;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
@@ -51,7 +51,6 @@ pub struct Breaker {
     summary: CachePadded<AtomicU64>,
     /// Only ever tried: whoever finds it taken goes by the summary.
     circuit: Mutex<Circuit>,
-    epoch: Instant,
     /// `None` until it is attached.
     pool: Option<Remote>,
     opened: Count,
@@ -128,7 +127,6 @@ impl Breaker {
             rules,
             summary: AtomicU64::new(Summary::of(Circuit::Calm).0).into(),
             circuit: Mutex::default(),
-            epoch: Instant::now(),
             pool: None,
             opened: Count::default(),
             refused: Count::default(),
@@ -142,7 +140,7 @@ impl Breaker {
 
     /// Applies an event, and returns the state after it.
     fn advance(&self, event: Event) -> u64 {
-        let now = nanos(self.epoch.elapsed());
+        let now = self.pool.as_ref().map_or(0, |pool| pool.runtime().now());
         if now >= self.summary().settled_until()
             && let Some(pool) = &self.pool
             && let Ok(mut circuit) = self.circuit.try_lock()
@@ -176,7 +174,7 @@ impl Breaker {
 impl<T: Send + 'static> Policy<T> for Breaker {
     fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
         // A task that a screen kept out says nothing about the pool.
-        if !matches!(task.reason(), Reason::BreakerOpen | Reason::Backlog) {
+        if !task.is_screened() {
             self.advance(Event::Full);
         }
         Err(task)

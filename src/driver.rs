@@ -1,0 +1,436 @@
+//! Running pools without threads of their own.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fmt;
+use std::rc::Rc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::task::{Context, Wake, Waker};
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
+
+use crate::sys::runtime::{Body, Launch, Runtime, Scheduler, Step, Stepper};
+use crate::sys::time::{CENTURY, NEVER, nanos};
+
+/// How long a thread that waits in real time naps between two looks.
+const NAP: Duration = Duration::from_micros(200);
+
+/// Takes the steps of workers that have no thread, on a clock that you move.
+///
+/// A pool built with [`Builder::driver`](crate::Builder::driver) is the real engine, but nothing
+/// happens in it until the driver is run. So a test of a full queue, a keep-alive or a deadline
+/// needs no sleep, and gives the same result every time. One driver can serve several pools.
+///
+/// ```
+/// use std::time::Duration;
+/// use ringpool::{Driver, Pool};
+///
+/// let driver = Driver::new();
+/// let clock = driver.clone();
+/// let pool = Pool::single("orders", 1).driver(&driver).build_with(move |_| {
+///     let clock = clock.clone();
+///     move |_order: u32| clock.spend(Duration::from_secs(60))
+/// })?;
+/// pool.submit(1)?;
+/// pool.submit(2)?;
+/// assert!(pool.submit(3).is_err()); // One is with the worker, and one is queued.
+///
+/// driver.advance(Duration::from_secs(90));
+/// assert_eq!((pool.stats().completed, pool.stats().running), (1, 1));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// A call that blocks runs the driver and moves its time until the call can return: a waiting
+/// submit, `flush`, `await_termination`, dropping the pool, and `join` on a handle from `spawn`. If
+/// nothing more can happen, such a call times out, even with no limit.
+///
+/// Handlers need not be `Send`, so all steps are taken on one thread: the first to take any. Other
+/// threads may submit, and their blocking calls wait for that thread.
+#[derive(Clone)]
+pub struct Driver(Arc<Shared>);
+
+struct Shared {
+    epoch: Instant,
+    /// `None` on the system's clock.
+    now: Option<AtomicU64>,
+    schedule: Mutex<Schedule>,
+    this: Weak<Shared>,
+}
+
+/// A worker or a policy's timer. Its number is never used again.
+type Id = u64;
+
+#[derive(Default)]
+struct Actor {
+    /// `Some` until its first step.
+    launch: Option<Launch>,
+    /// Whether a wake-up can make it ready. If not, it is ready, running or busy.
+    is_waiting: bool,
+    /// Whether a wake-up came while it was not waiting.
+    is_notified: bool,
+    alarm: Option<u64>,
+}
+
+struct Schedule {
+    home: Option<ThreadId>,
+    actors: BTreeMap<Id, Actor>,
+    spawned: Id,
+    ready: VecDeque<Id>,
+    /// Those that poll: they look again whenever something else has happened.
+    polling: Vec<Id>,
+    alarms: BTreeSet<(u64, Id)>,
+    /// What the step under way has spent; `None` between steps.
+    spent: Option<u64>,
+    random: fastrand::Rng,
+}
+
+struct Started {
+    body: Body,
+    step: Rc<Cell<Step>>,
+}
+
+thread_local! {
+    /// The bodies that this thread steps, by the address of their driver. Each owns its driver.
+    static BODIES: RefCell<BTreeMap<(usize, Id), Option<Started>>> = RefCell::default();
+}
+
+impl Driver {
+    /// A driver whose clock stands still until it is moved.
+    #[expect(clippy::new_without_default, reason = "neither clock is the default")]
+    pub fn new() -> Self {
+        Self::with_clock(Some(AtomicU64::new(0)))
+    }
+
+    /// A driver on the system's clock, for running workers on a thread of your own, such as in an
+    /// event loop. Call [`step`](Self::step) until the pool has terminated.
+    ///
+    /// The factory runs at the first step, so the build cannot report its failure. A policy with
+    /// threads of its own, such as a spill, works here.
+    ///
+    /// ```
+    /// use ringpool::{Driver, Pool, State};
+    ///
+    /// let driver = Driver::real_time();
+    /// let pool = Pool::single("ui", 64).driver(&driver).build()?;
+    /// pool.execute(|| println!("on the main thread"))?;
+    /// pool.shutdown();
+    /// while pool.state() != State::Terminated {
+    ///     if !driver.step() {
+    ///         std::thread::yield_now(); // Or poll a socket, or draw a frame.
+    ///     }
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn real_time() -> Self {
+        Self::with_clock(None)
+    }
+
+    fn with_clock(now: Option<AtomicU64>) -> Self {
+        Self(Arc::new_cyclic(|this| Shared {
+            epoch: Instant::now(),
+            schedule: Mutex::new(Schedule {
+                home: None,
+                actors: BTreeMap::new(),
+                spawned: 0,
+                ready: VecDeque::new(),
+                polling: Vec::new(),
+                alarms: BTreeSet::new(),
+                spent: None,
+                random: now
+                    .as_ref()
+                    .map_or_else(fastrand::Rng::new, |_| fastrand::Rng::with_seed(0)),
+            }),
+            now,
+            this: this.clone(),
+        }))
+    }
+
+    pub(crate) fn runtime(&self) -> Runtime {
+        Runtime::driven(self.0.clone())
+    }
+
+    /// The time on this driver's clock. Make deadlines and start times from it.
+    pub fn now(&self) -> Instant {
+        self.0.epoch + self.elapsed()
+    }
+
+    /// How far the clock has moved since the driver was made.
+    pub fn elapsed(&self) -> Duration {
+        Duration::from_nanos(self.0.now())
+    }
+
+    /// Takes one step, which runs at most one task, and says whether there was any to take. It
+    /// moves no time.
+    ///
+    /// # Panics
+    ///
+    /// If another thread takes this driver's steps. So do the other methods that run it.
+    pub fn step(&self) -> bool {
+        self.0.enter();
+        self.0.step()
+    }
+
+    /// Takes steps until every worker is asleep or busy. It moves no time.
+    pub fn run_until_idle(&self) {
+        self.0.enter();
+        self.0.run_until_idle();
+    }
+
+    /// Moves the clock on by `span`, and runs all that happens on the way, each thing at its time.
+    /// The clock stops at a century. On the system's clock, it takes that long.
+    pub fn advance(&self, span: Duration) {
+        self.0.enter();
+        let until = self.0.now().saturating_add(nanos(span)).min(nanos(CENTURY));
+        while self.0.run_towards(until) {}
+    }
+
+    /// Says that the calling handler took `span`: its worker stays busy, and its task counts as
+    /// running, until that much time has passed. The handler itself returns at once.
+    ///
+    /// Outside a handler, as in a task that its caller runs, it is [`advance`](Self::advance).
+    pub fn spend(&self, span: Duration) {
+        let mut schedule = self.0.lock();
+        let is_home = schedule.home == Some(thread::current().id());
+        match schedule.spent.as_mut().filter(|_| is_home) {
+            Some(spent) => *spent = spent.saturating_add(nanos(span)),
+            None => {
+                drop(schedule);
+                self.advance(span);
+            }
+        }
+    }
+}
+
+impl Schedule {
+    fn actor(&mut self, id: Id) -> &mut Actor {
+        self.actors.get_mut(&id).expect("it has not ended")
+    }
+
+    fn make_ready(&mut self, id: Id) {
+        let actor = self.actor(id);
+        (actor.is_waiting, actor.is_notified) = (false, false);
+        if let Some(time) = actor.alarm.take() {
+            self.alarms.remove(&(time, id));
+        }
+        self.ready.push_back(id);
+    }
+
+    fn set_alarm(&mut self, id: Id, time: u64) {
+        if time <= nanos(CENTURY) {
+            self.actor(id).alarm = Some(time);
+            self.alarms.insert((time, id));
+        }
+    }
+
+    fn wake(&mut self, id: Id) {
+        match self.actors.get_mut(&id) {
+            Some(actor) if actor.is_waiting => self.make_ready(id),
+            Some(actor) => actor.is_notified = true,
+            None => {}
+        }
+    }
+
+    fn wake_pollers(&mut self) {
+        while let Some(id) = self.polling.pop() {
+            self.wake(id);
+        }
+    }
+
+    /// Schedules an actor that has taken `step` at `now`, and has spent that long in it.
+    fn reschedule(&mut self, id: Id, step: Step, now: u64, spent: u64) {
+        match step {
+            _ if spent > 0 => self.set_alarm(id, now.saturating_add(spent)),
+            Step::Yield(time) => {
+                self.actor(id).is_waiting = true;
+                self.polling.push(id);
+                self.set_alarm(id, if time > now { time } else { NEVER });
+            }
+            Step::Park(time) if time > now && !self.actor(id).is_notified => {
+                self.actor(id).is_waiting = true;
+                self.set_alarm(id, time);
+            }
+            Step::Again | Step::Park(_) => self.make_ready(id),
+        }
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, Schedule> {
+        self.schedule.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn now(&self) -> u64 {
+        (self.virtual_now()).unwrap_or_else(|| nanos(self.epoch.elapsed()))
+    }
+
+    /// Whether the calling thread takes the steps. If nobody does, it `may_begin` to.
+    fn is_home(&self, may_begin: bool) -> bool {
+        let (mut schedule, this) = (self.lock(), thread::current().id());
+        if may_begin {
+            schedule.home.get_or_insert(this);
+        }
+        let is_home = schedule.home == Some(this);
+        if is_home {
+            // The caller may have submitted since the last step.
+            schedule.wake_pollers();
+        }
+        is_home
+    }
+
+    fn enter(&self) {
+        assert!(self.is_home(true), "another thread runs this `Driver`");
+    }
+
+    fn waker(&self, id: Id) -> Waker {
+        Arc::new(ActorWaker(self.this.clone(), id)).into()
+    }
+
+    /// Takes steps until one does more than poll in vain, and says whether one did.
+    fn step(&self) -> bool {
+        loop {
+            let (mut schedule, now) = (self.lock(), self.now());
+            while let Some(&(time, id)) = schedule.alarms.first()
+                && time <= now
+            {
+                schedule.make_ready(id);
+            }
+            let Some(id) = schedule.ready.pop_front() else {
+                return false;
+            };
+            let (launch, outer) = (schedule.actor(id).launch.take(), schedule.spent.replace(0));
+            drop(schedule);
+
+            let step = self.poll(id, launch);
+
+            let mut schedule = self.lock();
+            let spent = std::mem::replace(&mut schedule.spent, outer).unwrap_or(0);
+            let has_worked = !matches!(step, Some(Step::Yield(_)));
+            if has_worked {
+                schedule.wake_pollers();
+            }
+            match step {
+                Some(step) => schedule.reschedule(id, step, self.now(), spent),
+                None => _ = schedule.actors.remove(&id),
+            }
+            if has_worked {
+                return true;
+            }
+        }
+    }
+
+    /// The step that the actor took, or `None` if it has ended.
+    fn poll(&self, id: Id, launch: Option<Launch>) -> Option<Step> {
+        let key = (std::ptr::from_ref(self).addr(), id);
+        // It is taken out, since it may block and so step others.
+        let mut started = match launch {
+            Some(launch) => {
+                let step = Rc::new(Cell::new(Step::Again));
+                let body = launch(Stepper::Driven(self.waker(id), Rc::clone(&step)));
+                Started { body, step }
+            }
+            None => BODIES.with_borrow_mut(|bodies| bodies.get_mut(&key)?.take())?,
+        };
+        let mut context = Context::from_waker(Waker::noop());
+        if started.body.as_mut().poll(&mut context).is_ready() {
+            BODIES.with_borrow_mut(|bodies| bodies.remove(&key));
+            return None;
+        }
+        let step = started.step.get();
+        BODIES.with_borrow_mut(|bodies| bodies.insert(key, Some(started)));
+        Some(step)
+    }
+
+    fn run_until_idle(&self) -> bool {
+        let has_worked = self.step();
+        while has_worked && self.step() {}
+        has_worked
+    }
+
+    /// Does the next thing that can happen by `deadline`, and says whether there was one.
+    fn run_towards(&self, deadline: u64) -> bool {
+        let Some(clock) = &self.now else {
+            let is_in_time = self.now() < deadline;
+            if !self.step() && is_in_time {
+                thread::sleep(NAP);
+                self.lock().wake_pollers();
+            }
+            return is_in_time;
+        };
+        if self.run_until_idle() {
+            return true;
+        }
+        let mut schedule = self.lock();
+        let next = (schedule.alarms.first()).map_or(deadline, |&(time, _)| time.min(deadline));
+        if next > nanos(CENTURY) || next <= self.now() {
+            return false;
+        }
+        clock.store(next, Relaxed);
+        schedule.wake_pollers();
+        drop(schedule);
+        self.run_until_idle();
+        true
+    }
+}
+
+impl Scheduler for Shared {
+    fn epoch(&self) -> Instant {
+        self.epoch
+    }
+
+    fn virtual_now(&self) -> Option<u64> {
+        self.now.as_ref().map(|now| now.load(Relaxed))
+    }
+
+    fn spawn(&self, launch: Launch) -> Waker {
+        let mut schedule = self.lock();
+        schedule.spawned += 1;
+        let (id, launch) = (schedule.spawned, Some(launch));
+        let actor = Actor {
+            launch,
+            ..Actor::default()
+        };
+        schedule.actors.insert(id, actor);
+        schedule.ready.push_back(id);
+        self.waker(id)
+    }
+
+    fn park(&self, deadline: u64) -> Option<bool> {
+        let is_virtual = self.now.is_some();
+        if self.is_home(is_virtual) {
+            return Some(self.run_towards(deadline));
+        }
+        is_virtual.then(|| {
+            let is_in_time = self.now() < deadline;
+            thread::park_timeout(NAP);
+            is_in_time
+        })
+    }
+
+    fn random(&self) -> u64 {
+        self.lock().random.u64(..)
+    }
+}
+
+struct ActorWaker(Weak<Shared>, Id);
+
+impl Wake for ActorWaker {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if let Some(driver) = self.0.upgrade() {
+            driver.lock().wake(self.1);
+        }
+    }
+}
+
+impl fmt::Debug for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Driver")
+            .field("elapsed", &self.elapsed())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,55 @@
+//! Admitting many tasks with one pass through the gate.
+
+use std::collections::VecDeque;
+
+use crate::engine::Engine;
+use crate::engine::queue::{Meta, Queue, Size, dispatch};
+
+/// The most tasks to a pass, which a shutdown, a flush and a sleeping worker all wait for.
+pub(crate) const LONGEST_PASS: usize = 1024;
+
+impl<T> Engine<T> {
+    /// Queues up to `most` tasks from the front, for as long as that is all there is to do, and says
+    /// how many. The next task needs [`Engine::offer`].
+    pub(crate) fn offer_many(&self, tasks: &mut VecDeque<T>, most: usize) -> usize {
+        let Self {
+            settings, hooks, ..
+        } = self;
+        // These run user code for each task, which the gate cannot allow.
+        if hooks.weigh.is_some() || hooks.key.is_some() || settings.spans {
+            return 0;
+        }
+        dispatch!(&self.queue, queue => self.push_many(queue, tasks, most))
+    }
+
+    #[inline(always)]
+    fn push_many<Q: Queue<T>>(&self, queue: &Q, tasks: &mut VecDeque<T>, most: usize) -> usize {
+        let stamps = !Q::BARE && self.settings.stamps_all();
+        let now = stamps.then(|| self.settings.runtime.now());
+        let permit = self.lifecycle.gate().enter();
+        let ctl = self.lifecycle.ctl().load();
+        if !ctl.is_ready() {
+            return 0;
+        }
+        let mut pushed = 0;
+        while pushed < most
+            && let Some(task) = tasks.pop_front()
+        {
+            let mut meta = Meta::NONE;
+            if !Q::BARE {
+                meta.ready = now.unwrap_or(meta.ready);
+                self.sample(&permit, &mut meta);
+            }
+            if let Err(task) = queue.push(task, &mut meta, Size::ZERO) {
+                tasks.push_front(task);
+                break;
+            }
+            permit.accepted.bump();
+            pushed += 1;
+        }
+        permit.pushed.at(0).add(pushed as u64);
+        drop(permit);
+        self.wake_workers(pushed);
+        pushed
+    }
+}

@@ -1,0 +1,244 @@
+//! Admission through a feed: no gate, no counter and no locked instruction.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::engine::Engine;
+use crate::engine::ledger::{Event, Sampler};
+use crate::engine::lifecycle::ctl::Snapshot;
+use crate::engine::queue::feed::{Producer, Sending};
+use crate::engine::queue::pacing::SHORTEST_RUN;
+use crate::engine::settings::Settings;
+use crate::engine::worker::NotStarted;
+use crate::error::BuildError;
+use crate::sys::sync::{barrier, spin_for};
+use crate::task::{Reason, Rejected};
+
+/// The positions at which a feed's tasks are stamped, if any are.
+pub(in crate::engine) fn stamped_positions(settings: &Settings) -> Option<Sampler> {
+    (settings.stamps_all().then_some(Sampler(1))).or(settings.sampler())
+}
+
+/// A feed's producer, with its pool.
+pub(crate) struct FeedSender<T> {
+    engine: Arc<Engine<T>>,
+    producer: Producer<T>,
+    /// Before this position a task needs neither a look at the head nor a stamp.
+    clear_until: u64,
+    stamps: Option<Sampler>,
+    /// The position and the time at which it last found the ring full.
+    run_began: (u64, u64),
+    /// Whether it has seen the pool closed. A closer waits for each send, so none may begin.
+    is_closed: bool,
+}
+
+impl<T> FeedSender<T> {
+    pub(crate) fn open(engine: &Arc<Engine<T>>, capacity: usize) -> Result<Self, BuildError> {
+        let refuse = |problem: &str| BuildError::new("feed", capacity, problem);
+        let settings = &engine.settings;
+        let conflicts = [
+            ("priorities", settings.levels > 1),
+            ("max_bytes", settings.max_bytes.is_some()),
+            ("conflate", settings.keys.is_some()),
+            ("propagate_spans", settings.spans),
+        ];
+        if let Some((setting, _)) = conflicts.into_iter().find(|&(_, is_set)| is_set) {
+            let problem = format!("a feed's tasks bypass the queue, and with it `{setting}`");
+            return Err(refuse(&problem));
+        }
+        let stamps = stamped_positions(settings);
+        let producer = Producer::new(capacity, stamps.is_some())?;
+        let mark = |ctl: Snapshot| match (ctl.core(), ctl.max()) {
+            _ if !ctl.is_running() => Err(refuse("the pool has been shut down")),
+            (1, 1) => Ok(ctl.fed(true)),
+            (core, max) => Err(refuse(&format!(
+                "a feed needs a pool of 1 permanent worker, and this one has `core` {core} and \
+                 `max` {max}; use `workers(1)`, or lanes"
+            ))),
+        };
+        let allow = || engine.lifecycle.ctl().try_update(mark).map(drop);
+        engine.feeds.add(producer.ring(), allow)?;
+        Ok(Self {
+            engine: Arc::clone(engine),
+            producer,
+            clear_until: 0,
+            stamps,
+            run_began: (0, 0),
+            is_closed: false,
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn engine(&self) -> &Engine<T> {
+        &self.engine
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.producer.ring().capacity()
+    }
+
+    #[inline(always)]
+    pub(crate) fn offer(&mut self, task: T) -> Result<(), Rejected<T>> {
+        if self.producer.position() >= self.clear_until
+            && let Err(reason) = self.reserve(1)
+        {
+            return Err(Rejected::new(task, reason));
+        }
+        let engine = &*self.engine;
+        let sending = self.producer.begin();
+        if !engine.lifecycle.ctl().load().is_ready() {
+            drop(sending);
+            return self.offer_slowly(task);
+        }
+        sending.send(task);
+        engine.wake_for_feed();
+        Ok(())
+    }
+
+    #[cold]
+    fn offer_slowly(&mut self, task: T) -> Result<(), Rejected<T>> {
+        let mut task = Some(task);
+        let sent = self.send(|sending| sending.send(task.take().expect("it sends once")));
+        sent.map_err(|reason| Rejected::new(task.expect("it has not sent"), reason))
+    }
+
+    /// Sends the first `count` of `tasks`, or as many as fit.
+    #[inline]
+    pub(crate) fn offer_many(
+        &mut self,
+        tasks: &mut Vec<T>,
+        mut count: usize,
+    ) -> Result<(), Reason> {
+        while count > 0 {
+            let clear = self.clear_until.saturating_sub(self.producer.position());
+            let fit = if clear >= count as u64 {
+                count
+            } else {
+                self.reserve(count)?
+            };
+            self.send(|sending| sending.send_from(tasks, fit))?;
+            count -= fit;
+        }
+        Ok(())
+    }
+
+    /// Calls `send` if the pool is open and has its worker, which it starts if need be.
+    #[inline(always)]
+    fn send(&mut self, send: impl FnOnce(Sending<'_, T>)) -> Result<(), Reason> {
+        let engine = &*self.engine;
+        loop {
+            let sending = self.producer.begin();
+            let ctl = engine.lifecycle.ctl().load();
+            if ctl.is_running() && ctl.workers() > 0 {
+                send(sending);
+                engine.wake_for_feed();
+                return Ok(());
+            }
+            drop(sending);
+            if !ctl.is_running() {
+                (self.is_closed, self.clear_until) = (true, 0);
+                return Err(Reason::Closing);
+            }
+            if let Err(NotStarted::Failed(failed)) = engine.start_idle(ctl) {
+                failed.rescue();
+                return Err(Reason::SpawnFailed);
+            }
+        }
+    }
+
+    /// Finds room for up to `wanted` tasks, stamps those that need it, and says how many fit.
+    #[inline(never)]
+    fn reserve(&mut self, wanted: usize) -> Result<usize, Reason> {
+        if self.is_closed {
+            return Err(Reason::Closing);
+        }
+        if self.producer.room() < wanted as u64 {
+            self.producer.refresh();
+        }
+        if self.producer.room() == 0 {
+            self.fall_back();
+        }
+        let (start, room) = (self.producer.position(), self.producer.room());
+        if room == 0 {
+            return Err(self.engine.unless_closing(Reason::Saturated));
+        }
+        let end = start + room.min(wanted as u64);
+        self.clear_until = start + room;
+        if let Some(stamps) = self.stamps {
+            let (mut position, mut now) = (stamps.next(start), None);
+            // If this send fails, the next must stamp these positions again.
+            self.clear_until = self.clear_until.min(position);
+            while position < end {
+                let now = *now.get_or_insert_with(|| self.engine.settings.runtime.now());
+                self.producer.stamp(position, now);
+                position = stamps.next(position + 1);
+            }
+        }
+        Ok((end - start) as usize)
+    }
+
+    /// Lets the worker pull ahead, if a fast run of tasks has just filled the ring.
+    fn fall_back(&mut self) {
+        let (position, settings) = (self.producer.position(), &self.engine.settings);
+        let tasks = position - self.run_began.0;
+        if tasks >= SHORTEST_RUN {
+            let now = settings.runtime.now();
+            let pacing = settings.pacing(Some(self.capacity()));
+            spin_for(pacing.spin(tasks, now.saturating_sub(self.run_began.1)));
+            self.run_began = (position, now);
+            self.producer.refresh();
+        }
+    }
+
+    /// Waits until there is room or the pool closes, or for `timeout`.
+    ///
+    /// It polls, so that the worker pays nothing for a producer that may be waiting.
+    pub(crate) fn await_room(&mut self, timeout: Duration) {
+        let Self {
+            engine, producer, ..
+        } = self;
+        let runtime = &engine.settings.runtime;
+        if !engine.is_own_worker() {
+            runtime.poll(runtime.after(timeout), || {
+                producer.refresh();
+                producer.room() > 0 || !engine.lifecycle.ctl().load().is_running()
+            });
+        }
+    }
+
+    /// Counts a submit that found the feed full.
+    pub(crate) fn count_saturation(&self) {
+        let Engine {
+            ledger, settings, ..
+        } = &*self.engine;
+        if ledger.wants_saturation(ledger.count(Event::FeedSaturated)) {
+            ledger.note_saturation(settings.runtime.now(), self.capacity());
+        }
+    }
+}
+
+impl<T> Drop for FeedSender<T> {
+    fn drop(&mut self) {
+        self.producer.close();
+        self.engine.prune_feeds();
+        // The worker shares the ring, which is freed only when it has let go too.
+        self.engine.wake_all_workers();
+    }
+}
+
+impl<T> Engine<T> {
+    #[inline(always)]
+    fn wake_for_feed(&self) {
+        // Pairs with the barrier in `Worker::sleep`.
+        barrier::light();
+        if self.sleepers.any() {
+            self.wake_one_worker();
+        }
+    }
+
+    /// Forgets the feeds that have been dropped and are empty.
+    pub(in crate::engine) fn prune_feeds(&self) {
+        let unmark = || _ = self.lifecycle.ctl().update(|ctl| ctl.fed(false));
+        self.feeds.prune(unmark);
+    }
+}

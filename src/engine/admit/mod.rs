@@ -1,0 +1,327 @@
+//! Admission: start a core worker, else queue, else start a worker up to `max`, else refuse.
+//!
+//! [`Engine::admit`] is compiled for each kind of queue, and does all that a pool with its workers
+//! in place needs. Whatever is rare goes on to [`slow`], which is compiled once.
+
+pub(crate) mod batch;
+pub(crate) mod feed;
+mod slow;
+pub(crate) mod wait;
+
+use super::Engine;
+use super::hooks::is_nested_too_deep;
+use super::ledger::Event;
+use super::ledger::counters::{Admissions, Counter};
+use super::lifecycle::ctl::Snapshot;
+use super::lifecycle::gate;
+use super::lifecycle::shutdown::TerminationGuard;
+use super::queue::{Entry, Meta, Placed, Queue, Size, dispatch};
+use super::sleep::Claim;
+use crate::sys::time::NEVER;
+use crate::task::{Loss, Options, Reason, Rejected};
+
+type Permit<'a> = gate::Permit<'a, Admissions>;
+
+/// What an attempt to admit a task is, which decides how it is counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Attempt {
+    /// A submit's first. Only this one counts as `saturated`.
+    First,
+    /// A later one, by a policy or a waiter.
+    Again,
+    /// A later one, which evicts from this many of the lowest levels rather than be refused.
+    Evicting(usize),
+    /// By a policy, for a task that it deferred.
+    Replay,
+}
+
+impl Attempt {
+    #[inline(always)]
+    fn counter(self, counts: &Admissions) -> &Counter {
+        match self {
+            Self::Replay => &counts.replayed,
+            Self::First | Self::Again | Self::Evicting(_) => &counts.accepted,
+        }
+    }
+}
+
+impl<T> Engine<T> {
+    /// The first attempt for a task without options.
+    #[inline(always)]
+    pub(crate) fn offer(&self, task: T) -> Result<(), Rejected<T>> {
+        match self.queue.plain() {
+            Some(ring) => self.admit(ring, task, &mut { Meta::NONE }, Attempt::First),
+            None => self.offer_without_options(task),
+        }
+    }
+
+    #[inline(never)]
+    fn offer_without_options(&self, task: T) -> Result<(), Rejected<T>> {
+        self.describe_and_admit(task, &Options::new(), Attempt::First)
+    }
+
+    /// One attempt for any task.
+    #[inline(never)]
+    pub(crate) fn offer_with(
+        &self,
+        task: T,
+        options: &Options,
+        attempt: Attempt,
+    ) -> Result<(), Rejected<T>> {
+        self.describe_and_admit(task, options, attempt)
+    }
+
+    #[inline(always)]
+    fn describe_and_admit(
+        &self,
+        task: T,
+        options: &Options,
+        attempt: Attempt,
+    ) -> Result<(), Rejected<T>> {
+        match self.describe(&task, options) {
+            Ok(mut meta) => {
+                dispatch!(&self.queue, queue => self.admit(queue, task, &mut meta, attempt))
+            }
+            Err(reason) => Err(Rejected::new(task, self.unless_closing(reason))),
+        }
+    }
+
+    /// Finds out what this pool needs to know about a task. It runs user code.
+    #[inline(always)]
+    fn describe(&self, task: &T, options: &Options) -> Result<Meta, Reason> {
+        let Self {
+            settings, hooks, ..
+        } = self;
+        if !settings.supports(options) {
+            return Err(Reason::Unsupported);
+        }
+        let runtime = &settings.runtime;
+        let mut meta = Meta::NONE;
+        meta.priority = options.priority;
+        meta.deadline = options.deadline.map_or(NEVER, |at| runtime.time_of(at));
+        if let Some(weigh) = &hooks.weigh {
+            meta.bytes = (hooks.contain(|| weigh(task))).or(Err(Reason::HookPanicked))? as u64;
+            if (self.queue.limits()).is_some_and(|limits| meta.bytes > limits.max_bytes()) {
+                return Err(Reason::TooLarge);
+            }
+        }
+        if let Some(key) = &hooks.key
+            && let Some(key) = (hooks.contain(|| key(task))).or(Err(Reason::HookPanicked))?
+        {
+            if Some(key) >= settings.keys {
+                return Err(Reason::KeyOutOfRange);
+            }
+            if is_nested_too_deep() {
+                return Err(Reason::Saturated);
+            }
+            meta.key = key as u32;
+        }
+        if settings.stamps_all() || options.at.is_some() {
+            let (now, at) = (
+                runtime.now(),
+                options.at.map_or(0, |at| runtime.time_of(at)),
+            );
+            meta.ready = now.max(at).min(Meta::LATEST);
+            meta.delayed = at > now;
+        }
+        #[cfg(feature = "tracing")]
+        if settings.spans {
+            meta.extra = self.current_span();
+        }
+        Ok(meta)
+    }
+
+    #[cfg(feature = "tracing")]
+    #[inline(never)]
+    fn current_span(&self) -> Option<Box<super::queue::Extra>> {
+        let span = self.hooks.contain(tracing::Span::current).ok()?;
+        (!span.is_none()).then(|| {
+            Box::new(super::queue::Extra {
+                span: Some(span),
+                receipt: None,
+            })
+        })
+    }
+
+    /// A closing pool says so, whatever else is wrong.
+    pub(crate) fn unless_closing(&self, reason: Reason) -> Reason {
+        if self.lifecycle.ctl().load().is_running() {
+            reason
+        } else {
+            Reason::Closing
+        }
+    }
+
+    /// Gives the task to an idle worker or to `queue`. After a refusal, `meta` is as it was.
+    #[inline(always)]
+    fn admit<Q: Queue<T>>(
+        &self,
+        queue: &Q,
+        mut task: T,
+        meta: &mut Meta,
+        attempt: Attempt,
+    ) -> Result<(), Rejected<T>> {
+        let permit = self.lifecycle.gate().enter();
+        let ctl = self.lifecycle.ctl().load();
+        if ctl.is_ready() {
+            if !Q::BARE {
+                self.sample(&permit, meta);
+            }
+            if let Some(claim) = self.claim_idle_worker(queue, ctl, meta, Size::ZERO) {
+                self.hand_over(permit, attempt, claim, task, meta);
+                return Ok(());
+            }
+            task = match queue.push(task, meta, Size::ZERO) {
+                Ok(placed) => {
+                    self.finish(permit, attempt, placed, meta.level());
+                    return Ok(());
+                }
+                Err(task) => task,
+            };
+            let is_final = attempt == Attempt::First && !ctl.can_grow() && !permit.ends_long_run();
+            if Q::BARE && is_final {
+                self.count_saturation(permit);
+                return Err(Rejected::new(task, Reason::Saturated));
+            }
+        }
+        drop(permit);
+        // Only the copy needs an address, so the paths above can keep `meta` in registers.
+        let mut copy = meta.take();
+        let outcome = self.admit_slowly(task, &mut copy, attempt, false);
+        *meta = copy;
+        outcome
+    }
+
+    /// Decides whether the task's latency is recorded, if it gets in under this permit.
+    #[inline(always)]
+    fn sample(&self, permit: &Permit<'_>, meta: &mut Meta) {
+        if let Some(sampler) = self.settings.sampler() {
+            meta.sampled = sampler.picks_all() || permit.samples_next(sampler);
+            if meta.sampled && meta.ready == NEVER {
+                meta.ready = self.settings.runtime.now();
+            }
+        }
+    }
+
+    /// An idle worker, if nothing is queued ahead. Where the queue would serve as well, only the
+    /// first slot is tried: that is a short cut, and a search would cost more than it saves.
+    #[inline(always)]
+    fn claim_idle_worker(
+        &self,
+        queue: &impl Queue<T>,
+        ctl: Snapshot,
+        meta: &Meta,
+        aside: Size,
+    ) -> Option<Claim<'_, T>> {
+        if meta.delayed {
+            return None;
+        }
+        if ctl.seeks_idle_worker() {
+            return self.seek_idle_worker(ctl, aside);
+        }
+        let mailbox = self.workers.first().mailbox();
+        (mailbox.looks_idle() && !queue.has_ready()).then(|| mailbox.claim())?
+    }
+
+    #[inline(never)]
+    fn seek_idle_worker(&self, ctl: Snapshot, aside: Size) -> Option<Claim<'_, T>> {
+        let mailboxes = || self.workers.slots().map(|slot| slot.mailbox());
+        if self.settings.capacity == Some(0) {
+            // With no queue, an idle worker is the room that a waiter has claimed.
+            let mut idle = mailboxes().filter(|mailbox| mailbox.is_idle());
+            idle.by_ref().take(aside.tasks as usize).for_each(drop);
+            return idle.find_map(|mailbox| mailbox.claim());
+        }
+        // The mailboxes first: while all are busy, the queue's head is a line that workers write.
+        let is_worth_it = ctl.can_grow() || mailboxes().any(|mailbox| mailbox.looks_idle());
+        (is_worth_it && !self.queue.has_ready()).then(|| mailboxes().find_map(|m| m.claim()))?
+    }
+
+    #[inline(always)]
+    fn hand_over(
+        &self,
+        permit: Permit<'_>,
+        attempt: Attempt,
+        claim: Claim<'_, T>,
+        task: T,
+        meta: &mut Meta,
+    ) {
+        attempt.counter(&permit).bump();
+        let sleeper = claim.fill(task, (!meta.is_blank()).then(|| meta.take()));
+        drop(permit);
+        self.sleepers.wake(sleeper);
+    }
+
+    /// Counts a task that a queue has taken, leaves the gate, and does what its place calls for.
+    #[inline(always)]
+    fn finish(&self, permit: Permit<'_>, attempt: Attempt, placed: Placed<T>, level: usize) {
+        attempt.counter(&permit).bump();
+        match placed {
+            Placed::Ready => {
+                permit.pushed.at(level).bump();
+                drop(permit);
+                if self.sleepers.any() {
+                    self.wake_one_worker();
+                }
+            }
+            Placed::Delayed { soonest } => {
+                drop(permit);
+                if soonest {
+                    self.wake_timekeeper();
+                }
+            }
+            Placed::Replacing(older) => {
+                permit.evicted.bump();
+                permit.superseded.bump();
+                if !self.hooks.loses_unseen() || older.meta.extra.is_some() {
+                    self.report_outside(permit, || self.hooks.lose(older, Loss::Superseded));
+                }
+            }
+        }
+    }
+
+    /// Leaves the gate, where no user code may run, and keeps the pool alive until `report` ends.
+    #[inline(never)]
+    fn report_outside(&self, permit: Permit<'_>, report: impl FnOnce()) {
+        let guard = TerminationGuard::new(self);
+        drop(permit);
+        report();
+        drop(guard);
+    }
+
+    #[inline(always)]
+    fn count_saturation(&self, permit: Permit<'_>) {
+        let earlier = permit.saturated.bump();
+        drop(permit);
+        if self.ledger.wants_saturation(earlier) {
+            self.note_saturation();
+        }
+    }
+
+    #[cold]
+    fn note_saturation(&self) {
+        (self.ledger).note_saturation(self.settings.runtime.now(), self.queue.len());
+    }
+
+    /// Lets a policy take a task for later, unless the pool is closing. `shutdown` waits for `keep`.
+    #[inline]
+    pub(crate) fn defer(
+        &self,
+        task: T,
+        keep: impl FnOnce(T) -> Result<(), (T, Reason)>,
+    ) -> Result<(), (T, Reason)> {
+        let deferred = self.lifecycle.deferrals().enter();
+        if !self.lifecycle.ctl().load().is_running() {
+            return Err((task, Reason::Closing));
+        }
+        keep(task)?;
+        deferred.bump();
+        Ok(())
+    }
+
+    /// Counts and reports a task that was never admitted.
+    pub(crate) fn discard(&self, task: T, why: Loss) {
+        self.ledger.count(Event::Discarded);
+        self.hooks.lose(Entry::bare(task), why);
+    }
+}

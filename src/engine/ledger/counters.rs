@@ -1,0 +1,221 @@
+//! The counters behind the ledger, each kept where writing it is cheapest.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+
+use super::Sampler;
+use crate::engine::queue::Meta;
+use crate::engine::queue::pacing::SHORTEST_RUN;
+use crate::engine::settings::MAX_LEVELS;
+use crate::sys::sync::{AtomicU64, Backoff, barrier};
+
+/// A count with one writer at a time, so that adding to it needs no locked instruction.
+#[derive(Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    /// Adds one and returns the count before.
+    #[inline(always)]
+    pub(crate) fn bump(&self) -> u64 {
+        self.add(1)
+    }
+
+    #[inline(always)]
+    pub(crate) fn add(&self, more: u64) -> u64 {
+        let before = self.0.load(Relaxed);
+        // Release: pairs with `get`, so whoever sees a task counted sees what the task did.
+        self.0.store(before + more, Release);
+        before
+    }
+
+    /// Raises the count to `value`, and returns by how much.
+    fn raise_to(&self, value: u64) -> u64 {
+        let before = self.0.load(Relaxed);
+        self.0.store(before.max(value), Relaxed);
+        value.saturating_sub(before)
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Acquire)
+    }
+}
+
+/// A count for each priority.
+#[derive(Default)]
+pub(crate) struct ByLevel([Counter; MAX_LEVELS]);
+
+impl ByLevel {
+    #[inline(always)]
+    pub(crate) fn at(&self, level: usize) -> &Counter {
+        &self.0[level % MAX_LEVELS]
+    }
+}
+
+/// What submitters count inside the gate. The most used come first, in one cache line.
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct Admissions {
+    pub(crate) accepted: Counter,
+    pub(crate) saturated: Counter,
+    pub(crate) evicted: Counter,
+    /// The count of placed tasks when the submitter last looked at the clock, for pacing.
+    run_began_at: Counter,
+    /// The number of the next task whose latency is recorded.
+    next_sample: Counter,
+    pub(crate) replayed: Counter,
+    /// Tasks put in a ring, as opposed to a mailbox or the timers.
+    pub(crate) pushed: ByLevel,
+    /// Tasks taken out of a ring other than by a worker.
+    pub(crate) removed: ByLevel,
+    /// The part of `evicted` that conflation replaced.
+    pub(crate) superseded: Counter,
+    run_began: Counter,
+}
+
+impl Admissions {
+    /// How many tasks found room without making it.
+    #[inline]
+    fn placed(&self) -> u64 {
+        self.accepted.get().saturating_sub(self.evicted.get())
+    }
+
+    #[inline]
+    pub(crate) fn ends_long_run(&self) -> bool {
+        self.placed() >= self.run_began_at.get() + SHORTEST_RUN
+    }
+
+    /// Begins the next run, and returns the tasks and the nanoseconds of this one.
+    pub(crate) fn restart_run(&self, now: u64) -> (u64, u64) {
+        let tasks = self.run_began_at.raise_to(self.placed());
+        (tasks, self.run_began.raise_to(now))
+    }
+
+    /// Whether the next task that is admitted through this stripe has its latency recorded.
+    #[inline(always)]
+    pub(crate) fn samples_next(&self, sampler: Sampler) -> bool {
+        let number = self.accepted.get() + self.replayed.get();
+        if number > self.next_sample.get() {
+            self.next_sample.raise_to(sampler.next(number));
+        }
+        number == self.next_sample.get()
+    }
+
+    pub(crate) fn note_removal(&self, meta: &Meta) {
+        if !meta.delayed {
+            self.removed.at(meta.level()).bump();
+        }
+    }
+}
+
+/// What became of a task that a worker took.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fate {
+    Completed,
+    Panicked,
+    Cancelled,
+    Expired,
+    Shed,
+    Abandoned,
+    /// Put back for another worker.
+    Requeued,
+}
+
+impl Fate {
+    const COUNT: usize = Self::Requeued as usize + 1;
+}
+
+/// What a worker counts. The counts belong to its slot, and outlive it.
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct Work {
+    /// Twice the tasks taken, plus one while the worker is [`Taking`].
+    takes: AtomicU64,
+    /// Goes up before and after each call of a handler's method that is given no task.
+    other_calls: Counter,
+    endings: [Counter; Fate::COUNT],
+    pub(crate) popped: ByLevel,
+}
+
+impl Work {
+    #[inline(always)]
+    pub(crate) fn ended(&self, fate: Fate) -> &Counter {
+        &self.endings[fate as usize]
+    }
+
+    pub(crate) fn begun(&self) -> u64 {
+        // Acquire: pairs with the store in the drop of `Taking`.
+        self.takes.load(Acquire) / 2
+    }
+
+    /// Whether the worker has a task in hand. A task begun during the call may count as one.
+    pub(crate) fn is_busy(&self) -> bool {
+        let ended: u64 = self.endings.iter().map(Counter::get).sum();
+        self.begun() > ended
+    }
+
+    /// Runs a handler's method that is given no task, so that a monitor can see it hang.
+    #[inline(always)]
+    pub(crate) fn other_call<R>(&self, call: impl FnOnce() -> R) -> R {
+        self.other_calls.bump();
+        let result = call();
+        self.other_calls.bump();
+        result
+    }
+
+    /// How many such calls have begun, and whether one is under way.
+    pub(crate) fn other_calls(&self) -> (u64, bool) {
+        let steps = self.other_calls.get();
+        (steps.div_ceil(2), steps % 2 == 1)
+    }
+
+    /// Announces that the worker will read ctl and then take a task. Whoever interrupts the workers
+    /// waits for that to end, or a late pop could run a task from the middle of those drained.
+    #[inline(always)]
+    pub(crate) fn begin_taking(&self) -> Taking<'_> {
+        let idle = self.takes.load(Relaxed);
+        // SeqCst: pairs with the first load in `wait_for_taking`.
+        self.takes.store(idle + 1, SeqCst);
+        Taking(&self.takes, idle)
+    }
+
+    /// [`Work::begin_taking`] without a locked instruction, for a task from a feed.
+    #[inline(always)]
+    pub(crate) fn begin_taking_lightly(&self) -> Taking<'_> {
+        let idle = self.takes.load(Relaxed);
+        self.takes.store(idle + 1, Relaxed);
+        // Pairs with the barrier in `Engine::wait_for_workers`.
+        barrier::light();
+        Taking(&self.takes, idle)
+    }
+
+    /// Waits until a [`Taking`] that had begun at the call has ended.
+    pub(crate) fn wait_for_taking(&self) {
+        // SeqCst: pairs with the store in `begin_taking`. Either load may acquire the end.
+        let seen = self.takes.load(SeqCst);
+        let backoff = Backoff::new();
+        while seen % 2 == 1 && self.takes.load(Acquire) == seen {
+            backoff.snooze();
+        }
+    }
+}
+
+/// A worker between reading ctl and taking a task. It runs no user code, and waits for no lock whose
+/// holder may be waiting for it.
+#[must_use]
+pub(crate) struct Taking<'a>(&'a AtomicU64, u64);
+
+impl Taking<'_> {
+    /// Ends it, and counts a task as begun.
+    #[inline(always)]
+    pub(crate) fn took(mut self) {
+        self.1 += 2;
+    }
+}
+
+impl Drop for Taking<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // Release: pairs with the loads in `wait_for_taking` and `begun`.
+        self.0.store(self.1, Release);
+    }
+}

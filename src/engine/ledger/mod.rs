@@ -1,0 +1,114 @@
+//! The ledger: what is counted, and how it is read.
+//!
+//! Hot counts are kept by their one writer: a submitter's in its stripe of the gate, and a worker's
+//! in its slot. The [`Ledger`] has the rest.
+
+pub(crate) mod counters;
+pub(crate) mod latency;
+mod read;
+pub(crate) mod stats;
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use crossbeam_utils::CachePadded;
+
+pub(crate) use self::latency::Sampler;
+use super::lifecycle::gate::own_stripe;
+use crate::sys::sync::STRIPES;
+use crate::task::Reason;
+
+/// What any thread may count, outside the gate.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Event {
+    RanInCaller,
+    Discarded,
+    Forwarded,
+    DeferredLost,
+    Abandoned,
+    Drained,
+    /// By a submitter that needed the room, as is `Cancelled`.
+    Expired,
+    Cancelled,
+    FeedSaturated,
+}
+
+impl Event {
+    const COUNT: usize = Self::FeedSaturated as usize + 1;
+}
+
+#[derive(Default)]
+struct Stripe {
+    events: [AtomicU64; Event::COUNT],
+    rejections: [AtomicU64; Reason::ALL.len()],
+}
+
+/// A recent saturation.
+#[derive(Default)]
+struct Sample {
+    /// Whether it has been read since it was taken.
+    read: AtomicBool,
+    /// The time plus one; 0 before the first.
+    at: AtomicU64,
+    queued: AtomicUsize,
+}
+
+/// No protocol reads these counts, so loom need not model them.
+pub(crate) struct Ledger {
+    stripes: [CachePadded<Stripe>; STRIPES],
+    saturation: CachePadded<Sample>,
+}
+
+impl Ledger {
+    pub(super) fn new() -> Self {
+        Self {
+            stripes: std::array::from_fn(|_| CachePadded::default()),
+            saturation: CachePadded::default(),
+        }
+    }
+
+    /// Returns the count before, on this thread's stripe.
+    #[inline]
+    pub(crate) fn count(&self, event: Event) -> u64 {
+        self.stripes[own_stripe()].events[event as usize].fetch_add(1, Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn count_rejection(&self, reason: Reason) {
+        self.stripes[own_stripe()].rejections[reason as usize].fetch_add(1, Relaxed);
+    }
+
+    fn sum(&self, count: impl Fn(&Stripe) -> &AtomicU64) -> u64 {
+        self.stripes.iter().map(|s| count(s).load(Relaxed)).sum()
+    }
+
+    fn events(&self, event: Event) -> u64 {
+        self.sum(|stripe| &stripe.events[event as usize])
+    }
+
+    fn rejections(&self, reason: Reason) -> u64 {
+        self.sum(|stripe| &stripe.rejections[reason as usize])
+    }
+
+    /// Whether to sample a saturation that had `earlier` ones before it on its stripe.
+    #[inline]
+    pub(super) fn wants_saturation(&self, earlier: u64) -> bool {
+        earlier.is_multiple_of(1024) || self.saturation.read.load(Relaxed)
+    }
+
+    pub(super) fn note_saturation(&self, now: u64, queued: usize) {
+        let sample = &self.saturation;
+        sample.read.store(false, Relaxed);
+        sample.queued.store(queued, Relaxed);
+        // Release: pairs with the load in `last_saturation`, so that the first has its depth.
+        sample.at.fetch_max(now + 1, Release);
+    }
+
+    /// Its time, and how many tasks were queued.
+    fn last_saturation(&self) -> Option<(u64, usize)> {
+        let sample = &self.saturation;
+        let at = sample.at.load(Acquire).checked_sub(1)?;
+        sample.read.store(true, Relaxed);
+        Some((at, sample.queued.load(Relaxed)))
+    }
+}

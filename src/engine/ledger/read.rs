@@ -1,0 +1,111 @@
+//! Gathering a pool's figures from its parts.
+
+use super::Event;
+use super::counters::Fate;
+use super::latency::Latency;
+use super::stats::{Figure, Saturation, Stats, WorkerStats};
+use crate::engine::Engine;
+use crate::engine::queue::{Limits, Queue};
+use crate::task::Reason;
+
+impl<T> Engine<T> {
+    pub(crate) fn stats(&self) -> Stats {
+        let Self {
+            settings,
+            ledger,
+            workers,
+            ..
+        } = self;
+        let (ctl, gate) = (self.lifecycle.ctl().load(), self.lifecycle.gate());
+        let limits = self.queue.limits();
+        let ended = |fate| workers.sum(|work| work.ended(fate).get());
+        // Counts are read from a task's end back to its start, so that a reader seldom sees one
+        // ended and not yet accepted.
+        let mut stats = Stats {
+            completed: ended(Fate::Completed),
+            panicked: ended(Fate::Panicked),
+            cancelled: ended(Fate::Cancelled) + ledger.events(Event::Cancelled),
+            expired: ended(Fate::Expired) + ledger.events(Event::Expired),
+            shed: ended(Fate::Shed),
+            abandoned: ended(Fate::Abandoned) + ledger.events(Event::Abandoned),
+            drained: ledger.events(Event::Drained),
+            superseded: gate.sum(|counts| counts.superseded.get()),
+            evicted: gate.sum(|counts| counts.evicted.get()),
+            ..Stats::default()
+        };
+        for slot in workers.slots() {
+            match (slot.work().is_busy(), slot.mailbox().is_full()) {
+                (false, false) => {}
+                (false, true) if ctl.is_paused() => stats.queued += 1,
+                _ => stats.running += 1,
+            }
+        }
+        let feeds = self.feeds.totals();
+        stats = Stats {
+            queued: stats.queued + self.queue.len() + feeds.queued,
+            queued_bytes: limits.map_or(0, |limits| limits.used().bytes as usize),
+            feed_queued: feeds.queued,
+            deferred_lost: ledger.events(Event::DeferredLost),
+            replayed: gate.sum(|counts| counts.replayed.get()),
+            accepted: gate.sum(|counts| counts.accepted.get()) + feeds.accepted,
+            rejected_for: Reason::ALL.map(|reason| ledger.rejections(reason)),
+            ran_in_caller: ledger.events(Event::RanInCaller),
+            discarded: ledger.events(Event::Discarded),
+            forwarded: ledger.events(Event::Forwarded),
+            deferred: self.lifecycle.deferrals().sum(|deferred| deferred.get()),
+            saturated: gate.sum(|c| c.saturated.get()) + ledger.events(Event::FeedSaturated),
+            hook_panics: self.hooks.panics(),
+            last_saturation: ledger.last_saturation().map(|(at, queued)| Saturation {
+                at: settings.runtime.instant_of(at),
+                queued,
+            }),
+            workers: ctl.workers(),
+            largest_workers: workers.largest(),
+            core: ctl.core(),
+            max: ctl.max(),
+            capacity: (settings.capacity).map(|first| limits.map_or(first, Limits::capacity)),
+            feed_capacity: feeds.capacity,
+            max_bytes: settings.max_bytes,
+            max_wait: settings.max_wait.map(|_| self.staleness.max_wait()),
+            paused: ctl.is_paused() && ctl.is_running(),
+            ..stats
+        };
+        stats.rejected = stats.rejected_for.iter().sum();
+        stats.submitted = stats.accepted
+            + stats.rejected
+            + stats.ran_in_caller
+            + stats.discarded
+            + stats.forwarded
+            + stats.deferred;
+        stats
+    }
+
+    pub(crate) fn latency(&self) -> Latency {
+        Latency::merge(self.workers.slots().filter_map(|slot| slot.latency()))
+    }
+
+    pub(crate) fn workers(&self) -> Vec<WorkerStats> {
+        let slots = self.workers.slots();
+        let live = slots.filter(|slot| !slot.mailbox().is_vacant());
+        live.map(|slot| {
+            let (busy, started) = (slot.work().is_busy(), slot.work().begun());
+            let (other_calls, in_other_call) = slot.work().other_calls();
+            WorkerStats {
+                index: slot.index(),
+                started,
+                busy,
+                calls: started + other_calls,
+                in_call: busy || in_other_call,
+            }
+        })
+        .collect()
+    }
+
+    pub(crate) fn figures(&self) -> Vec<Figure> {
+        let mut figures = Vec::new();
+        if let Some(policy) = self.lifecycle.policy() {
+            policy.report(&mut figures);
+        }
+        figures
+    }
+}

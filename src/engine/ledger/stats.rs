@@ -1,0 +1,233 @@
+//! What a pool reports about itself.
+
+use std::ops::AddAssign;
+use std::time::{Duration, Instant};
+
+use crate::task::Reason;
+
+/// A pool's gauges and its ledger.
+///
+/// Reading takes no lock that a submit or a worker needs, unless the pool has delays or feeds, so
+/// the fields are not all from one instant. No counter ever reads lower than it did before, and whenever the
+/// pool is at rest:
+///
+/// ```text
+/// submitted           = accepted + rejected + ran_in_caller + discarded + forwarded + deferred
+/// accepted + replayed = completed + panicked + cancelled + evicted + expired + shed + abandoned
+///                       + drained + queued + running
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Workers alive or starting.
+    pub workers: usize,
+    /// The most workers that there have been at once.
+    pub largest_workers: usize,
+    /// The present core size.
+    pub core: usize,
+    /// The present maximum size.
+    pub max: usize,
+    /// Tasks in a worker's hands.
+    pub running: usize,
+    /// Tasks in the queue and in feeds, delayed and cancelled ones included.
+    pub queued: usize,
+    /// How many tasks the shared queue holds now; `None` if it is unbounded.
+    pub capacity: Option<usize>,
+    /// The part of `queued` that is in [feeds](crate::Feed).
+    pub feed_queued: usize,
+    /// How many tasks the feeds hold together, beside `capacity`.
+    pub feed_capacity: usize,
+    /// What the queued tasks weigh; 0 without [`max_bytes`](crate::Builder::max_bytes).
+    pub queued_bytes: usize,
+    /// The bound on `queued_bytes`, if there is one.
+    pub max_bytes: Option<usize>,
+    /// The present [`max_wait`](crate::Builder::max_wait), if the pool has one.
+    pub max_wait: Option<Duration>,
+    /// Whether the pool is [paused](crate::Pool::pause).
+    pub paused: bool,
+
+    /// Submits that have returned.
+    pub submitted: u64,
+    /// Tasks that were queued or given to a worker.
+    pub accepted: u64,
+    /// Tasks handed back to the caller.
+    pub rejected: u64,
+    /// Tasks that the policy ran on the submitting thread.
+    pub ran_in_caller: u64,
+    /// Tasks dropped without being admitted.
+    pub discarded: u64,
+    /// Tasks that the policy passed to another pool.
+    pub forwarded: u64,
+    /// Tasks that the policy took for later.
+    pub deferred: u64,
+    /// Deferred tasks that entered the pool.
+    pub replayed: u64,
+    /// Deferred tasks that the policy gave up on, for whatever reason.
+    pub deferred_lost: u64,
+
+    /// Tasks whose handler returned.
+    pub completed: u64,
+    /// Tasks whose handler panicked.
+    pub panicked: u64,
+    /// Tasks that were found cancelled in the queue.
+    pub cancelled: u64,
+    /// Tasks lost as [`Evicted`](crate::Loss::Evicted) or [`Superseded`](crate::Loss::Superseded).
+    pub evicted: u64,
+    /// The part of `evicted` that was superseded.
+    pub superseded: u64,
+    /// Queued tasks lost as [`Expired`](crate::Loss::Expired).
+    pub expired: u64,
+    /// Tasks lost as [`Shed`](crate::Loss::Shed).
+    pub shed: u64,
+    /// Tasks lost as [`NoWorker`](crate::Loss::NoWorker), and queued ones lost as
+    /// [`Closing`](crate::Loss::Closing).
+    pub abandoned: u64,
+    /// Tasks that [`shutdown_now`](crate::Pool::shutdown_now) or [`drain`](crate::Pool::drain) took
+    /// out.
+    pub drained: u64,
+
+    /// Submits that found the pool full, whatever happened next. Build alerts on this.
+    pub saturated: u64,
+    /// Panics outside tasks: in hooks, destructors and the handler factory.
+    pub hook_panics: u64,
+    /// A recent time when the pool was full.
+    pub last_saturation: Option<Saturation>,
+
+    pub(crate) rejected_for: [u64; Reason::ALL.len()],
+}
+
+impl Stats {
+    /// Each counter with its field's name, except `superseded`, which is a part of another.
+    pub fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        macro_rules! named {
+            ($($field:ident)*) => { [$((stringify!($field), self.$field)),*] };
+        }
+        named!(
+            submitted accepted rejected ran_in_caller discarded forwarded deferred replayed
+            deferred_lost completed panicked cancelled evicted expired shed abandoned drained
+            saturated hook_panics
+        )
+        .into_iter()
+    }
+
+    /// `rejected`, split by reason.
+    pub fn rejections(&self) -> impl Iterator<Item = (Reason, u64)> + use<> {
+        Reason::ALL.into_iter().zip(self.rejected_for)
+    }
+}
+
+impl AddAssign<&Self> for Stats {
+    /// Adds another pool's figures. The sum has a bound, and is paused, only if that is true of both.
+    fn add_assign(&mut self, other: &Self) {
+        let both = |a: Option<usize>, b: Option<usize>| Some(a?.saturating_add(b?));
+        // No `..`, so that a new field cannot be forgotten here.
+        macro_rules! summed {
+            ($($field:ident)*) => {
+                Self {
+                    $($field: self.$field + other.$field,)*
+                    capacity: both(self.capacity, other.capacity),
+                    max_bytes: both(self.max_bytes, other.max_bytes),
+                    max_wait: self.max_wait.zip(other.max_wait).map(|(a, b)| a.max(b)),
+                    paused: self.paused && other.paused,
+                    last_saturation: [self.last_saturation, other.last_saturation]
+                        .into_iter()
+                        .flatten()
+                        .max_by_key(|saturation| saturation.at),
+                    rejected_for: std::array::from_fn(|reason| {
+                        self.rejected_for[reason] + other.rejected_for[reason]
+                    }),
+                }
+            };
+        }
+        *self = summed!(
+            workers largest_workers core max running queued feed_queued feed_capacity queued_bytes
+            submitted accepted rejected ran_in_caller discarded forwarded deferred replayed
+            deferred_lost completed panicked cancelled evicted superseded expired shed abandoned
+            drained saturated hook_panics
+        );
+    }
+}
+
+/// A submit that found the pool full.
+///
+/// A clock read costs more than the rest of a refusal, so these are samples: the first saturation,
+/// the first after each call to `stats`, and one in 1,024 of the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Saturation {
+    /// When it was.
+    pub at: Instant,
+    /// How many tasks were queued.
+    pub queued: usize,
+}
+
+/// One live worker. One that is `in_call` at two readings with the same `calls` was in the same call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WorkerStats {
+    /// Its [`index`](crate::WorkerInfo::index).
+    pub index: usize,
+    /// How many tasks the workers at this index have taken.
+    pub started: u64,
+    /// Whether it has a task in hand.
+    pub busy: bool,
+    /// How many calls of any [`Handler`](crate::Handler) method they have begun, tasks included.
+    pub calls: u64,
+    /// Whether it is in such a call.
+    pub in_call: bool,
+}
+
+/// A number that a policy reports about itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Figure {
+    /// The policy's name, in snake case.
+    pub policy: &'static str,
+    /// The figure's name, in snake case.
+    pub name: &'static str,
+    /// A sentence that says what it measures.
+    pub help: &'static str,
+    /// Its value now.
+    pub value: u64,
+    /// How the value moves.
+    pub kind: FigureKind,
+}
+
+/// How the value of a [`Figure`] moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FigureKind {
+    /// It only ever goes up.
+    Counter,
+    /// It goes up and down.
+    Gauge,
+}
+
+impl Figure {
+    /// A figure that only ever goes up.
+    pub fn counter(
+        policy: &'static str,
+        name: &'static str,
+        help: &'static str,
+        value: u64,
+    ) -> Self {
+        Self {
+            policy,
+            name,
+            help,
+            value,
+            kind: FigureKind::Counter,
+        }
+    }
+
+    /// A figure that goes up and down.
+    pub fn gauge(policy: &'static str, name: &'static str, help: &'static str, value: u64) -> Self {
+        Self {
+            policy,
+            name,
+            help,
+            value,
+            kind: FigureKind::Gauge,
+        }
+    }
+}

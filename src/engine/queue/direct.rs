@@ -1,0 +1,36 @@
+//! Capacity 0: tasks reach workers only through their mailboxes.
+
+use super::{Entry, Meta, Placed, Queue, Size};
+use crate::sys::few::Few;
+
+/// A queue that is always empty and always full.
+pub(crate) struct Direct;
+
+impl<T> Queue<T> for Direct {
+    fn push(&self, task: T, _: &mut Meta, _: Size) -> Result<Placed<T>, T> {
+        Err(task)
+    }
+
+    fn push_evicting(
+        &self,
+        task: T,
+        _: &mut Meta,
+        _: Size,
+        _: usize,
+        _: &mut Few<Entry<T>>,
+    ) -> Result<Placed<T>, T> {
+        Err(task)
+    }
+
+    fn pop(&self) -> Option<Entry<T>> {
+        None
+    }
+
+    fn has_ready(&self) -> bool {
+        false
+    }
+
+    fn ready_len(&self) -> usize {
+        0
+    }
+}

@@ -1,0 +1,107 @@
+//! A task together with what its pool needs to know about it.
+
+use crate::sys::time::NEVER;
+use crate::task::Receipt;
+
+/// A task on its way to a worker.
+pub(crate) struct Entry<T> {
+    pub(crate) task: T,
+    pub(crate) meta: Meta,
+}
+
+impl<T> Entry<T> {
+    #[inline]
+    pub(crate) fn bare(task: T) -> Self {
+        Self {
+            task,
+            meta: Meta::NONE,
+        }
+    }
+}
+
+/// All that can travel with a task. A queue stores only the fields that its pool uses.
+pub(crate) struct Meta {
+    /// When the task could first run: its submit, or the end of its delay. `NEVER` if nobody asks.
+    pub(crate) ready: u64,
+    pub(crate) deadline: u64,
+    pub(crate) bytes: u64,
+    pub(crate) key: u32,
+    pub(crate) priority: u8,
+    /// Whether it belongs with the timers, and not yet in a ring.
+    pub(crate) delayed: bool,
+    /// Whether its latency is recorded.
+    pub(crate) sampled: bool,
+    pub(crate) extra: Option<Box<Extra>>,
+}
+
+/// What is too large for every slot, and has cost an allocation already.
+#[derive(Default)]
+pub(crate) struct Extra {
+    pub(crate) receipt: Option<Receipt>,
+    #[cfg(feature = "tracing")]
+    pub(crate) span: Option<tracing::Span>,
+}
+
+impl Meta {
+    pub(crate) const NO_KEY: u32 = u32::MAX;
+    /// The latest `ready` that fits in a [stamp](Self::stamp).
+    pub(crate) const LATEST: u64 = u64::MAX >> 2;
+
+    pub(crate) const NONE: Self = Self {
+        ready: NEVER,
+        deadline: NEVER,
+        bytes: 0,
+        key: Self::NO_KEY,
+        priority: 0,
+        delayed: false,
+        sampled: false,
+        extra: None,
+    };
+
+    /// Moves out all that must not be duplicated, and copies the rest.
+    #[inline]
+    pub(crate) fn take(&mut self) -> Self {
+        Self {
+            extra: self.extra.take(),
+            ..*self
+        }
+    }
+
+    #[inline]
+    pub(crate) fn level(&self) -> usize {
+        self.priority.into()
+    }
+
+    /// Whether a worker has more to do than call the handler.
+    #[inline]
+    pub(crate) fn needs_attention(&self) -> bool {
+        self.ready & self.deadline != NEVER || self.extra.is_some()
+    }
+
+    /// Whether a worker that is handed the task can do without this.
+    #[inline]
+    pub(crate) fn is_blank(&self) -> bool {
+        !self.needs_attention() && self.bytes == 0 && self.priority == 0
+    }
+
+    /// Whether the task's policy has a copy, and will replay it.
+    pub(crate) fn is_retained(&self) -> bool {
+        let receipt = self.extra.as_ref().and_then(|extra| extra.receipt.as_ref());
+        receipt.is_some_and(Receipt::is_retained)
+    }
+
+    /// `ready` and `sampled` in one word.
+    #[inline]
+    pub(crate) fn stamp(&self) -> u64 {
+        self.ready.wrapping_add(1) << 1 | u64::from(self.sampled)
+    }
+
+    #[inline]
+    pub(crate) fn from_stamp(stamp: u64) -> Self {
+        Self {
+            ready: (stamp >> 1).wrapping_sub(1),
+            sampled: stamp & 1 == 1,
+            ..Self::NONE
+        }
+    }
+}

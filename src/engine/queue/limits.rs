@@ -1,0 +1,177 @@
+//! How much may wait: a live capacity, slots reserved for high priorities, and bytes.
+//!
+//! All three are one test against what is in use. That is the difference of two running totals,
+//! what submitters have taken and what has been given back, so each side writes a cache line of its
+//! own. Submitters keep a copy of the other total, and read the real one only when the queue looks
+//! full. A total packs tasks and bytes into one word, so one exchange takes both or neither.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+
+use crossbeam_utils::CachePadded;
+
+use crate::engine::settings::Settings;
+use crate::sys::sync::{AtomicU64, AtomicUsize};
+
+/// How many tasks a pool holds that is bounded only in bytes.
+const MOST_TASKS: usize = (1 << 28) - 1;
+
+/// An amount of room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Size {
+    pub(crate) tasks: u64,
+    pub(crate) bytes: u64,
+}
+
+impl Size {
+    pub(crate) const ZERO: Self = Self { tasks: 0, bytes: 0 };
+
+    #[inline]
+    pub(crate) fn of_task(bytes: u64) -> Self {
+        Self { tasks: 1, bytes }
+    }
+}
+
+/// What submitters write.
+#[derive(Default)]
+struct Taken {
+    total: AtomicU64,
+    /// A recent value of `returned`. It never goes back.
+    known_returned: AtomicU64,
+}
+
+pub(crate) struct Limits {
+    taken: CachePadded<Taken>,
+    returned: CachePadded<AtomicU64>,
+    capacity: AtomicUsize,
+    max_bytes: u64,
+    /// For each level, the slots that are kept for the levels above it.
+    reserved_above: Box<[usize]>,
+    /// How many low bits of a total count tasks.
+    task_bits: u32,
+}
+
+impl Limits {
+    /// `None` for a pool with no bound at all.
+    pub(super) fn new(settings: &Settings) -> Option<Self> {
+        let by_bytes = settings.max_bytes.map(|_| MOST_TASKS);
+        let capacity = settings.capacity.or(by_bytes)?;
+        let ceiling = settings.max_capacity.unwrap_or(capacity);
+        let task_bits = (ceiling.ilog2() + 1).max(16);
+        let max_bytes = settings.max_bytes.unwrap_or(0) as u64;
+        Some(Self {
+            taken: CachePadded::default(),
+            returned: CachePadded::default(),
+            capacity: AtomicUsize::new(capacity),
+            max_bytes: max_bytes.min(u64::MAX >> task_bits),
+            reserved_above: (0..settings.levels)
+                .map(|level| settings.reserved_above(level))
+                .collect(),
+            task_bits,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn capacity(&self) -> usize {
+        // SeqCst: pairs with `set_capacity`, for a submitter that has just joined the waiters.
+        self.capacity.load(SeqCst)
+    }
+
+    /// The caller has checked it against the ceiling and the reserves.
+    pub(crate) fn set_capacity(&self, capacity: usize) {
+        self.capacity.store(capacity, SeqCst);
+    }
+
+    #[inline]
+    pub(crate) fn max_bytes(&self) -> u64 {
+        self.max_bytes
+    }
+
+    /// Takes room for a task of `level`, if that leaves `aside` free. The caller gives up `held`,
+    /// the room of the tasks that it has evicted, in the same step.
+    ///
+    /// An exchange that adds nothing always succeeds, so lowering the capacity evicts nothing.
+    #[inline]
+    pub(super) fn take(&self, level: usize, wanted: Size, held: Size, aside: Size) -> bool {
+        let slots = (self.capacity() - self.reserved_above[level]) as u64;
+        let fits = |used: u64, wanted, held, aside, limit| {
+            wanted <= held || used + (wanted - held) + aside <= limit
+        };
+        let Taken {
+            total,
+            known_returned,
+        } = &*self.taken;
+        loop {
+            // Acquire: pairs with the exchange below, so that `known` is no older than the value
+            // that the last taker went by, and the difference fits its fields.
+            let taken = total.load(Acquire);
+            // Acquire: pairs with its exchange below, so that `returned` is then no older.
+            let known = known_returned.load(Acquire);
+            let used = self.unpack(taken.wrapping_sub(known));
+            if fits(used.tasks, wanted.tasks, held.tasks, aside.tasks, slots)
+                && fits(
+                    used.bytes,
+                    wanted.bytes,
+                    held.bytes,
+                    aside.bytes,
+                    self.max_bytes,
+                )
+            {
+                let next = taken.wrapping_add(self.pack(wanted));
+                let next = next.wrapping_sub(self.pack(held));
+                if total
+                    .compare_exchange(taken, next, Release, Relaxed)
+                    .is_ok()
+                {
+                    return true;
+                }
+                continue;
+            }
+            // SeqCst: pairs with `give_back`, for a submitter that has just joined the waiters.
+            let returned = self.returned.load(SeqCst);
+            if returned != known {
+                _ = known_returned.compare_exchange(known, returned, Release, Relaxed);
+            } else if total.load(Relaxed) == taken {
+                return false;
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn give_back(&self, size: Size) {
+        self.returned.fetch_add(self.pack(size), SeqCst);
+    }
+
+    /// What is in use, or less while tasks are leaving.
+    pub(crate) fn used(&self) -> Size {
+        let (most, returned) = self.used_and_returned();
+        let left = self.unpack(self.returned.load(SeqCst).wrapping_sub(returned));
+        Size {
+            tasks: most.tasks.saturating_sub(left.tasks),
+            bytes: most.bytes.saturating_sub(left.bytes),
+        }
+    }
+
+    /// How many tasks hold room, or more while tasks are leaving.
+    pub(super) fn most_tasks(&self) -> usize {
+        self.used_and_returned().0.tasks as usize
+    }
+
+    fn used_and_returned(&self) -> (Size, u64) {
+        let returned = self.returned.load(SeqCst);
+        let taken = self.taken.total.load(Relaxed);
+        (self.unpack(taken.wrapping_sub(returned)), returned)
+    }
+
+    #[inline]
+    fn pack(&self, size: Size) -> u64 {
+        size.bytes << self.task_bits | size.tasks
+    }
+
+    #[inline]
+    fn unpack(&self, word: u64) -> Size {
+        Size {
+            tasks: word & ((1 << self.task_bits) - 1),
+            bytes: word >> self.task_bits,
+        }
+    }
+}

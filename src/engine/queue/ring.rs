@@ -1,0 +1,116 @@
+//! One `ArrayQueue`, which keeps the order and the bound by itself.
+
+use super::{Entry, Meta, Placed, Queue, Size, check_memory};
+use crate::error::BuildError;
+use crate::sys::few::Few;
+use crate::sys::sync::ArrayQueue;
+
+/// How a ring stores a task.
+pub(crate) trait Slot<T> {
+    const BARE: bool;
+    fn pack(task: T, meta: &Meta) -> Self;
+    fn unpack(self) -> Entry<T>;
+}
+
+impl<T> Slot<T> for T {
+    const BARE: bool = true;
+
+    #[inline(always)]
+    fn pack(task: T, _: &Meta) -> Self {
+        task
+    }
+
+    #[inline(always)]
+    fn unpack(self) -> Entry<T> {
+        Entry::bare(self)
+    }
+}
+
+/// A task and its [stamp](Meta::stamp).
+pub(crate) struct Stamped<T>(T, u64);
+
+impl<T> Slot<T> for Stamped<T> {
+    const BARE: bool = false;
+
+    #[inline(always)]
+    fn pack(task: T, meta: &Meta) -> Self {
+        Self(task, meta.stamp())
+    }
+
+    #[inline(always)]
+    fn unpack(self) -> Entry<T> {
+        Entry {
+            task: self.0,
+            meta: Meta::from_stamp(self.1),
+        }
+    }
+}
+
+pub(crate) struct Ring<S>(ArrayQueue<S>);
+
+impl<S> Ring<S> {
+    pub(super) fn new(capacity: usize) -> Result<Self, BuildError> {
+        check_memory::<(u64, S)>("capacity", capacity, 1)?;
+        Ok(Self(ArrayQueue::new(capacity)))
+    }
+
+    /// Two submitters can both find this true of the same free slot. That only passes a waiter
+    /// once more: the ring still keeps its own bound.
+    #[inline(always)]
+    fn would_leave(&self, aside: Size) -> bool {
+        aside.tasks == 0 || self.0.len() + (aside.tasks as usize) < self.0.capacity()
+    }
+}
+
+impl<T, S: Slot<T>> Queue<T> for Ring<S> {
+    const BARE: bool = S::BARE;
+
+    #[inline(always)]
+    fn push(&self, task: T, meta: &mut Meta, aside: Size) -> Result<Placed<T>, T> {
+        if !self.would_leave(aside) {
+            return Err(task);
+        }
+        match self.0.push(S::pack(task, meta)) {
+            Ok(()) => Ok(Placed::Ready),
+            Err(slot) => Err(slot.unpack().task),
+        }
+    }
+
+    fn push_evicting(
+        &self,
+        task: T,
+        meta: &mut Meta,
+        aside: Size,
+        levels: usize,
+        victims: &mut Few<Entry<T>>,
+    ) -> Result<Placed<T>, T> {
+        if levels == 0 {
+            return self.push(task, meta, aside);
+        }
+        if !self.would_leave(aside) {
+            match self.0.pop() {
+                Some(oldest) => victims.push(oldest.unpack()),
+                None => return Err(task),
+            }
+        }
+        if let Some(oldest) = self.0.force_push(S::pack(task, meta)) {
+            victims.push(oldest.unpack());
+        }
+        Ok(Placed::Ready)
+    }
+
+    #[inline(always)]
+    fn pop(&self) -> Option<Entry<T>> {
+        self.0.pop().map(S::unpack)
+    }
+
+    #[inline(always)]
+    fn has_ready(&self) -> bool {
+        !self.0.is_empty()
+    }
+
+    #[inline]
+    fn ready_len(&self) -> usize {
+        self.0.len()
+    }
+}

@@ -1,0 +1,104 @@
+//! Starting the pool that a builder describes.
+
+use std::convert::Infallible;
+use std::error::Error;
+use std::sync::{Arc, Mutex};
+
+use super::{Builder, Pool, Submitter};
+use crate::engine::Engine;
+use crate::engine::lifecycle::shutdown::TerminationGuard;
+use crate::policy::{Link, Policy};
+use crate::{BuildError, Handler, Job, WorkerInfo};
+
+impl<T: Send + 'static, P: Policy<T>> Builder<T, P> {
+    /// Starts a pool in which each worker has its own [`Handler`].
+    ///
+    /// `factory` runs on the worker's thread, after pinning, and again after a handler panics.
+    pub fn build_with<F, H>(self, factory: F) -> Result<Pool<T, P>, BuildError>
+    where
+        F: Fn(&WorkerInfo) -> H + Send + Sync + 'static,
+        H: Handler<T>,
+    {
+        self.try_build_with(move |worker| Ok::<_, Infallible>(factory(worker)))
+    }
+
+    /// Like [`build_with`](Self::build_with), for a factory that can fail without panicking.
+    ///
+    /// If it fails for a worker that the build starts, its error is the [`BuildError`]'s `source`.
+    /// Each failure is also counted in `hook_panics`, and its text goes to `on_panic`. A worker that
+    /// has no handler tries again when there are tasks, and if it is the last, those tasks are lost
+    /// as [`NoWorker`](crate::Loss::NoWorker) when it fails. After four failures in a row it pauses
+    /// between tries, for 1 ms and doubling up to 1 s.
+    ///
+    /// ```
+    /// use std::error::Error;
+    /// use std::fs::File;
+    /// use std::io::{self, Write};
+    ///
+    /// let built = ringpool::Pool::single("log", 1024).try_build_with(|_| {
+    ///     let mut file = File::create("/no/such/folder/log")?;
+    ///     Ok::<_, io::Error>(move |line: String| writeln!(file, "{line}").expect("it is writable"))
+    /// });
+    /// let error = built.unwrap_err();
+    /// let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+    /// assert_eq!(cause.map(io::Error::kind), Some(io::ErrorKind::NotFound));
+    /// ```
+    pub fn try_build_with<F, H, E>(self, factory: F) -> Result<Pool<T, P>, BuildError>
+    where
+        F: Fn(&WorkerInfo) -> Result<H, E> + Send + Sync + 'static,
+        H: Handler<T>,
+        E: Into<Box<dyn Error + Send + Sync>>,
+    {
+        let Self {
+            mut draft,
+            hooks,
+            mut policy,
+        } = self;
+        draft.settings.receipts = policy.wants_receipts();
+        let (settings, sizes) = draft.check()?;
+        let engine = Arc::new(Engine::new(settings, sizes, hooks)?);
+        // A panic in an idle hook can stop the pool before the policy is attached.
+        let guard = TerminationGuard::new(Arc::clone(&engine));
+        let link = Link(guard.expect("nothing has closed the pool"));
+        let opened = engine.open(move |worker| factory(worker).map_err(E::into));
+        let started = opened.and_then(|()| {
+            let attached = engine.hooks.contain(|| policy.attach(&link));
+            attached.unwrap_or_else(|message| {
+                let problem = format!("it panicked: {message}");
+                Err(BuildError::new(
+                    "policy",
+                    std::any::type_name::<P>(),
+                    problem,
+                ))
+            })
+        });
+        // After a failure, dropping the pool ends whatever did start.
+        let pool = Pool::new(Submitter::new(engine, policy));
+        drop(link);
+        started.map(|()| pool)
+    }
+
+    /// Starts a pool of one permanent worker, and gives it a handler that you already own, such as
+    /// one with a connected socket. [`Finished`](crate::Finished) gets it back.
+    ///
+    /// There can be no second handler, so a panic [stops](crate::AfterPanic::Stop) the pool, and it
+    /// cannot be resized.
+    pub fn build_with_handler<H>(mut self, handler: H) -> Result<Pool<T, P>, BuildError>
+    where
+        H: Handler<T> + Send + 'static,
+    {
+        self.draft.keep_one_handler()?;
+        let handler = Mutex::new(Some(handler));
+        self.try_build_with(move |_| {
+            let handler = handler.lock().ok().and_then(|mut handler| handler.take());
+            handler.ok_or("the pool's one handler has ended")
+        })
+    }
+}
+
+impl<P: Policy<Job>> Builder<Job, P> {
+    /// Starts a pool of closures.
+    pub fn build(self) -> Result<Pool<Job, P>, BuildError> {
+        self.build_with(|_| Job::run)
+    }
+}

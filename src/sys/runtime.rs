@@ -1,0 +1,234 @@
+//! Where a pool gets its time and its threads: from the system, or from a driver.
+//!
+//! Work that would have a thread is written once, as a future that stops only in
+//! [`Stepper::suspend`]. On a thread that call blocks, so the future ends in its first poll. Under a
+//! driver it returns to the driver, which polls again when the step's condition is met.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use super::sync::{Backoff, now, thread};
+use super::thread_name;
+use super::time::{CENTURY, NEVER, nanos};
+use super::wake::Wake;
+
+const FIRST_NAP: Duration = Duration::from_micros(20);
+const LONGEST_NAP: Duration = Duration::from_millis(2);
+
+/// What to do after one step of work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub(crate) enum Step {
+    /// Take the next step.
+    Again,
+    /// Let others run, and then poll again: at this time at the latest.
+    Yield(u64),
+    /// Sleep until woken, or until this time.
+    Park(u64),
+}
+
+pub(crate) type Body = Pin<Box<dyn Future<Output = ()>>>;
+
+/// Makes a [`Body`] on the thread that will poll it, so the body itself need not be `Send`.
+pub(crate) type Launch = Box<dyn FnOnce(Stepper) -> Body + Send>;
+
+/// A body's way to wait.
+pub(crate) enum Stepper {
+    Thread(Runtime),
+    /// The cell tells the driver which step was taken.
+    Driven(Waker, Rc<Cell<Step>>),
+}
+
+impl Stepper {
+    /// What ends a [`Step::Park`].
+    pub(crate) fn wake(&self) -> Wake {
+        match self {
+            Self::Thread(_) => Wake::this_thread(),
+            Self::Driven(waker, _) => Wake::Future(waker.clone()),
+        }
+    }
+
+    pub(crate) async fn suspend(&self, step: Step) {
+        match (self, step) {
+            (Self::Thread(_), Step::Again) => {}
+            (Self::Thread(_), Step::Yield(_)) => thread::yield_now(),
+            (Self::Thread(runtime), Step::Park(until)) => _ = runtime.park(until),
+            (Self::Driven(_, taken), _) => {
+                taken.set(step);
+                let mut poll = Poll::Pending;
+                poll_fn(|_| std::mem::replace(&mut poll, Poll::Ready(()))).await;
+            }
+        }
+    }
+}
+
+/// What a driver does in the system's stead.
+pub(crate) trait Scheduler: Send + Sync {
+    fn epoch(&self) -> Instant;
+    /// Nanoseconds since the epoch, or `None` if the driver goes by the system's clock.
+    fn virtual_now(&self) -> Option<u64>;
+    fn spawn(&self, launch: Launch) -> Waker;
+    /// [`Runtime::park`], or `None` if the calling thread should park as usual.
+    fn park(&self, deadline: u64) -> Option<bool>;
+    fn random(&self) -> u64;
+}
+
+/// A body that has been started.
+pub(crate) enum Spawned {
+    Thread(thread::JoinHandle<()>),
+    Driven(Waker),
+}
+
+impl Spawned {
+    /// What ends its [`Step::Park`].
+    pub(crate) fn wake(&self) -> Wake {
+        match self {
+            Self::Thread(handle) => Wake::Thread(handle.thread().clone()),
+            Self::Driven(waker) => Wake::Future(waker.clone()),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Runtime {
+    epoch: Instant,
+    driver: Option<Arc<dyn Scheduler>>,
+}
+
+impl Runtime {
+    pub(crate) fn system() -> Self {
+        Self {
+            epoch: now(),
+            driver: None,
+        }
+    }
+
+    pub(crate) fn driven(driver: Arc<dyn Scheduler>) -> Self {
+        Self {
+            epoch: driver.epoch(),
+            driver: Some(driver),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_driven(&self) -> bool {
+        self.driver.is_some()
+    }
+
+    pub(crate) fn is_virtual(&self) -> bool {
+        self.virtual_now().is_some()
+    }
+
+    #[inline]
+    fn virtual_now(&self) -> Option<u64> {
+        self.driver.as_ref()?.virtual_now()
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> u64 {
+        self.virtual_now().unwrap_or_else(|| self.time_of(now()))
+    }
+
+    pub(crate) fn has_come(&self, time: u64) -> bool {
+        time != NEVER && self.now() >= time
+    }
+
+    /// The time `span` from now. Any `Duration` works.
+    pub(crate) fn after(&self, span: Duration) -> u64 {
+        self.now().saturating_add(nanos(span))
+    }
+
+    #[inline]
+    pub(crate) fn time_of(&self, instant: Instant) -> u64 {
+        nanos(instant.saturating_duration_since(self.epoch))
+    }
+
+    pub(crate) fn instant_of(&self, time: u64) -> Instant {
+        self.epoch + Duration::from_nanos(time).min(CENTURY)
+    }
+
+    pub(crate) fn instant(&self) -> Instant {
+        self.instant_of(self.now())
+    }
+
+    /// A random number. A driver gives the same ones in every run.
+    pub(crate) fn random(&self) -> u64 {
+        let driver = self.driver.as_ref();
+        driver.map_or_else(|| fastrand::u64(..), |driver| driver.random())
+    }
+
+    /// Waits until this thread is woken or `deadline` comes, or less. `false` means that there is
+    /// no time left to wait, or, under a driver, that nothing more can happen.
+    #[must_use]
+    pub(crate) fn park(&self, deadline: u64) -> bool {
+        if let Some(waited) = self.driver.as_ref().and_then(|d| d.park(deadline)) {
+            return waited;
+        }
+        if deadline == NEVER {
+            thread::park();
+            return true;
+        }
+        let left = deadline.saturating_sub(self.now());
+        if left > 0 {
+            thread::park_timeout(Duration::from_nanos(left));
+        }
+        left > 0
+    }
+
+    /// Waits until `done` holds, and says whether it does. It spins and then naps, so that whoever
+    /// makes it true has nobody to wake.
+    pub(crate) fn poll(&self, deadline: u64, mut done: impl FnMut() -> bool) -> bool {
+        let backoff = Backoff::new();
+        let mut nap = FIRST_NAP;
+        while !done() {
+            if self.is_virtual() {
+                if !self.park(deadline) {
+                    return false;
+                }
+            } else if self.has_come(deadline) {
+                return false;
+            } else if backoff.is_completed() {
+                _ = self.park(self.after(nap).min(deadline));
+                nap = LONGEST_NAP.min(nap + nap / 2);
+            } else {
+                backoff.snooze();
+            }
+        }
+        true
+    }
+
+    pub(crate) fn spawn(
+        &self,
+        name: String,
+        stack_size: Option<usize>,
+        launch: Launch,
+    ) -> io::Result<Spawned> {
+        if let Some(driver) = &self.driver {
+            return Ok(Spawned::Driven(driver.spawn(launch)));
+        }
+        let mut builder = thread::Builder::new().name(name.clone());
+        if let Some(size) = stack_size {
+            builder = builder.stack_size(size);
+        }
+        let runtime = self.clone();
+        let thread = builder.spawn(move || {
+            thread_name::show(&name);
+            let mut body = launch(Stepper::Thread(runtime));
+            let polled = body.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+            assert!(polled.is_ready(), "a thread's stepper blocks");
+        });
+        thread.map(Spawned::Thread)
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.is_driven() { "Driven" } else { "System" })
+    }
+}

@@ -1,0 +1,318 @@
+//! A spawned task's result. The closure and the result share one allocation.
+
+use std::any::{Any, TypeId};
+use std::error::Error;
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe, resume_unwind};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use super::{CancelOnDrop, Loss, cancel};
+use crate::sys::panic::catch;
+use crate::sys::runtime::Runtime;
+use crate::sys::sync::{Mutex, thread};
+use crate::sys::time::NEVER;
+use crate::sys::wake::Wake;
+
+/// Why a spawned task has no result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum JoinError {
+    /// It panicked. [`on_panic`](crate::Builder::on_panic) gets the payload.
+    Panicked,
+    /// [`JoinHandle::cancel`] stopped it before it started.
+    Cancelled,
+    /// It was lost, for this reason.
+    Lost(Loss),
+    /// [`shutdown_now`](crate::Pool::shutdown_now) or [`drain`](crate::Pool::drain) took it out.
+    Drained,
+}
+
+impl fmt::Display for JoinError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Panicked => f.write_str("task panicked"),
+            Self::Cancelled => f.write_str("task cancelled"),
+            Self::Lost(why) => write!(f, "task lost: {why}"),
+            Self::Drained => f.write_str("task drained by shutdown_now or drain"),
+        }
+    }
+}
+
+impl Error for JoinError {}
+
+/// No user code runs under the lock: closures, results and wakers are moved out first.
+struct Shared<F, R> {
+    slot: Mutex<Slot<F, R>>,
+    /// Whether it was cancelled before it began. Like `asked_to_stop`, it guards no other data.
+    cancelled: AtomicBool,
+    /// What [`cancelled`](super::cancelled) tells the closure.
+    asked_to_stop: AtomicBool,
+}
+
+struct Slot<F, R> {
+    work: Option<F>,
+    /// Whether it is too late to cancel.
+    begun: bool,
+    /// Whether the result has been decided. The first decision stands.
+    resolved: bool,
+    result: Option<Result<R, JoinError>>,
+    waiter: Option<Wake>,
+}
+
+impl<F, R> Shared<F, R> {
+    fn resolve(&self, result: Result<R, JoinError>) {
+        let mut slot = self.slot.lock();
+        if slot.resolved {
+            return;
+        }
+        let waiter = slot.decide(result);
+        drop(slot);
+        if let Some(waiter) = waiter {
+            waiter.wake();
+        }
+    }
+
+    fn take_work(&self) -> Option<F> {
+        let mut slot = self.slot.lock();
+        slot.begun = true;
+        slot.work.take()
+    }
+}
+
+impl<F, R> Slot<F, R> {
+    fn decide(&mut self, result: Result<R, JoinError>) -> Option<Wake> {
+        self.resolved = true;
+        self.result = Some(result);
+        self.waiter.take()
+    }
+}
+
+/// The job's view of the shared slot.
+pub(super) trait Work: Send + Sync {
+    fn begin(&self) -> bool;
+    fn is_cancelled(&self) -> bool;
+    fn run(&self);
+    fn fail(&self, error: JoinError);
+    fn returns(&self, result: TypeId) -> bool;
+    /// Resolves with the value in `value`, if that is an `Option` of the right type.
+    fn complete(&self, value: &mut dyn Any);
+    /// Drops the closure if it has not run, so that it never outlives its job.
+    fn release(&self);
+}
+
+impl<F: FnOnce() -> R + Send, R: Send + 'static> Work for Shared<F, R> {
+    fn begin(&self) -> bool {
+        let mut slot = self.slot.lock();
+        slot.begun = true;
+        slot.work.is_some()
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Relaxed)
+    }
+
+    fn run(&self) {
+        let run = |work| cancel::in_job(&self.asked_to_stop, || catch(work));
+        match self.take_work().map(run) {
+            Some(Ok(value)) => self.resolve(Ok(value)),
+            Some(Err(payload)) => {
+                self.fail(JoinError::Panicked);
+                resume_unwind(payload);
+            }
+            None => {}
+        }
+    }
+
+    fn fail(&self, error: JoinError) {
+        self.resolve(Err(error));
+    }
+
+    fn returns(&self, result: TypeId) -> bool {
+        result == TypeId::of::<R>()
+    }
+
+    fn complete(&self, value: &mut dyn Any) {
+        if let Some(value) = value.downcast_mut::<Option<R>>().and_then(Option::take) {
+            self.resolve(Ok(value));
+        }
+    }
+
+    fn release(&self) {
+        let work = self.take_work();
+        self.fail(JoinError::Lost(Loss::Discarded));
+        drop(work);
+    }
+}
+
+/// The handle's view of the shared slot.
+trait Outcome<R>: Send + Sync {
+    /// Takes the result, or else leaves `waiter` to be woken when there is one.
+    fn poll(&self, waiter: Wake) -> Option<Result<R, JoinError>>;
+    fn cancel(&self) -> bool;
+    fn is_resolved(&self) -> bool;
+}
+
+impl<F: Send, R: Send> Outcome<R> for Shared<F, R> {
+    fn poll(&self, waiter: Wake) -> Option<Result<R, JoinError>> {
+        let mut slot = self.slot.lock();
+        if slot.resolved {
+            let result = slot.result.take();
+            drop(slot);
+            return Some(result.expect("`JoinHandle` used after it gave its result"));
+        }
+        let earlier = slot.waiter.replace(waiter);
+        drop(slot);
+        drop(earlier);
+        None
+    }
+
+    fn cancel(&self) -> bool {
+        let mut slot = self.slot.lock();
+        if slot.begun || slot.resolved {
+            self.asked_to_stop.store(slot.begun, Relaxed);
+            return false;
+        }
+        self.cancelled.store(true, Relaxed);
+        let work = slot.work.take();
+        let waiter = slot.decide(Err(JoinError::Cancelled));
+        drop(slot);
+        if let Some(waiter) = waiter {
+            waiter.wake();
+        }
+        drop(work);
+        true
+    }
+
+    fn is_resolved(&self) -> bool {
+        self.slot.lock().resolved
+    }
+}
+
+/// The payload of a job that has a handle. However it goes away, the handle resolves.
+pub(super) struct Spawned(pub(super) Arc<dyn Work>);
+
+impl Spawned {
+    pub(super) fn new<F, R>(work: F) -> (Self, JoinHandle<R>)
+    where
+        F: FnOnce() -> R + Send + 'static,
+        R: Send + 'static,
+    {
+        let shared = Arc::new(Shared {
+            slot: Mutex::new(Slot {
+                work: Some(work),
+                begun: false,
+                resolved: false,
+                result: None,
+                waiter: None,
+            }),
+            cancelled: AtomicBool::new(false),
+            asked_to_stop: AtomicBool::new(false),
+        });
+        (Self(shared.clone()), JoinHandle(shared, None))
+    }
+}
+
+impl Drop for Spawned {
+    fn drop(&mut self) {
+        self.0.release();
+    }
+}
+
+/// The result of a spawned task. Join it or `.await` it, on any runtime.
+///
+/// It always resolves: with the value, or with a [`JoinError`] that says what became of the task.
+/// Dropping it lets the task run, unless it was made to [`cancel_on_drop`](Self::cancel_on_drop).
+///
+/// ```
+/// let pool = ringpool::Pool::builder("math").capacity(8).build()?;
+/// assert_eq!(pool.spawn(|| 6 * 7)?.join()?, 42);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct JoinHandle<R>(
+    Arc<dyn Outcome<R>>,
+    /// The driver that a blocking join must step.
+    Option<Box<Runtime>>,
+);
+
+// The result is only ever moved out whole.
+impl<R> UnwindSafe for JoinHandle<R> {}
+impl<R> RefUnwindSafe for JoinHandle<R> {}
+
+impl<R> JoinHandle<R> {
+    pub(crate) fn on(mut self, runtime: &Runtime) -> Self {
+        self.1 = runtime.is_driven().then(|| Box::new(runtime.clone()));
+        self
+    }
+
+    /// Blocks until the task has ended.
+    ///
+    /// # Panics
+    ///
+    /// If `.await` on a borrow of this handle has taken the result already, or if the pool's
+    /// [`Driver`](crate::Driver) has nothing left to run and the task has not ended.
+    pub fn join(self) -> Result<R, JoinError> {
+        loop {
+            match (self.0.poll(Wake::this_thread()), &self.1) {
+                (Some(result), _) => return result,
+                (None, None) => thread::park(),
+                (None, Some(driver)) => assert!(driver.park(NEVER), "the task can never end"),
+            }
+        }
+    }
+
+    /// Like [`join`](Self::join), but gives the handle back if `timeout` passes first.
+    pub fn join_timeout(self, timeout: Duration) -> Result<Result<R, JoinError>, Self> {
+        let runtime = self.1.as_deref().cloned().unwrap_or_else(Runtime::system);
+        let deadline = runtime.after(timeout);
+        loop {
+            if let Some(result) = self.0.poll(Wake::this_thread()) {
+                return Ok(result);
+            }
+            if !runtime.park(deadline) {
+                return Err(self);
+            }
+        }
+    }
+
+    /// Stops the task if it has not started, and says whether this call did.
+    ///
+    /// The closure is dropped here and now. Its slot in the queue stays taken until a worker
+    /// reaches it or, in a pool with deadlines, until a submit needs it. A task that is already
+    /// running is not interrupted, but can ask whether it has been [`cancelled`](super::cancelled).
+    pub fn cancel(&self) -> bool {
+        self.0.cancel()
+    }
+
+    /// Makes it [`cancel`](Self::cancel) its task when it is dropped, as when a request's future is
+    /// dropped because the client has left.
+    pub fn cancel_on_drop(self) -> CancelOnDrop<R> {
+        CancelOnDrop::new(self)
+    }
+
+    /// Whether [`join`](Self::join) would return at once.
+    pub fn is_finished(&self) -> bool {
+        self.0.is_resolved()
+    }
+}
+
+impl<R> Future for JoinHandle<R> {
+    type Output = Result<R, JoinError>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let result = self.0.poll(Wake::Future(cx.waker().clone()));
+        result.map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl<R> fmt::Debug for JoinHandle<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JoinHandle")
+            .field("finished", &self.is_finished())
+            .finish()
+    }
+}
