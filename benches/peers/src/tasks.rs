@@ -149,6 +149,13 @@ pub trait Task: Copy + Send + Sync + 'static {
 #[derive(Clone, Copy)]
 pub struct Words<const N: usize, const WORK: u64 = 0>([u64; N]);
 
+impl Words<1> {
+    #[inline]
+    pub fn value(self) -> u64 {
+        self.0[0]
+    }
+}
+
 impl<const N: usize, const WORK: u64> Task for Words<N, WORK> {
     const WORK: u64 = WORK;
 

@@ -1,5 +1,6 @@
 //! The queues and pools being compared.
 
+pub mod feeds;
 pub mod jdk;
 pub mod ours;
 pub mod pools;

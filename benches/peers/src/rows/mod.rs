@@ -2,9 +2,13 @@
 
 mod batches;
 mod closures;
+mod conflation;
+mod feeds;
 mod instructions;
 mod latency;
+mod limits;
 mod policies;
+mod producers;
 #[cfg(feature = "release")]
 mod release;
 mod settings;
@@ -40,6 +44,12 @@ pub fn all() -> Vec<Row> {
     if cfg!(feature = "spinning") {
         rows.extend(spinning::rows());
     }
+    if cfg!(feature = "feeds") {
+        rows.extend(feeds::rows());
+    }
+    if cfg!(feature = "producers") {
+        rows.extend(producers::rows());
+    }
     if cfg!(feature = "closures") {
         rows.extend(closures::rows());
     }
@@ -56,6 +66,9 @@ pub fn all() -> Vec<Row> {
     }
     if cfg!(feature = "settings") {
         rows.extend(settings::rows());
+    }
+    if cfg!(feature = "limits") {
+        rows.extend(limits::rows());
     }
     if cfg!(feature = "policies") {
         rows.extend(policies::rows());

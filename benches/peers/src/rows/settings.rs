@@ -38,6 +38,7 @@ fn row<M: Measure<Output = f64>>(id: &str, what: &str, unit: Unit, measure: M) -
     };
     let contenders = [
         with(PLAIN, |pool| pool),
+        with("`sample_latency(64)`", |pool| pool.sample_latency(64)),
         with("`record_latency`", |pool| pool.record_latency(true)),
         with("`priorities(3)`", |pool| pool.priorities(3)),
         with("`delays`", |pool| pool.delays(true)),
