@@ -9,7 +9,7 @@ use std::{fmt, ptr};
 use super::queue::Entry;
 use crate::sys::panic::{Payload, catch, dispose, message_of};
 use crate::sys::sync::thread_local;
-use crate::task::{Job, JoinError, Loss};
+use crate::task::{Job, JoinError, Loss, Reason};
 
 /// How many loss reports may be nested on one thread before a submit stops causing more.
 const DEEPEST: usize = 16;
@@ -99,6 +99,15 @@ impl<T> Hooks<T> {
     #[inline]
     pub(crate) fn contain<R>(&self, code: impl FnOnce() -> R) -> Result<R, String> {
         catch(code).map_err(|payload| self.report_panic(payload, false))
+    }
+
+    /// Like [`Hooks::contain`], for code that looks at a task as it is submitted.
+    #[inline(always)]
+    pub(crate) fn inspect<R>(&self, code: impl FnOnce() -> R) -> Result<R, Reason> {
+        catch(code).map_err(|payload| {
+            self.report_panic(payload, false);
+            Reason::HookPanicked
+        })
     }
 
     /// Like [`Hooks::contain`], where nothing depends on the outcome.

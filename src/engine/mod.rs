@@ -48,6 +48,7 @@ impl<T> Engine<T> {
         sizes: Sizes,
         hooks: Hooks<T>,
     ) -> Result<Self, BuildError> {
+        let settings = settings.finish();
         Ok(Self {
             lifecycle: Lifecycle::new(&settings, sizes),
             queue: AnyQueue::new(&settings)?,

@@ -94,6 +94,17 @@ pub(crate) struct Settings {
     pub(crate) lane: Option<usize>,
     /// Why the pool must keep exactly one worker, if it must.
     pub(crate) single: Option<&'static str>,
+    derived: Derived,
+}
+
+/// Answers that are needed for every task, worked out once by [`Settings::finish`].
+#[derive(Clone, Copy, Debug, Default)]
+struct Derived {
+    sampler: Option<Sampler>,
+    stamps_all: bool,
+    takes_deadlines: bool,
+    inspects_tasks: bool,
+    seeks_idle_worker: bool,
 }
 
 impl Settings {
@@ -127,10 +138,27 @@ impl Settings {
             spans: false,
             lane: None,
             single: None,
+            derived: Derived::default(),
         }
     }
 
+    /// Ends the changes to them. The methods below hold only afterwards.
+    pub(super) fn finish(mut self) -> Self {
+        let limits_waiting = self.max_wait.is_some() || !self.level_max_waits.is_empty();
+        let one_in = self.sample_latency.or(self.record_latency.then_some(1));
+        let stamps_all = limits_waiting || self.shed.is_some() || one_in == Some(1);
+        self.derived = Derived {
+            sampler: one_in.map(Sampler),
+            stamps_all,
+            takes_deadlines: self.deadlines || limits_waiting,
+            inspects_tasks: stamps_all || self.max_bytes.is_some() || self.spans,
+            seeks_idle_worker: self.capacity == Some(0) || self.eager_growth,
+        };
+        self
+    }
+
     /// Whether that many workers leave no CPU for a submitter.
+    #[inline]
     pub(crate) fn is_crowded(&self, workers: usize) -> bool {
         self.pins.is_empty() && workers >= self.cpus
     }
@@ -143,26 +171,26 @@ impl Settings {
     }
 
     #[inline]
-    fn limits_waiting(&self) -> bool {
-        self.max_wait.is_some() || !self.level_max_waits.is_empty()
-    }
-
-    #[inline]
     pub(crate) fn takes_deadlines(&self) -> bool {
-        self.deadlines || self.limits_waiting()
+        self.derived.takes_deadlines
     }
 
     /// Which tasks have their latency recorded, if any do.
     #[inline]
     pub(crate) fn sampler(&self) -> Option<Sampler> {
-        let all = self.record_latency.then_some(1);
-        self.sample_latency.or(all).map(Sampler)
+        self.derived.sampler
     }
 
     /// Whether every task is stamped with the time of its submit.
     #[inline]
     pub(crate) fn stamps_all(&self) -> bool {
-        self.limits_waiting() || self.shed.is_some() || self.sampler() == Some(Sampler(1))
+        self.derived.stamps_all
+    }
+
+    /// Whether even a task without options must be stamped, weighed or given a span.
+    #[inline]
+    pub(crate) fn inspects_tasks(&self) -> bool {
+        self.derived.inspects_tasks
     }
 
     pub(crate) fn uses_stamps(&self) -> bool {
@@ -196,8 +224,9 @@ impl Settings {
     }
 
     /// Whether admission turns on finding an idle worker, and not only on room in the queue.
+    #[inline]
     pub(crate) fn seeks_idle_worker(&self) -> bool {
-        self.capacity == Some(0) || self.eager_growth
+        self.derived.seeks_idle_worker
     }
 
     pub(crate) fn pin_of(&self, worker: usize) -> Option<usize> {

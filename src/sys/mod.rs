@@ -8,3 +8,16 @@ pub(crate) mod sync;
 mod thread_name;
 pub(crate) mod time;
 pub(crate) mod wake;
+
+/// Hints that `value` will soon be read. It reads nothing itself, so it races with no writer.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub(crate) fn prefetch<T>(value: &T) {
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse"))]
+    // SAFETY: the target has SSE, and a prefetch cannot fault.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast());
+    }
+    _ = value;
+}

@@ -51,76 +51,70 @@ impl<T> Engine<T> {
     pub(crate) fn offer(&self, task: T) -> Result<(), Rejected<T>> {
         match self.queue.plain() {
             Some(ring) => self.admit(ring, task, &mut { Meta::NONE }, Attempt::First),
-            None => self.offer_without_options(task),
+            None => dispatch!(&self.queue, queue => self.offer_to(queue, task)),
         }
     }
 
     #[inline(never)]
-    fn offer_without_options(&self, task: T) -> Result<(), Rejected<T>> {
-        self.describe_and_admit(task, &Options::new(), Attempt::First)
+    fn offer_to<Q: Queue<T>>(&self, queue: &Q, task: T) -> Result<(), Rejected<T>> {
+        if self.settings.inspects_tasks() {
+            return self.offer_with_to(queue, task, &const { Options::new() }, Attempt::First);
+        }
+        let mut meta = Meta::NONE;
+        if Q::KEYED {
+            meta.key = match self.key_of(&task) {
+                Ok(key) => key,
+                Err(reason) => return Err(self.refuse(task, reason)),
+            };
+        }
+        self.admit(queue, task, &mut meta, Attempt::First)
     }
 
     /// One attempt for any task.
-    #[inline(never)]
+    #[inline]
     pub(crate) fn offer_with(
         &self,
         task: T,
         options: &Options,
         attempt: Attempt,
     ) -> Result<(), Rejected<T>> {
-        self.describe_and_admit(task, options, attempt)
+        dispatch!(&self.queue, queue => self.offer_with_to(queue, task, options, attempt))
     }
 
-    #[inline(always)]
-    fn describe_and_admit(
+    #[inline(never)]
+    fn offer_with_to(
         &self,
+        queue: &impl Queue<T>,
         task: T,
         options: &Options,
         attempt: Attempt,
     ) -> Result<(), Rejected<T>> {
         match self.describe(&task, options) {
-            Ok(mut meta) => {
-                dispatch!(&self.queue, queue => self.admit(queue, task, &mut meta, attempt))
-            }
-            Err(reason) => Err(Rejected::new(task, self.unless_closing(reason))),
+            Ok(mut meta) => self.admit(queue, task, &mut meta, attempt),
+            Err(reason) => Err(self.refuse(task, reason)),
         }
+    }
+
+    #[cold]
+    fn refuse(&self, task: T, reason: Reason) -> Rejected<T> {
+        Rejected::new(task, self.unless_closing(reason))
     }
 
     /// Finds out what this pool needs to know about a task. It runs user code.
     #[inline(always)]
     fn describe(&self, task: &T, options: &Options) -> Result<Meta, Reason> {
-        let Self {
-            settings, hooks, ..
-        } = self;
+        let (settings, runtime) = (&self.settings, &self.settings.runtime);
         if !settings.supports(options) {
             return Err(Reason::Unsupported);
         }
-        let runtime = &settings.runtime;
         let mut meta = Meta::NONE;
         meta.priority = options.priority;
         meta.deadline = options.deadline.map_or(NEVER, |at| runtime.time_of(at));
-        if let Some(weigh) = &hooks.weigh {
-            meta.bytes = (hooks.contain(|| weigh(task))).or(Err(Reason::HookPanicked))? as u64;
-            if (self.queue.limits()).is_some_and(|limits| meta.bytes > limits.max_bytes()) {
-                return Err(Reason::TooLarge);
-            }
-        }
-        if let Some(key) = &hooks.key
-            && let Some(key) = (hooks.contain(|| key(task))).or(Err(Reason::HookPanicked))?
-        {
-            if Some(key) >= settings.keys {
-                return Err(Reason::KeyOutOfRange);
-            }
-            if is_nested_too_deep() {
-                return Err(Reason::Saturated);
-            }
-            meta.key = key as u32;
-        }
+        meta.bytes = self.weight_of(task)?;
+        meta.key = self.key_of(task)?;
         if settings.stamps_all() || options.at.is_some() {
-            let (now, at) = (
-                runtime.now(),
-                options.at.map_or(0, |at| runtime.time_of(at)),
-            );
+            let now = runtime.now();
+            let at = options.at.map_or(0, |at| runtime.time_of(at));
             meta.ready = now.max(at).min(Meta::LATEST);
             meta.delayed = at > now;
         }
@@ -129,6 +123,32 @@ impl<T> Engine<T> {
             meta.extra = self.current_span();
         }
         Ok(meta)
+    }
+
+    #[inline(always)]
+    fn weight_of(&self, task: &T) -> Result<u64, Reason> {
+        let Some(weigh) = &self.hooks.weigh else {
+            return Ok(0);
+        };
+        let bytes = self.hooks.inspect(|| weigh(task))? as u64;
+        match self.queue.limits() {
+            Some(limits) if bytes > limits.max_bytes() => Err(Reason::TooLarge),
+            _ => Ok(bytes),
+        }
+    }
+
+    #[inline(always)]
+    fn key_of(&self, task: &T) -> Result<u32, Reason> {
+        let Some(key) = &self.hooks.key else {
+            return Ok(Meta::NO_KEY);
+        };
+        match self.hooks.inspect(|| key(task))? {
+            None => Ok(Meta::NO_KEY),
+            key if key >= self.settings.keys => Err(Reason::KeyOutOfRange),
+            // A replacement is a loss, whose report could submit again.
+            Some(_) if is_nested_too_deep() => Err(Reason::Saturated),
+            Some(key) => Ok(key as u32),
+        }
     }
 
     #[cfg(feature = "tracing")]
@@ -179,7 +199,7 @@ impl<T> Engine<T> {
                 Err(task) => task,
             };
             let is_final = attempt == Attempt::First && !ctl.can_grow() && !permit.ends_long_run();
-            if Q::BARE && is_final {
+            if is_final && self.refuses_at_once::<Q>() {
                 self.count_saturation(permit);
                 return Err(Rejected::new(task, Reason::Saturated));
             }
@@ -190,6 +210,13 @@ impl<T> Engine<T> {
         let outcome = self.admit_slowly(task, &mut copy, attempt, false);
         *meta = copy;
         outcome
+    }
+
+    /// Whether a full queue is the last word. Without a queue, a worker may just have retired; with
+    /// deadlines, dead tasks may hold the room.
+    #[inline(always)]
+    fn refuses_at_once<Q: Queue<T>>(&self) -> bool {
+        Q::BARE || !(self.settings.seeks_idle_worker() || self.settings.takes_deadlines())
     }
 
     /// Decides whether the task's latency is recorded, if it gets in under this permit.
@@ -274,14 +301,18 @@ impl<T> Engine<T> {
                 permit.evicted.bump();
                 permit.superseded.bump();
                 if !self.hooks.loses_unseen() || older.meta.extra.is_some() {
-                    self.report_outside(permit, || self.hooks.lose(older, Loss::Superseded));
+                    self.report_superseded(permit, older);
                 }
             }
         }
     }
 
-    /// Leaves the gate, where no user code may run, and keeps the pool alive until `report` ends.
     #[inline(never)]
+    fn report_superseded(&self, permit: Permit<'_>, older: Entry<T>) {
+        self.report_outside(permit, || self.hooks.lose(older, Loss::Superseded));
+    }
+
+    /// Leaves the gate, where no user code may run, and keeps the pool alive until `report` ends.
     fn report_outside(&self, permit: Permit<'_>, report: impl FnOnce()) {
         let guard = TerminationGuard::new(self);
         drop(permit);

@@ -39,7 +39,7 @@ impl<'a, T> Waiter<'a, T> {
     ) -> Result<(), Rejected<T>> {
         match self.engine.describe(&task, options) {
             Ok(mut meta) => self.admit(task, &mut meta, Attempt::Again, wake),
-            Err(reason) => Err(Rejected::new(task, self.engine.unless_closing(reason))),
+            Err(reason) => Err(self.engine.refuse(task, reason)),
         }
     }
 
@@ -135,7 +135,7 @@ impl<T> Engine<T> {
     ) -> Result<(), Rejected<T>> {
         match self.describe(&task, options) {
             Ok(mut meta) => self.wait_to_admit(task, &mut meta, Attempt::Again, timeout),
-            Err(reason) => Err(Rejected::new(task, self.unless_closing(reason))),
+            Err(reason) => Err(self.refuse(task, reason)),
         }
     }
 
@@ -153,7 +153,7 @@ impl<T> Engine<T> {
         };
         let mut meta = match described {
             Ok(meta) => meta,
-            Err(reason) => return Err(Rejected::new(task, self.unless_closing(reason))),
+            Err(reason) => return Err(self.refuse(task, reason)),
         };
         if receipt.is_some() {
             meta.extra.get_or_insert_with(Box::<Extra>::default).receipt = receipt;

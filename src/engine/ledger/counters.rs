@@ -181,11 +181,16 @@ impl Work {
     /// [`Work::begin_taking`] without a locked instruction, for a task from a feed.
     #[inline(always)]
     pub(crate) fn begin_taking_lightly(&self) -> Taking<'_> {
-        let idle = self.takes.load(Relaxed);
-        self.takes.store(idle + 1, Relaxed);
-        // Pairs with the barrier in `Engine::wait_for_workers`.
-        barrier::light();
-        Taking(&self.takes, idle)
+        Taking::lightly(&self.takes, self.takes.load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub(crate) fn streak(&self) -> Streak<'_> {
+        Streak {
+            work: self,
+            takes: self.takes.load(Relaxed),
+            completed: self.ended(Fate::Completed).get(),
+        }
     }
 
     /// Waits until a [`Taking`] that had begun at the call has ended.
@@ -204,7 +209,15 @@ impl Work {
 #[must_use]
 pub(crate) struct Taking<'a>(&'a AtomicU64, u64);
 
-impl Taking<'_> {
+impl<'a> Taking<'a> {
+    #[inline(always)]
+    fn lightly(takes: &'a AtomicU64, idle: u64) -> Self {
+        takes.store(idle + 1, Relaxed);
+        // Pairs with the barrier in `Engine::wait_for_workers`.
+        barrier::light();
+        Self(takes, idle)
+    }
+
     /// Ends it, and counts a task as begun.
     #[inline(always)]
     pub(crate) fn took(mut self) {
@@ -217,5 +230,26 @@ impl Drop for Taking<'_> {
     fn drop(&mut self) {
         // Release: pairs with the loads in `wait_for_taking` and `begun`.
         self.0.store(self.1, Release);
+    }
+}
+
+/// Counts tasks that each complete before the next is taken, without reading the counts back.
+pub(crate) struct Streak<'a> {
+    work: &'a Work,
+    takes: u64,
+    completed: u64,
+}
+
+impl<'a> Streak<'a> {
+    #[inline(always)]
+    pub(crate) fn begin_taking(&self) -> Taking<'a> {
+        Taking::lightly(&self.work.takes, self.takes)
+    }
+
+    #[inline(always)]
+    pub(crate) fn complete(&mut self) {
+        (self.takes, self.completed) = (self.takes + 2, self.completed + 1);
+        // Release: as in `Counter::add`.
+        (self.work.ended(Fate::Completed).0).store(self.completed, Release);
     }
 }

@@ -4,28 +4,26 @@
 //! the queue exactly when its cell is occupied, except while whoever popped it is on the way to
 //! the cell. A task that replaces another in that moment is the one that they find.
 
-use super::priority::Priority;
 use super::spin_cell::SpinCell;
 use super::{Entry, Limits, Meta, Placed, Queue, Size, check_memory};
-use crate::engine::settings::Settings;
 use crate::error::BuildError;
 use crate::sys::few::Few;
 
-enum Token<T> {
+pub(crate) enum Token<T> {
     Keyless(T),
     Key(u32),
 }
 
-pub(crate) struct Conflating<T> {
-    order: Priority<Token<T>>,
+pub(crate) struct Conflating<T, Q> {
+    order: Q,
     cells: Box<[SpinCell<Entry<T>>]>,
 }
 
-impl<T> Conflating<T> {
-    pub(super) fn new(settings: &Settings, keys: usize) -> Result<Self, BuildError> {
+impl<T, Q> Conflating<T, Q> {
+    pub(super) fn new(order: Q, keys: usize) -> Result<Self, BuildError> {
         check_memory::<SpinCell<Entry<T>>>("conflate", keys, 1)?;
         Ok(Self {
-            order: Priority::new(settings)?,
+            order,
             cells: (0..keys).map(|_| SpinCell::new()).collect(),
         })
     }
@@ -65,7 +63,9 @@ impl<T> Conflating<T> {
     }
 }
 
-impl<T> Queue<T> for Conflating<T> {
+impl<T, Q: Queue<Token<T>>> Queue<T> for Conflating<T, Q> {
+    const KEYED: bool = true;
+
     #[inline(always)]
     fn push(&self, task: T, meta: &mut Meta, aside: Size) -> Result<Placed<T>, T> {
         self.place(task, meta, |token, meta| {

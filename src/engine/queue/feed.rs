@@ -14,6 +14,7 @@ use crossbeam_utils::CachePadded;
 
 use super::{Entry, Meta, check_memory};
 use crate::error::BuildError;
+use crate::sys::prefetch;
 use crate::sys::sync::{AtomicBool, AtomicU64, Backoff, Mutex, UnsafeCell, barrier, copy_into};
 
 /// Positions count tasks since the ring was made, and never wrap.
@@ -22,6 +23,7 @@ pub(crate) struct FeedRing<T> {
     tail: CachePadded<AtomicU64>,
     /// The position of the next task to be taken.
     head: CachePadded<AtomicU64>,
+    known_tail: CachePadded<std::sync::atomic::AtomicU64>,
     /// Whether the producer is between reading ctl and moving `tail`.
     sending: CachePadded<AtomicBool>,
     /// Whether the producer has gone.
@@ -71,18 +73,31 @@ impl<T> FeedRing<T> {
         tail.saturating_sub(self.head()) as usize
     }
 
-    /// Takes the first task.
-    ///
-    /// # Safety
-    ///
-    /// The caller must be the only consumer. `position` must be [`head`](Self::head), and below a
-    /// value that the caller has had from [`tail`](Self::tail).
+    /// A tail that the consumer has read: the last one, if that is at least `wanted`. Reading a
+    /// new one takes the line from the producer.
+    #[inline]
+    pub(crate) fn tail_beyond(&self, wanted: u64) -> u64 {
+        // Acquire and Release: it stands for a read of `tail`, for whoever consumes next too.
+        let mut tail = self.known_tail.load(Acquire);
+        if tail < wanted {
+            tail = self.tail();
+            self.known_tail.store(tail, Release);
+        }
+        tail
+    }
+
     #[inline(always)]
-    pub(crate) unsafe fn take(&self, position: u64) -> T {
-        // SAFETY: by the caller's promise the slot is full, and the store stops a second read.
-        let task = (self.slot(position)).with_mut(|slot| unsafe { (*slot).assume_init_read() });
-        self.head.store(position + 1, Release);
-        task
+    pub(crate) fn reader(&self) -> Reader<'_, T> {
+        Reader {
+            slots: &self.slots,
+            head: &self.head,
+        }
+    }
+
+    /// Asks the CPU for the first slot, so that it arrives with the tail and not after it.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self) {
+        prefetch(self.slot(self.head.load(Relaxed)));
     }
 
     /// Takes the first task, if there is one, with the time that its slot has if it `is_stamped`.
@@ -98,7 +113,7 @@ impl<T> FeedRing<T> {
                 meta.ready = self.times[self.index(position)].load(Relaxed);
             }
             // SAFETY: the caller's promise, and the test above.
-            let task = unsafe { self.take(position) };
+            let task = unsafe { self.reader().take(position) };
             Entry { task, meta }
         })
     }
@@ -107,6 +122,31 @@ impl<T> FeedRing<T> {
     fn is_finished(&self) -> bool {
         // SeqCst: pairs with the store in `Producer::close`, for a worker that is about to park.
         self.closed.load(SeqCst) && self.len() == 0
+    }
+}
+
+/// What a consumer's loop needs of a ring, in registers.
+pub(crate) struct Reader<'a, T> {
+    slots: &'a [UnsafeCell<MaybeUninit<T>>],
+    head: &'a AtomicU64,
+}
+
+impl<T> Reader<'_, T> {
+    /// Takes the first task.
+    ///
+    /// # Safety
+    ///
+    /// The caller must be the only consumer. `position` must be the ring's head, and below a value
+    /// that the caller has had as its tail.
+    #[inline(always)]
+    pub(crate) unsafe fn take(&self, position: u64) -> T {
+        let index = position as usize & (self.slots.len() - 1);
+        // SAFETY: the length is a power of two, so the index is below it. By the caller's promise
+        // the slot is full, and the store stops a second read.
+        let task =
+            unsafe { (self.slots.get_unchecked(index)).with_mut(|s| (*s).assume_init_read()) };
+        self.head.store(position + 1, Release);
+        task
     }
 }
 
@@ -131,6 +171,7 @@ impl<T> Producer<T> {
         let ring = FeedRing {
             tail: CachePadded::default(),
             head: CachePadded::default(),
+            known_tail: CachePadded::default(),
             sending: CachePadded::default(),
             closed: AtomicBool::new(false),
             slots: slots.clone().map(empty).collect(),
@@ -384,6 +425,15 @@ impl<T> FeedList<T> {
         let ring = self.rings.get(self.turn);
         self.turn = ring.map_or(0, |_| self.turn + 1);
         ring.map(|ring| &**ring)
+    }
+
+    /// The index of a ring that has a task.
+    #[inline(always)]
+    pub(crate) fn poll(&self) -> Option<usize> {
+        self.rings.iter().position(|ring| {
+            ring.prefetch();
+            ring.len() > 0
+        })
     }
 
     #[inline]

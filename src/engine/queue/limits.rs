@@ -90,7 +90,7 @@ impl Limits {
     /// the room of the tasks that it has evicted, in the same step.
     ///
     /// An exchange that adds nothing always succeeds, so lowering the capacity evicts nothing.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&self, level: usize, wanted: Size, held: Size, aside: Size) -> bool {
         let slots = (self.capacity() - self.reserved_above[level]) as u64;
         let fits = |used: u64, wanted, held, aside, limit| {

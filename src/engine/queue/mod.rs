@@ -23,7 +23,7 @@ mod spin_cell;
 mod staleness;
 mod timers;
 
-use self::conflate::Conflating;
+use self::conflate::{Conflating, Token};
 use self::direct::Direct;
 pub(crate) use self::entry::{Entry, Extra, Meta};
 pub(crate) use self::limits::{Limits, Size};
@@ -54,6 +54,8 @@ pub(crate) enum Placed<T> {
 pub(crate) trait Queue<T> {
     /// Whether it stores no [`Meta`], so that code compiled for it can leave all of that out.
     const BARE: bool = false;
+    /// Whether it conflates, and so needs each task's key.
+    const KEYED: bool = false;
 
     /// Queues the task if that leaves `aside` free. It takes from `meta` only if it succeeds.
     fn push(&self, task: T, meta: &mut Meta, aside: Size) -> Result<Placed<T>, T>;
@@ -127,7 +129,8 @@ pub(crate) enum AnyQueue<T> {
     Plain(Ring<T>),
     Stamped(Ring<Stamped<T>>),
     Priority(Priority<T>),
-    Conflating(Conflating<T>),
+    Conflating(Conflating<T, Ring<Stamped<Token<T>>>>),
+    ConflatingWithLimits(Conflating<T, Priority<Token<T>>>),
     Direct(Direct),
 }
 
@@ -140,6 +143,7 @@ macro_rules! dispatch {
             AnyQueue::Stamped($queue) => $body,
             AnyQueue::Priority($queue) => $body,
             AnyQueue::Conflating($queue) => $body,
+            AnyQueue::ConflatingWithLimits($queue) => $body,
             AnyQueue::Direct($queue) => $body,
         }
     }};
@@ -150,7 +154,12 @@ impl<T> AnyQueue<T> {
     pub(crate) fn new(settings: &Settings) -> Result<Self, BuildError> {
         Ok(match (settings.capacity, settings.keys) {
             (Some(0), _) => Self::Direct(Direct),
-            (_, Some(keys)) => Self::Conflating(Conflating::new(settings, keys)?),
+            (Some(capacity), Some(keys)) if settings.fits_a_ring() => {
+                Self::Conflating(Conflating::new(Ring::new(capacity)?, keys)?)
+            }
+            (_, Some(keys)) => {
+                Self::ConflatingWithLimits(Conflating::new(Priority::new(settings)?, keys)?)
+            }
             (Some(capacity), _) if settings.fits_a_ring() && settings.uses_stamps() => {
                 Self::Stamped(Ring::new(capacity)?)
             }
@@ -211,13 +220,17 @@ impl<T> Queue<T> for AnyQueue<T> {
         dispatch!(self, queue => Queue::<T>::ready_len(queue))
     }
 
+    #[inline]
     fn limits(&self) -> Option<&Limits> {
         dispatch!(self, queue => Queue::<T>::limits(queue))
     }
 
     #[inline]
     fn with_timers(&self) -> Option<&Priority<T>> {
-        dispatch!(self, queue => queue.with_timers())
+        match self {
+            Self::Priority(queue) => queue.with_timers(),
+            _ => None,
+        }
     }
 }
 

@@ -34,7 +34,18 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
                 self.count_last(ended);
                 return Ok(Step::Again);
             }
-            if self.has_ready() && self.mailbox.close() {
+            let fed = self.feeds.poll();
+            if (fed.is_some() || engine.queue.has_ready()) && self.mailbox.close() {
+                if let Some(index) = fed.filter(|_| !ctl.interrupts())
+                    // SAFETY: the list has not changed since ctl was read, after `taking` began.
+                    && let Some(entry) = unsafe { self.pop_feed(&self.feeds.rings()[index]) }
+                {
+                    taking.took();
+                    self.leave_idle();
+                    let ended = self.run(entry.task, entry.meta);
+                    self.count_last(ended);
+                    return Ok(Step::Again);
+                }
                 drop(taking);
                 if self.was_woken && engine.queue.next_due() != NEVER {
                     self.leave_idle();

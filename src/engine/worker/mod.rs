@@ -1,8 +1,9 @@
 //! A worker: a loop of single steps, which a thread or a driver takes.
 //!
-//! A step [`run`]s queued tasks, or polls while the worker is [`idle`], or deals with what is
+//! A step [`run`]s queued tasks, from [`feeds`] too, or polls while the worker is [`idle`], or deals with what is
 //! [`rare`]. No step blocks, except in user code: it says how to wait, and its caller waits.
 
+mod feeds;
 mod handler;
 mod idle;
 mod rare;
@@ -102,6 +103,7 @@ async fn main<T: 'static, H: Handler<T>>(
         stream: Stream::default(),
         flushed: 0,
         next_tick: (engine.settings.tick_every).map_or(NEVER, |every| runtime.after(every)),
+        last_ended: NEVER,
         idle_since: None,
     };
     loop {
@@ -146,6 +148,8 @@ struct Worker<'e, T, H> {
     /// The last flush request that this worker answered.
     flushed: u64,
     next_tick: u64,
+    /// When the last task ended, if that was read and nothing has happened since; else `NEVER`.
+    last_ended: u64,
     /// When the worker first looked at the clock after its last task.
     idle_since: Option<u64>,
 }

@@ -1,18 +1,13 @@
 //! A worker with tasks: it takes them in runs, and sees each through to its ending.
 
 use super::{Handler, Interrupt, Pending, Worker};
-use crate::engine::admit::feed::stamped_positions;
 use crate::engine::ledger::Sampler;
 use crate::engine::ledger::counters::Fate;
-use crate::engine::queue::feed::FeedRing;
 use crate::engine::queue::{Entry, Meta, Queue, dispatch};
 use crate::sys::runtime::Step;
 use crate::sys::sync::spin_for;
 use crate::sys::time::{NEVER, nanos};
 use crate::task::{Job, Loss};
-
-/// How many tasks a feed, or the shared queue beside feeds, runs before the next has its turn.
-const TURN: usize = 256;
 
 /// A task that has ended, and is not counted yet.
 #[derive(Clone, Copy)]
@@ -100,12 +95,14 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
     }
 
     /// Runs up to `most` tasks from the shared queue, and says how many there were.
-    #[inline(never)]
-    fn run_shared(&mut self, most: usize) -> Result<usize, Interrupt> {
-        dispatch!(&self.engine.queue, queue => self.run_from(queue, most))
+    #[inline]
+    pub(super) fn run_shared(&mut self, most: usize) -> Result<usize, Interrupt> {
+        let ran = dispatch!(&self.engine.queue, queue => self.run_from(queue, most));
+        self.last_ended = NEVER;
+        ran
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn run_from<Q: Queue<T>>(&mut self, queue: &Q, most: usize) -> Result<usize, Interrupt> {
         let (engine, work) = (self.engine, self.slot.work());
         for taken in 0..most {
@@ -130,8 +127,10 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
             let ended = self.run(task, meta);
             if taken + 1 == most {
                 self.count_last(ended);
-            } else {
+            } else if ended.began == NEVER {
                 self.count(ended);
+            } else {
+                self.count_timed(ended);
             }
         }
         Ok(most)
@@ -148,130 +147,17 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
         }
     }
 
-    /// Runs about `planned` tasks from the shared queue and the feeds, each in its turn.
-    #[inline(never)]
-    fn run_in_turns(&mut self, planned: usize) -> Result<usize, Interrupt> {
-        // The list is lent out, since the steps below need all of the worker.
-        let mut feeds = self.feeds.lend();
-        let mut take_turns = || {
-            let (mut ran, mut idle_turns) = (0, 0);
-            while ran < planned && idle_turns <= feeds.rings().len() {
-                let most = TURN.min(planned - ran);
-                let turn = match feeds.next_turn() {
-                    Some(ring) => self.run_feed(ring, most)?,
-                    None => self.run_shared(most.min(self.engine.queue.ready_len()))?,
-                };
-                ran += turn;
-                idle_turns = if turn == 0 { idle_turns + 1 } else { 0 };
-                if !matches!(self.pending, Pending::Nothing) {
-                    break;
-                }
-            }
-            Ok(ran)
-        };
-        let ran = take_turns();
-        self.feeds = feeds;
-        ran
-    }
-
-    /// Runs up to `most` of a feed's tasks, and says how many there were.
-    #[inline(always)]
-    fn run_feed(&mut self, ring: &FeedRing<T>, most: usize) -> Result<usize, Interrupt> {
-        let settings = &self.engine.settings;
-        let start = ring.head();
-        let end = ring.tail().min(start + most as u64);
-        let mut position = start;
-        while position < end {
-            self.do_chores();
-            if !self.runner.is_ready() || ring.head() != position {
-                break;
-            }
-            let stamped = stamped_positions(settings).map_or(NEVER, |s| s.next(position));
-            if stamped == position || self.next_tick != NEVER || settings.runtime.is_driven() {
-                let Some(Entry { task, meta }) = self.take_from_feed(ring)? else {
-                    break;
-                };
-                let ended = self.run(task, meta);
-                position += 1;
-                if position == end {
-                    self.count_last(ended);
-                } else {
-                    self.count(ended);
-                }
-            } else {
-                let batch_ends = (settings.max_batch - self.runner.batch()).min(TURN);
-                let until = end.min(stamped).min(position + batch_ends as u64);
-                position = self.run_unstamped(ring, position, until)?;
-            }
-        }
-        Ok((position - start) as usize)
-    }
-
-    /// The hot loop of a feed, between two chores. It returns the position that it reached.
-    #[inline(never)]
-    #[allow(unsafe_code)]
-    fn run_unstamped(&mut self, ring: &FeedRing<T>, from: u64, to: u64) -> Result<u64, Interrupt> {
-        let (engine, work, flushed) = (self.engine, self.slot.work(), self.flushed);
-        for position in from..to {
-            let taking = work.begin_taking_lightly();
-            let ctl = engine.lifecycle.ctl().load();
-            if ctl.interrupts() {
-                return Err(Interrupt::Ctl(ctl));
-            }
-            // A drain moves the head.
-            if ring.head() != position || engine.workers.flush_request() != flushed {
-                return Ok(position);
-            }
-            // SAFETY: as in `take_from_feed`. This is the head, and `to` is at most a tail.
-            let task = unsafe { ring.take(position) };
-            taking.took();
-            let ended = self.run(task, Meta::NONE);
-            self.count(ended);
-            if ended.fate != Fate::Completed {
-                return Ok(position + 1);
-            }
-        }
-        Ok(to)
-    }
-
-    #[allow(unsafe_code)]
-    pub(super) fn take_from_feed(&self, ring: &FeedRing<T>) -> Result<Option<Entry<T>>, Interrupt> {
-        let settings = &self.engine.settings;
-        // Read before ctl, which then shows the `max` of 1 that a feed with tasks imposes.
-        let position = ring.head();
-        if position >= ring.tail() {
-            return Ok(None);
-        }
-        let taking = self.slot.work().begin_taking_lightly();
-        let ctl = self.engine.lifecycle.ctl().load();
-        if ctl.interrupts() {
-            return Err(Interrupt::Ctl(ctl));
-        }
-        let picks = |sampler: Option<_>, at| sampler.is_some_and(|s: Sampler| s.next(at) == at);
-        let mut sampled = false;
-        let is_stamped = |position| {
-            sampled = picks(settings.sampler(), position);
-            picks(stamped_positions(settings), position)
-        };
-        // SAFETY: ctl does not interrupt, so this is the only worker and no thread is draining. One
-        // that begins to drain waits for `taking`.
-        let mut entry = unsafe { ring.pop(is_stamped) };
-        if let Some(entry) = &mut entry {
-            entry.meta.sampled = sampled;
-            taking.took();
-        }
-        Ok(entry)
-    }
-
     /// What a busy worker does between two tasks.
     #[inline(always)]
     pub(super) fn do_chores(&mut self) {
         let request = self.engine.workers.flush_request();
         if request != self.flushed || self.runner.batch() >= self.engine.settings.max_batch {
+            self.last_ended = NEVER;
             self.runner.end_batch();
             self.acknowledge(request);
         }
         if self.next_tick != NEVER {
+            self.last_ended = NEVER;
             self.tick_if_due();
         }
     }
@@ -314,7 +200,8 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
     }
 
     #[cold]
-    fn skip(&self, cancelled: Entry<T>) -> Ended {
+    pub(super) fn skip(&mut self, cancelled: Entry<T>) -> Ended {
+        self.last_ended = NEVER;
         self.engine.hooks.call(|| drop(cancelled));
         Fate::Cancelled.into()
     }
@@ -324,7 +211,10 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
         let engine = self.engine;
         let mut began = NEVER;
         if meta.ready & meta.deadline != NEVER {
-            let now = engine.settings.runtime.now();
+            let now = match std::mem::replace(&mut self.last_ended, NEVER) {
+                last_ended if last_ended != NEVER && last_ended >= meta.ready => last_ended,
+                _ => engine.settings.runtime.now(),
+            };
             if let Some(loss) = engine.staleness.judge(&meta, now) {
                 engine.hooks.lose(Entry { task, meta }, loss);
                 return Ended::from(match loss {
@@ -349,11 +239,29 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
         self.slot.work().ended(fate).bump();
     }
 
+    /// Counts a timed task that another follows. If that one is timed too, it needs no clock read.
     #[inline(never)]
-    fn record_run(&self, began: u64) {
-        if let Some(latency) = self.slot.latency() {
-            latency.record_run(self.engine.settings.runtime.now().saturating_sub(began));
+    fn count_timed(&mut self, ended: Ended) {
+        let now = self.record_run(ended.began);
+        self.count(ended.fate.into());
+        if self
+            .engine
+            .settings
+            .sampler()
+            .is_some_and(Sampler::picks_all)
+        {
+            self.last_ended = now;
         }
+    }
+
+    /// Returns the time.
+    #[inline(never)]
+    fn record_run(&self, began: u64) -> u64 {
+        let now = self.engine.settings.runtime.now();
+        if let Some(latency) = self.slot.latency() {
+            latency.record_run(now.saturating_sub(began));
+        }
+        now
     }
 
     /// Counts the last task of a step. That is left to the next step under a driver, which may let

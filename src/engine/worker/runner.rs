@@ -11,6 +11,24 @@ use crate::sys::affinity;
 use crate::sys::panic::{Payload, catch, message_of};
 use crate::task::{Ending, Receipt};
 
+/// How a handler failed at a task.
+pub(super) enum Fault {
+    Returned(String),
+    Panicked(Payload),
+}
+
+impl Fault {
+    #[inline(always)]
+    fn of(outcome: Result<Result<(), String>, Payload>) -> Result<(), Self> {
+        outcome.map_err(Self::Panicked)?.map_err(Self::Returned)
+    }
+}
+
+#[inline(always)]
+pub(super) fn try_handle<T>(handler: &mut impl Handler<T>, task: T) -> Result<(), Fault> {
+    Fault::of(catch(|| handler.try_handle(task)))
+}
+
 pub(super) struct Runner<'a, T, H> {
     engine: &'a Engine<T>,
     work: &'a Work,
@@ -108,37 +126,52 @@ impl<'a, T, H: Handler<T>> Runner<'a, T, H> {
     #[inline(always)]
     pub(super) fn handle(&mut self, task: T, extra: Option<Box<Extra>>) -> Fate {
         let Some(extra) = extra else {
-            return self.call(|handler| handler.try_handle(task), None);
+            let outcome = try_handle(self.handler(), task);
+            return self.settle(outcome, None);
         };
         #[cfg(feature = "tracing")]
         if let Some(span) = extra.span {
-            let in_span = move |handler: &mut H| span.in_scope(|| handler.try_handle(task));
-            return self.call(in_span, extra.receipt);
+            let handler = self.handler();
+            let outcome = catch(move || span.in_scope(|| handler.try_handle(task)));
+            return self.settle(Fault::of(outcome), extra.receipt);
         }
-        self.call(|handler| handler.try_handle(task), extra.receipt)
+        let outcome = try_handle(self.handler(), task);
+        self.settle(outcome, extra.receipt)
+    }
+
+    /// The runner must be ready. Tasks that complete through this go to [`Runner::add_to_batch`],
+    /// and a fault to [`Runner::fail`].
+    #[inline(always)]
+    pub(super) fn handler(&mut self) -> &mut H {
+        self.handler.as_mut().expect("the runner is ready")
     }
 
     #[inline(always)]
-    fn call(
-        &mut self,
-        handle: impl FnOnce(&mut H) -> Result<(), String>,
-        receipt: Option<Receipt>,
-    ) -> Fate {
-        let handler = self.handler.as_mut().expect("the runner is ready");
-        match catch(|| handle(handler)) {
-            Ok(Ok(())) => {
-                self.batch += 1;
-                if let Some(receipt) = receipt {
-                    self.keep(receipt);
-                }
-                return Fate::Completed;
-            }
-            Ok(Err(message)) => {
+    pub(super) fn add_to_batch(&mut self, tasks: usize) {
+        self.batch += tasks;
+    }
+
+    #[inline(always)]
+    fn settle(&mut self, outcome: Result<(), Fault>, receipt: Option<Receipt>) -> Fate {
+        if let Err(fault) = outcome {
+            return self.fail(fault, receipt);
+        }
+        self.batch += 1;
+        if let Some(receipt) = receipt {
+            self.keep(receipt);
+        }
+        Fate::Completed
+    }
+
+    #[cold]
+    pub(super) fn fail(&mut self, fault: Fault, receipt: Option<Receipt>) -> Fate {
+        match fault {
+            Fault::Returned(message) => {
                 self.batch += 1;
                 let message = self.engine.hooks.report_panic(Box::new(message), true);
                 self.sign(receipt, &Ending::Panicked(message));
             }
-            Err(payload) => {
+            Fault::Panicked(payload) => {
                 let message = self.report(payload, true);
                 self.sign(receipt, &Ending::Panicked(message));
                 self.replace(&Ending::Unfinished);

@@ -167,14 +167,13 @@ impl<T> Workers<T> {
 
     /// Asks every busy worker to end its batch and acknowledge the number that this returns.
     pub(crate) fn request_flush(&self) -> u64 {
-        // Relaxed: each earlier task's pop or hand-off happens before this, so a worker that reads
-        // the request has taken its share of them already.
-        self.flushes.fetch_add(1, Relaxed) + 1
+        // Release: pairs with `flush_request`, for a worker that then reads ctl.
+        self.flushes.fetch_add(1, Release) + 1
     }
 
     #[inline(always)]
     pub(super) fn flush_request(&self) -> u64 {
-        self.flushes.load(Relaxed)
+        self.flushes.load(Acquire)
     }
 
     pub(super) fn keep_alive(&self) -> u64 {

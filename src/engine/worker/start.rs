@@ -207,6 +207,8 @@ impl<T> Engine<T> {
     /// take a task.
     pub(in crate::engine) fn wait_for_workers(&self) {
         if self.lifecycle.ctl().load().is_fed() {
+            // A feed's hot loop does not read ctl.
+            self.workers.request_flush();
             barrier::heavy();
         }
         self.workers.wait_for_taking();
