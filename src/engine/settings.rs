@@ -216,11 +216,11 @@ impl Settings {
     /// The pacing for a ring of this size. A driver's one thread has nobody to make way for.
     pub(crate) fn pacing(&self, capacity: Option<usize>) -> Pacing {
         let capacity = capacity.unwrap_or(usize::MAX);
-        Pacing::new(if self.runtime.is_driven() {
-            0
-        } else {
-            capacity
-        })
+        match (self.runtime.is_driven(), self.keys) {
+            (true, _) => Pacing::new(0),
+            (false, None) => Pacing::new(capacity),
+            (false, Some(_)) => Pacing::new(capacity).conflating(),
+        }
     }
 
     /// Whether admission turns on finding an idle worker, and not only on room in the queue.

@@ -54,7 +54,7 @@ impl<T> Feed<T> {
     }
 
     /// Submits a task, and returns it if the feed is full.
-    #[inline]
+    #[inline(always)]
     pub fn try_submit(&mut self, task: T) -> Result<(), Rejected<T>> {
         let task = self.screen(task)?;
         (self.sender.offer(task)).inspect_err(|refused| self.count_refusal(refused.reason()))

@@ -7,7 +7,7 @@ use crate::engine::Engine;
 use crate::engine::ledger::{Event, Sampler};
 use crate::engine::lifecycle::ctl::Snapshot;
 use crate::engine::queue::feed::{Producer, Sending};
-use crate::engine::queue::pacing::SHORTEST_RUN;
+use crate::engine::queue::pacing::{Pacing, SHORTEST_RUN};
 use crate::engine::settings::Settings;
 use crate::engine::worker::NotStarted;
 use crate::error::BuildError;
@@ -26,7 +26,8 @@ pub(crate) struct FeedSender<T> {
     /// Before this position a task needs neither a look at the head nor a stamp.
     clear_until: u64,
     stamps: Option<Sampler>,
-    /// The position and the time at which it last found the ring full.
+    pacing: Pacing,
+    /// The position and the time at which it last found the ring nearly full.
     run_began: (u64, u64),
     /// Whether it has seen the pool closed. A closer waits for each send, so none may begin.
     is_closed: bool,
@@ -63,6 +64,7 @@ impl<T> FeedSender<T> {
             producer,
             clear_until: 0,
             stamps,
+            pacing: settings.pacing(Some(capacity)),
             run_began: (0, 0),
             is_closed: false,
         })
@@ -154,8 +156,6 @@ impl<T> FeedSender<T> {
         }
         if self.producer.room() < wanted as u64 {
             self.producer.refresh();
-        }
-        if self.producer.room() == 0 {
             self.fall_back();
         }
         let (start, room) = (self.producer.position(), self.producer.room());
@@ -177,14 +177,13 @@ impl<T> FeedSender<T> {
         Ok((end - start) as usize)
     }
 
-    /// Lets the worker pull ahead, if a fast run of tasks has just filled the ring.
+    /// Lets the worker pull ahead, if a fast run of tasks has all but filled the ring.
     fn fall_back(&mut self) {
         let (position, settings) = (self.producer.position(), &self.engine.settings);
         let tasks = position - self.run_began.0;
-        if tasks >= SHORTEST_RUN {
+        if tasks >= SHORTEST_RUN && self.pacing.is_close(self.producer.room() as usize) {
             let now = settings.runtime.now();
-            let pacing = settings.pacing(Some(self.capacity()));
-            spin_for(pacing.spin(tasks, now.saturating_sub(self.run_began.1)));
+            spin_for(self.pacing.spin(tasks, now.saturating_sub(self.run_began.1)));
             self.run_began = (position, now);
             self.producer.refresh();
         }

@@ -223,7 +223,7 @@ impl<T> Engine<T> {
     #[inline(always)]
     fn sample(&self, permit: &Permit<'_>, meta: &mut Meta) {
         if let Some(sampler) = self.settings.sampler() {
-            meta.sampled = sampler.picks_all() || permit.samples_next(sampler);
+            meta.sampled = permit.samples_next(sampler);
             if meta.sampled && meta.ready == NEVER {
                 meta.ready = self.settings.runtime.now();
             }
@@ -233,9 +233,9 @@ impl<T> Engine<T> {
     /// An idle worker, if nothing is queued ahead. Where the queue would serve as well, only the
     /// first slot is tried: that is a short cut, and a search would cost more than it saves.
     #[inline(always)]
-    fn claim_idle_worker(
+    fn claim_idle_worker<Q: Queue<T>>(
         &self,
-        queue: &impl Queue<T>,
+        queue: &Q,
         ctl: Snapshot,
         meta: &Meta,
         aside: Size,
@@ -243,25 +243,25 @@ impl<T> Engine<T> {
         if meta.delayed {
             return None;
         }
-        if ctl.seeks_idle_worker() {
-            return self.seek_idle_worker(ctl, aside);
-        }
         let mailbox = self.workers.first().mailbox();
+        if ctl.seeks_idle_worker() {
+            // An eager pool at `max` has its queue to fall back on, so hints are enough.
+            let is_busy = !queue.is_direct() && !ctl.can_grow() && !self.workers.any_looks_idle();
+            return (!is_busy).then(|| self.seek_idle_worker(aside))?;
+        }
         (mailbox.looks_idle() && !queue.has_ready()).then(|| mailbox.claim())?
     }
 
     #[inline(never)]
-    fn seek_idle_worker(&self, ctl: Snapshot, aside: Size) -> Option<Claim<'_, T>> {
+    fn seek_idle_worker(&self, aside: Size) -> Option<Claim<'_, T>> {
         let mailboxes = || self.workers.slots().map(|slot| slot.mailbox());
-        if self.settings.capacity == Some(0) {
+        if self.queue.is_direct() {
             // With no queue, an idle worker is the room that a waiter has claimed.
             let mut idle = mailboxes().filter(|mailbox| mailbox.is_idle());
             idle.by_ref().take(aside.tasks as usize).for_each(drop);
             return idle.find_map(|mailbox| mailbox.claim());
         }
-        // The mailboxes first: while all are busy, the queue's head is a line that workers write.
-        let is_worth_it = ctl.can_grow() || mailboxes().any(|mailbox| mailbox.looks_idle());
-        (is_worth_it && !self.queue.has_ready()).then(|| mailboxes().find_map(|m| m.claim()))?
+        (!self.queue.has_ready()).then(|| mailboxes().find_map(|mailbox| mailbox.claim()))?
     }
 
     #[inline(always)]

@@ -94,9 +94,12 @@ impl Admissions {
     #[inline(always)]
     pub(crate) fn samples_next(&self, sampler: Sampler) -> bool {
         let number = self.accepted.get() + self.replayed.get();
-        if number > self.next_sample.get() {
-            self.next_sample.raise_to(sampler.next(number));
-        }
+        number >= self.next_sample.get() && (sampler.picks_all() || self.reaches(sampler, number))
+    }
+
+    #[cold]
+    fn reaches(&self, sampler: Sampler, number: u64) -> bool {
+        self.next_sample.raise_to(sampler.next(number));
         number == self.next_sample.get()
     }
 

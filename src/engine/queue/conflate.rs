@@ -4,6 +4,7 @@
 //! the queue exactly when its cell is occupied, except while whoever popped it is on the way to
 //! the cell. A task that replaces another in that moment is the one that they find.
 
+use super::entry::Slot;
 use super::spin_cell::SpinCell;
 use super::{Entry, Limits, Meta, Placed, Queue, Size, check_memory};
 use crate::error::BuildError;
@@ -14,14 +15,15 @@ pub(crate) enum Token<T> {
     Key(u32),
 }
 
-pub(crate) struct Conflating<T, Q> {
+/// Cells of `S`, in the order that the queue `Q` keeps.
+pub(crate) struct Conflating<S, Q> {
     order: Q,
-    cells: Box<[SpinCell<Entry<T>>]>,
+    cells: Box<[SpinCell<S>]>,
 }
 
-impl<T, Q> Conflating<T, Q> {
+impl<S, Q> Conflating<S, Q> {
     pub(super) fn new(order: Q, keys: usize) -> Result<Self, BuildError> {
-        check_memory::<SpinCell<Entry<T>>>("conflate", keys, 1)?;
+        check_memory::<SpinCell<S>>("conflate", keys, 1)?;
         Ok(Self {
             order,
             cells: (0..keys).map(|_| SpinCell::new()).collect(),
@@ -30,40 +32,47 @@ impl<T, Q> Conflating<T, Q> {
 
     /// Replaces the key's task, or else has `queue` find a place for its token.
     #[inline(always)]
-    fn place(
+    fn place<T>(
         &self,
         task: T,
         meta: &mut Meta,
         queue: impl FnOnce(Token<T>, &mut Meta) -> Result<Placed<Token<T>>, Token<T>>,
-    ) -> Result<Placed<T>, T> {
+    ) -> Result<Placed<T>, T>
+    where
+        S: Slot<T>,
+    {
         let Some(cell) = self.cells.get(meta.key as usize) else {
             return match queue(Token::Keyless(task), meta) {
                 Err(Token::Keyless(task)) => Err(task),
                 _ => Ok(Placed::Ready),
             };
         };
-        cell.lock().with(|queued| {
-            if queued.is_none() && queue(Token::Key(meta.key), &mut { Meta::NONE }).is_err() {
-                return Err(task);
-            }
-            let meta = meta.take();
-            let older = queued.replace(Entry { task, meta });
-            Ok(older.map_or(Placed::Ready, Placed::Replacing))
-        })
+        let mut cell = cell.lock();
+        let is_new = cell.with(|queued| queued.is_none());
+        if is_new && queue(Token::Key(meta.key), &mut { Meta::NONE }).is_err() {
+            return Err(task);
+        }
+        let older = cell.with(|queued| queued.replace(S::pack(task, meta)));
+        Ok(older.map_or(Placed::Ready, |older| Placed::Replacing(older.unpack())))
     }
 
     /// The task that a popped token stands for.
     #[inline(always)]
-    fn redeem(&self, Entry { task, meta }: Entry<Token<T>>) -> Entry<T> {
+    fn redeem<T>(&self, Entry { task, meta }: Entry<Token<T>>) -> Entry<T>
+    where
+        S: Slot<T>,
+    {
         match task {
             Token::Keyless(task) => Entry { task, meta },
             Token::Key(key) => (self.cells[key as usize].lock().with(Option::take))
-                .expect("a queued key has a task"),
+                .expect("a queued key has a task")
+                .unpack(),
         }
     }
 }
 
-impl<T, Q: Queue<Token<T>>> Queue<T> for Conflating<T, Q> {
+impl<T, S: Slot<T>, Q: Queue<Token<T>>> Queue<T> for Conflating<S, Q> {
+    const BARE: bool = S::BARE;
     const KEYED: bool = true;
 
     #[inline(always)]
@@ -112,7 +121,12 @@ impl<T, Q: Queue<Token<T>>> Queue<T> for Conflating<T, Q> {
             Token::Keyless(task) => is_dead(task, meta),
             Token::Key(key) => {
                 let mut cell = self.cells[*key as usize].lock();
-                keyed = cell.with(|queued| queued.take_if(|e| is_dead(&e.task, &e.meta)));
+                match cell.with(Option::take).map(S::unpack) {
+                    Some(Entry { task, mut meta }) if !is_dead(&task, &meta) => {
+                        cell.with(|queued| *queued = Some(S::pack(task, &mut meta)));
+                    }
+                    dead => keyed = dead,
+                }
                 keyed.is_some()
             }
         };

@@ -22,6 +22,10 @@ impl<T> Queue<T> for Direct {
         Err(task)
     }
 
+    fn is_direct(&self) -> bool {
+        true
+    }
+
     fn pop(&self) -> Option<Entry<T>> {
         None
     }

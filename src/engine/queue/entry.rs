@@ -105,3 +105,59 @@ impl Meta {
         }
     }
 }
+
+/// How a queue stores a task: with none, one word, or all of its [`Meta`].
+pub(crate) trait Slot<T> {
+    const BARE: bool;
+    fn pack(task: T, meta: &mut Meta) -> Self;
+    fn unpack(self) -> Entry<T>;
+}
+
+impl<T> Slot<T> for T {
+    const BARE: bool = true;
+
+    #[inline(always)]
+    fn pack(task: T, _: &mut Meta) -> Self {
+        task
+    }
+
+    #[inline(always)]
+    fn unpack(self) -> Entry<T> {
+        Entry::bare(self)
+    }
+}
+
+/// A task and its [stamp](Meta::stamp).
+pub(crate) struct Stamped<T>(T, u64);
+
+impl<T> Slot<T> for Stamped<T> {
+    const BARE: bool = false;
+
+    #[inline(always)]
+    fn pack(task: T, meta: &mut Meta) -> Self {
+        Self(task, meta.stamp())
+    }
+
+    #[inline(always)]
+    fn unpack(self) -> Entry<T> {
+        Entry {
+            task: self.0,
+            meta: Meta::from_stamp(self.1),
+        }
+    }
+}
+
+impl<T> Slot<T> for Entry<T> {
+    const BARE: bool = false;
+
+    #[inline(always)]
+    fn pack(task: T, meta: &mut Meta) -> Self {
+        let meta = meta.take();
+        Self { task, meta }
+    }
+
+    #[inline(always)]
+    fn unpack(self) -> Self {
+        self
+    }
+}

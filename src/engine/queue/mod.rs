@@ -25,10 +25,11 @@ mod timers;
 
 use self::conflate::{Conflating, Token};
 use self::direct::Direct;
+use self::entry::Stamped;
 pub(crate) use self::entry::{Entry, Extra, Meta};
 pub(crate) use self::limits::{Limits, Size};
 use self::priority::Priority;
-use self::ring::{Ring, Stamped};
+use self::ring::Ring;
 pub(crate) use self::staleness::Staleness;
 use super::settings::Settings;
 use crate::error::BuildError;
@@ -90,6 +91,12 @@ pub(crate) trait Queue<T> {
         None
     }
 
+    /// Whether it has no room at all.
+    #[inline(always)]
+    fn is_direct(&self) -> bool {
+        false
+    }
+
     /// Whether a task may run now.
     fn has_ready(&self) -> bool;
 
@@ -129,8 +136,8 @@ pub(crate) enum AnyQueue<T> {
     Plain(Ring<T>),
     Stamped(Ring<Stamped<T>>),
     Priority(Priority<T>),
-    Conflating(Conflating<T, Ring<Stamped<Token<T>>>>),
-    ConflatingWithLimits(Conflating<T, Priority<Token<T>>>),
+    Conflating(Conflating<T, Ring<Token<T>>>),
+    ConflatingWithMeta(Conflating<Entry<T>, Priority<Token<T>>>),
     Direct(Direct),
 }
 
@@ -143,7 +150,7 @@ macro_rules! dispatch {
             AnyQueue::Stamped($queue) => $body,
             AnyQueue::Priority($queue) => $body,
             AnyQueue::Conflating($queue) => $body,
-            AnyQueue::ConflatingWithLimits($queue) => $body,
+            AnyQueue::ConflatingWithMeta($queue) => $body,
             AnyQueue::Direct($queue) => $body,
         }
     }};
@@ -154,11 +161,11 @@ impl<T> AnyQueue<T> {
     pub(crate) fn new(settings: &Settings) -> Result<Self, BuildError> {
         Ok(match (settings.capacity, settings.keys) {
             (Some(0), _) => Self::Direct(Direct),
-            (Some(capacity), Some(keys)) if settings.fits_a_ring() => {
+            (Some(capacity), Some(keys)) if settings.fits_a_ring() && !settings.uses_stamps() => {
                 Self::Conflating(Conflating::new(Ring::new(capacity)?, keys)?)
             }
             (_, Some(keys)) => {
-                Self::ConflatingWithLimits(Conflating::new(Priority::new(settings)?, keys)?)
+                Self::ConflatingWithMeta(Conflating::new(Priority::new(settings)?, keys)?)
             }
             (Some(capacity), _) if settings.fits_a_ring() && settings.uses_stamps() => {
                 Self::Stamped(Ring::new(capacity)?)
@@ -208,6 +215,11 @@ impl<T> Queue<T> for AnyQueue<T> {
         wait_for_workers: &dyn Fn(),
     ) -> Option<Entry<T>> {
         dispatch!(self, queue => queue.remove_dead(is_dead, wait_for_workers))
+    }
+
+    #[inline]
+    fn is_direct(&self) -> bool {
+        matches!(self, Self::Direct(_))
     }
 
     #[inline]

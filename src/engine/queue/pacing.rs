@@ -15,7 +15,7 @@ use crate::sys::time::nanos;
 const PACE: u64 = 250;
 /// The longest spin, in nanoseconds.
 const LONGEST: u64 = 4_000;
-/// A worker with this many tasks ahead of it is far enough behind the producer.
+/// A side with this many slots ahead of it is far enough behind the other.
 const BACKLOG: usize = 512;
 /// How many tasks a submitter places between two spins, at least.
 pub(crate) const SHORTEST_RUN: u64 = 32;
@@ -27,6 +27,7 @@ const GAP: u64 = 5_000;
 /// The limits for a ring of one size.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pacing {
+    pace: u64,
     backlog: usize,
     longest: u64,
 }
@@ -34,15 +35,30 @@ pub(crate) struct Pacing {
 impl Pacing {
     pub(crate) fn new(capacity: usize) -> Self {
         Self {
+            pace: PACE,
             backlog: (capacity / 8).min(BACKLOG),
             // A spin that outlasts the filling or the draining of the ring idles the other side.
             longest: (capacity as u64).saturating_mul(4).min(LONGEST),
         }
     }
 
+    /// For a pool that conflates. A task there also moves its key's cell back and forth, and one
+    /// that is replaced during a spin need not run at all.
+    pub(crate) fn conflating(self) -> Self {
+        Self {
+            pace: 4 * PACE,
+            ..self
+        }
+    }
+
+    /// Whether a side with this many slots ahead of it is close behind the other.
+    pub(crate) fn is_close(self, ahead: usize) -> bool {
+        ahead < self.backlog
+    }
+
     /// How long to spin after `tasks` that took `nanos`.
     pub(crate) fn spin(self, tasks: u64, nanos: u64) -> Duration {
-        let early = tasks.saturating_mul(PACE).saturating_sub(nanos);
+        let early = tasks.saturating_mul(self.pace).saturating_sub(nanos);
         Duration::from_nanos(early.min(self.longest))
     }
 }
@@ -68,7 +84,7 @@ impl Stream {
             self.tasks = 0;
         }
         self.tasks += tasks;
-        let is_close = (1..pacing.backlog).contains(&arrived);
+        let is_close = arrived > 0 && pacing.is_close(arrived);
         let spin = if is_close && self.tasks >= SHORTEST_STREAM {
             pacing.spin(tasks, ended.saturating_sub(began))
         } else {

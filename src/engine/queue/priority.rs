@@ -1,7 +1,9 @@
 //! The general queue: a [`Level`] for each priority and [`Timers`], under shared [`Limits`].
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use crossbeam_utils::CachePadded;
 
 use super::level::Level;
 use super::timers::Timers;
@@ -20,6 +22,8 @@ pub(crate) struct Priority<T> {
     /// The bytes in each level, if the pool weighs tasks and has priorities. Only a hint, which
     /// spares tasks an eviction that could not make enough room.
     bytes: Box<[AtomicU64]>,
+    /// The level that last gave a worker a task. Only a hint, too.
+    busy_level: CachePadded<AtomicUsize>,
 }
 
 impl<T> Priority<T> {
@@ -32,6 +36,7 @@ impl<T> Priority<T> {
                 .collect::<Result<_, _>>()?,
             timers: settings.delays.then(|| Timers::new(settings.levels)),
             limits: Limits::new(settings),
+            busy_level: CachePadded::default(),
             bytes: levels.filter(|_| is_weighed).map(|_| 0.into()).collect(),
         })
     }
@@ -176,11 +181,15 @@ impl<T> Queue<T> for Priority<T> {
 
     #[inline(always)]
     fn pop(&self) -> Option<Entry<T>> {
+        let busy = self.busy_level.load(Relaxed);
         for (index, level) in self.levels.iter().enumerate().rev() {
             // A pop from an empty ring costs a fence, and a look at a busy one its tail's line.
-            if (index == 0 || !level.is_empty())
+            if (index == busy || !level.is_empty())
                 && let Some(entry) = level.pop().ok()?
             {
+                if index != busy {
+                    self.busy_level.store(index, Relaxed);
+                }
                 return Some(self.free(entry));
             }
         }

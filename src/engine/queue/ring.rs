@@ -1,50 +1,10 @@
 //! One `ArrayQueue`, which keeps the order and the bound by itself.
 
+use super::entry::Slot;
 use super::{Entry, Meta, Placed, Queue, Size, check_memory};
 use crate::error::BuildError;
 use crate::sys::few::Few;
 use crate::sys::sync::ArrayQueue;
-
-/// How a ring stores a task.
-pub(crate) trait Slot<T> {
-    const BARE: bool;
-    fn pack(task: T, meta: &Meta) -> Self;
-    fn unpack(self) -> Entry<T>;
-}
-
-impl<T> Slot<T> for T {
-    const BARE: bool = true;
-
-    #[inline(always)]
-    fn pack(task: T, _: &Meta) -> Self {
-        task
-    }
-
-    #[inline(always)]
-    fn unpack(self) -> Entry<T> {
-        Entry::bare(self)
-    }
-}
-
-/// A task and its [stamp](Meta::stamp).
-pub(crate) struct Stamped<T>(T, u64);
-
-impl<T> Slot<T> for Stamped<T> {
-    const BARE: bool = false;
-
-    #[inline(always)]
-    fn pack(task: T, meta: &Meta) -> Self {
-        Self(task, meta.stamp())
-    }
-
-    #[inline(always)]
-    fn unpack(self) -> Entry<T> {
-        Entry {
-            task: self.0,
-            meta: Meta::from_stamp(self.1),
-        }
-    }
-}
 
 pub(crate) struct Ring<S>(ArrayQueue<S>);
 

@@ -99,7 +99,7 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
     /// A task in the mailbox may be a waiter's, which was woken for room in the queue and left it.
     #[inline(always)]
     pub(super) fn pass_on_room(&self) {
-        if self.engine.waiters.any() && self.engine.settings.capacity != Some(0) {
+        if self.engine.waiters.any() && !self.engine.queue.is_direct() {
             self.engine.announce_room();
         }
     }

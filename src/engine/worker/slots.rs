@@ -135,6 +135,17 @@ impl<T> Workers<T> {
         self.up_to(self.len.load(SeqCst))
     }
 
+    /// A hint that a worker is idle. Unlike the queue's head, a busy worker's mailbox is not written.
+    #[inline(always)]
+    pub(crate) fn any_looks_idle(&self) -> bool {
+        self.first.mailbox.looks_idle() || self.len.load(Relaxed) > 1 && self.other_looks_idle()
+    }
+
+    #[inline(never)]
+    fn other_looks_idle(&self) -> bool {
+        self.slots().skip(1).any(|slot| slot.mailbox.looks_idle())
+    }
+
     /// Takes the lowest vacant slot among the first `count`.
     pub(super) fn reserve(&self, count: usize) -> Option<(&WorkerSlot<T>, Reservation<'_, T>)> {
         let mut slots = self.up_to(count);

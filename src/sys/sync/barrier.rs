@@ -31,13 +31,8 @@ pub(crate) fn light() {
     if MODE.load(Relaxed) == ASYMMETRIC {
         compiler_fence(SeqCst);
     } else {
-        full_fence();
+        fence(SeqCst);
     }
-}
-
-#[cold]
-fn full_fence() {
-    fence(SeqCst);
 }
 
 pub(crate) fn heavy() {
