@@ -183,7 +183,10 @@ impl<T> FeedSender<T> {
         let tasks = position - self.run_began.0;
         if tasks >= SHORTEST_RUN && self.pacing.is_close(self.producer.room() as usize) {
             let now = settings.runtime.now();
-            spin_for(self.pacing.spin(tasks, now.saturating_sub(self.run_began.1)));
+            spin_for(
+                self.pacing
+                    .spin(tasks, now.saturating_sub(self.run_began.1)),
+            );
             self.run_began = (position, now);
             self.producer.refresh();
         }

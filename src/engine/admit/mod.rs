@@ -108,7 +108,7 @@ impl<T> Engine<T> {
             return Err(Reason::Unsupported);
         }
         let mut meta = Meta::NONE;
-        meta.priority = options.priority;
+        meta.set_priority(options.priority);
         meta.deadline = options.deadline.map_or(NEVER, |at| runtime.time_of(at));
         meta.bytes = self.weight_of(task)?;
         meta.key = self.key_of(task)?;
@@ -116,7 +116,7 @@ impl<T> Engine<T> {
             let now = runtime.now();
             let at = options.at.map_or(0, |at| runtime.time_of(at));
             meta.ready = now.max(at).min(Meta::LATEST);
-            meta.delayed = at > now;
+            meta.set_delayed(at > now);
         }
         #[cfg(feature = "tracing")]
         if settings.spans {
@@ -223,8 +223,8 @@ impl<T> Engine<T> {
     #[inline(always)]
     fn sample(&self, permit: &Permit<'_>, meta: &mut Meta) {
         if let Some(sampler) = self.settings.sampler() {
-            meta.sampled = permit.samples_next(sampler);
-            if meta.sampled && meta.ready == NEVER {
+            meta.set_sampled(permit.samples_next(sampler));
+            if meta.is_sampled() && meta.ready == NEVER {
                 meta.ready = self.settings.runtime.now();
             }
         }
@@ -240,7 +240,7 @@ impl<T> Engine<T> {
         meta: &Meta,
         aside: Size,
     ) -> Option<Claim<'_, T>> {
-        if meta.delayed {
+        if meta.is_delayed() {
             return None;
         }
         let mailbox = self.workers.first().mailbox();

@@ -100,7 +100,7 @@ impl<T> Engine<T> {
         }
         self.sample(&permit, meta);
         // Whether the task may go straight to a worker.
-        let runs_now = |ctl: Snapshot| !meta.delayed && !ctl.is_paused();
+        let runs_now = |ctl: Snapshot| !meta.is_delayed() && !ctl.is_paused();
         let start = |ctl: Snapshot| {
             // A lone worker keeps order, so it may not take a task ahead of queued ones.
             if runs_now(ctl) && (ctl.workers() > 0 || self.queue.is_empty()) {
@@ -117,7 +117,7 @@ impl<T> Engine<T> {
         }
         let aside = match budget.has_claim {
             true => Size::ZERO,
-            false => self.waiters.aside(meta.priority),
+            false => self.waiters.aside(meta.priority()),
         };
         if runs_now(ctl)
             && let Some(claim) = self.claim_idle_worker(&self.queue, ctl, meta, aside)
@@ -125,7 +125,7 @@ impl<T> Engine<T> {
             self.hand_over(permit, attempt, claim, task, meta);
             return Ok(());
         }
-        let may_grow = budget.may_start && !meta.delayed;
+        let may_grow = budget.may_start && !meta.is_delayed();
         let grows = |ctl: Snapshot| may_grow && ctl.can_grow() && !ctl.is_paused();
         if self.settings.eager_growth && grows(ctl) {
             return Err((task, Next::StartWith(ctl)));

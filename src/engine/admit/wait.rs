@@ -58,7 +58,7 @@ impl<'a, T> Waiter<'a, T> {
                 outcome => return outcome,
             };
         }
-        let (ctl, size) = (engine.lifecycle.ctl(), (meta.priority, meta.bytes));
+        let (ctl, size) = (engine.lifecycle.ctl(), (meta.priority(), meta.bytes));
         let wakes;
         (self.has_claim, wakes) = engine.waiters.join(ctl, &mut self.ticket, size, wake);
         engine.deliver(wakes);

@@ -6,6 +6,7 @@ use super::Sampler;
 use crate::engine::queue::Meta;
 use crate::engine::queue::pacing::SHORTEST_RUN;
 use crate::engine::settings::MAX_LEVELS;
+use crate::sys::sync::barrier::Light;
 use crate::sys::sync::{AtomicU64, Backoff, barrier};
 
 /// A count with one writer at a time, so that adding to it needs no locked instruction.
@@ -104,7 +105,7 @@ impl Admissions {
     }
 
     pub(crate) fn note_removal(&self, meta: &Meta) {
-        if !meta.delayed {
+        if !meta.is_delayed() {
             self.removed.at(meta.level()).bump();
         }
     }
@@ -184,7 +185,7 @@ impl Work {
     /// [`Work::begin_taking`] without a locked instruction, for a task from a feed.
     #[inline(always)]
     pub(crate) fn begin_taking_lightly(&self) -> Taking<'_> {
-        Taking::lightly(&self.takes, self.takes.load(Relaxed))
+        Taking::lightly(&self.takes, self.takes.load(Relaxed), barrier::light)
     }
 
     #[inline(always)]
@@ -214,10 +215,10 @@ pub(crate) struct Taking<'a>(&'a AtomicU64, u64);
 
 impl<'a> Taking<'a> {
     #[inline(always)]
-    fn lightly(takes: &'a AtomicU64, idle: u64) -> Self {
+    fn lightly(takes: &'a AtomicU64, idle: u64, barrier: impl FnOnce()) -> Self {
         takes.store(idle + 1, Relaxed);
         // Pairs with the barrier in `Engine::wait_for_workers`.
-        barrier::light();
+        barrier();
         Self(takes, idle)
     }
 
@@ -245,8 +246,8 @@ pub(crate) struct Streak<'a> {
 
 impl<'a> Streak<'a> {
     #[inline(always)]
-    pub(crate) fn begin_taking(&self) -> Taking<'a> {
-        Taking::lightly(&self.work.takes, self.takes)
+    pub(crate) fn begin_taking(&self, light: Light) -> Taking<'a> {
+        Taking::lightly(&self.work.takes, self.takes, || light.pass())
     }
 
     #[inline(always)]

@@ -3,6 +3,9 @@
 use crate::sys::time::NEVER;
 use crate::task::Receipt;
 
+const DELAYED: u32 = 1 << 8;
+const SAMPLED: u32 = 1 << 9;
+
 /// A task on its way to a worker.
 pub(crate) struct Entry<T> {
     pub(crate) task: T,
@@ -26,11 +29,9 @@ pub(crate) struct Meta {
     pub(crate) deadline: u64,
     pub(crate) bytes: u64,
     pub(crate) key: u32,
-    pub(crate) priority: u8,
-    /// Whether it belongs with the timers, and not yet in a ring.
-    pub(crate) delayed: bool,
-    /// Whether its latency is recorded.
-    pub(crate) sampled: bool,
+    /// The priority and the two flags. As separate bytes they would be copied with a wider load than
+    /// stored them, which stalls the CPU.
+    bits: u32,
     pub(crate) extra: Option<Box<Extra>>,
 }
 
@@ -52,9 +53,7 @@ impl Meta {
         deadline: NEVER,
         bytes: 0,
         key: Self::NO_KEY,
-        priority: 0,
-        delayed: false,
-        sampled: false,
+        bits: 0,
         extra: None,
     };
 
@@ -69,7 +68,39 @@ impl Meta {
 
     #[inline]
     pub(crate) fn level(&self) -> usize {
-        self.priority.into()
+        self.priority().into()
+    }
+
+    #[inline]
+    pub(crate) fn priority(&self) -> u8 {
+        self.bits as u8
+    }
+
+    #[inline]
+    pub(crate) fn set_priority(&mut self, priority: u8) {
+        self.bits = self.bits & !0xff | u32::from(priority);
+    }
+
+    /// Whether it belongs with the timers, and not yet in a ring.
+    #[inline]
+    pub(crate) fn is_delayed(&self) -> bool {
+        self.bits & DELAYED != 0
+    }
+
+    #[inline]
+    pub(crate) fn set_delayed(&mut self, delayed: bool) {
+        self.bits = self.bits & !DELAYED | (u32::from(delayed) * DELAYED);
+    }
+
+    /// Whether its latency is recorded.
+    #[inline]
+    pub(crate) fn is_sampled(&self) -> bool {
+        self.bits & SAMPLED != 0
+    }
+
+    #[inline]
+    pub(crate) fn set_sampled(&mut self, sampled: bool) {
+        self.bits = self.bits & !SAMPLED | (u32::from(sampled) * SAMPLED);
     }
 
     /// Whether a worker has more to do than call the handler.
@@ -81,7 +112,7 @@ impl Meta {
     /// Whether a worker that is handed the task can do without this.
     #[inline]
     pub(crate) fn is_blank(&self) -> bool {
-        !self.needs_attention() && self.bytes == 0 && self.priority == 0
+        !self.needs_attention() && self.bytes == 0 && self.priority() == 0
     }
 
     /// Whether the task's policy has a copy, and will replay it.
@@ -90,17 +121,17 @@ impl Meta {
         receipt.is_some_and(Receipt::is_retained)
     }
 
-    /// `ready` and `sampled` in one word.
+    /// `ready`, and whether it is sampled, in one word.
     #[inline]
     pub(crate) fn stamp(&self) -> u64 {
-        self.ready.wrapping_add(1) << 1 | u64::from(self.sampled)
+        self.ready.wrapping_add(1) << 1 | u64::from(self.is_sampled())
     }
 
     #[inline]
     pub(crate) fn from_stamp(stamp: u64) -> Self {
         Self {
             ready: (stamp >> 1).wrapping_sub(1),
-            sampled: stamp & 1 == 1,
+            bits: (stamp & 1) as u32 * SAMPLED,
             ..Self::NONE
         }
     }

@@ -86,11 +86,14 @@ impl<T> FeedRing<T> {
         tail
     }
 
+    /// The slots from position `from` towards `to`, as far as the end of the array.
     #[inline(always)]
-    pub(crate) fn reader(&self) -> Reader<'_, T> {
+    pub(crate) fn reader(&self, from: u64, to: u64) -> Reader<'_, T> {
+        let slots = &self.slots[self.index(from)..];
         Reader {
-            slots: &self.slots,
+            slots: slots[..slots.len().min((to - from) as usize)].iter(),
             head: &self.head,
+            position: from,
         }
     }
 
@@ -113,7 +116,7 @@ impl<T> FeedRing<T> {
                 meta.ready = self.times[self.index(position)].load(Relaxed);
             }
             // SAFETY: the caller's promise, and the test above.
-            let task = unsafe { self.reader().take(position) };
+            let task = unsafe { self.reader(position, position + 1).take() };
             Entry { task, meta }
         })
     }
@@ -127,25 +130,35 @@ impl<T> FeedRing<T> {
 
 /// What a consumer's loop needs of a ring, in registers.
 pub(crate) struct Reader<'a, T> {
-    slots: &'a [UnsafeCell<MaybeUninit<T>>],
+    slots: std::slice::Iter<'a, UnsafeCell<MaybeUninit<T>>>,
     head: &'a AtomicU64,
+    position: u64,
 }
 
 impl<T> Reader<'_, T> {
-    /// Takes the first task.
+    #[inline(always)]
+    pub(crate) fn is_done(&self) -> bool {
+        self.slots.len() == 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Takes the next task. The reader must not be done.
     ///
     /// # Safety
     ///
-    /// The caller must be the only consumer. `position` must be the ring's head, and below a value
-    /// that the caller has had as its tail.
+    /// The caller must be the only consumer. The reader's position must be the ring's head, and it
+    /// must end at or before a value that the caller has had as the tail.
     #[inline(always)]
-    pub(crate) unsafe fn take(&self, position: u64) -> T {
-        let index = position as usize & (self.slots.len() - 1);
-        // SAFETY: the length is a power of two, so the index is below it. By the caller's promise
-        // the slot is full, and the store stops a second read.
-        let task =
-            unsafe { (self.slots.get_unchecked(index)).with_mut(|s| (*s).assume_init_read()) };
-        self.head.store(position + 1, Release);
+    pub(crate) unsafe fn take(&mut self) -> T {
+        let slot = self.slots.next().expect("the reader is not done");
+        // SAFETY: by the caller's promise the slot is full, and the store stops a second read.
+        let task = slot.with_mut(|slot| unsafe { (*slot).assume_init_read() });
+        self.position += 1;
+        self.head.store(self.position, Release);
         task
     }
 }

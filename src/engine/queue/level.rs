@@ -145,7 +145,7 @@ impl<T> Level<T> {
                     Field::Deadline => meta.deadline = word,
                     Field::Bytes => meta.bytes = word,
                 }
-                meta.priority = self.priority;
+                meta.set_priority(self.priority);
                 Some(Entry { task, meta })
             }
             Slots::Wide(fifo) => fifo.pop(),

@@ -47,7 +47,7 @@ impl<T> Priority<T> {
         if let Some(bytes) = self.bytes.get(meta.level()) {
             bytes.fetch_add(meta.bytes, Relaxed);
         }
-        if meta.delayed
+        if meta.is_delayed()
             && let Some(timers) = &self.timers
         {
             let meta = meta.take();
@@ -100,7 +100,7 @@ impl<T> Priority<T> {
         let due = self.timers.as_ref().filter(|t| t.next_due() <= now);
         due.map_or(0, |timers| {
             timers.release(now, |Entry { task, mut meta }| {
-                meta.delayed = false;
+                meta.set_delayed(false);
                 self.levels[meta.level()].push(task, &mut meta);
             })
         })

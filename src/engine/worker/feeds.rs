@@ -5,8 +5,9 @@
 use super::{Handler, Interrupt, Pending, Worker};
 use crate::engine::admit::feed::stamped_positions;
 use crate::engine::ledger::Sampler;
-use crate::engine::queue::feed::FeedRing;
+use crate::engine::queue::feed::{FeedRing, Reader};
 use crate::engine::queue::{Entry, Queue};
+use crate::sys::sync::barrier::Light;
 use crate::sys::time::NEVER;
 use crate::task::Job;
 
@@ -61,7 +62,13 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
                 break;
             }
             let stamped = stamped_positions(settings).map_or(NEVER, |s| s.next(position));
-            if stamped == position || self.next_tick != NEVER || settings.runtime.is_driven() {
+            let is_plain = self.next_tick == NEVER && !settings.runtime.is_driven();
+            if let Some(light) = Light::new().filter(|_| is_plain && stamped != position) {
+                let batch_ends = (settings.max_batch - self.runner.batch()).min(TURN);
+                let until = end.min(stamped).min(position + batch_ends as u64);
+                // SAFETY: the chores, ctl and the head were read in that order, just above.
+                position = unsafe { self.run_unstamped(ring.reader(position, until), light) };
+            } else {
                 let Some(Entry { task, meta }) = self.take_from_feed(ring)? else {
                     break;
                 };
@@ -72,11 +79,6 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
                 } else {
                     self.count(ended);
                 }
-            } else {
-                let batch_ends = (settings.max_batch - self.runner.batch()).min(TURN);
-                let until = end.min(stamped).min(position + batch_ends as u64);
-                // SAFETY: the chores, ctl and the head were read in that order, just above.
-                position = unsafe { self.run_unstamped(ring, position, until) };
             }
         }
         Ok((position - start) as usize)
@@ -88,27 +90,26 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
     ///
     /// # Safety
     ///
-    /// `to` must be at most a tail that the worker has read. After that read, and after that of
-    /// `self.flushed`, ctl must not have interrupted, and after that the head must have been `from`.
+    /// `reader` must end by a tail that the worker has read. After that read, and after that of
+    /// `self.flushed`, ctl must not have interrupted, and after that it must have been at the head.
     #[inline(never)]
-    unsafe fn run_unstamped(&mut self, ring: &FeedRing<T>, from: u64, to: u64) -> u64 {
+    unsafe fn run_unstamped(&mut self, reader: Reader<'_, T>, light: Light) -> u64 {
         let (workers, flushed) = (&self.engine.workers, self.flushed);
-        let (reader, mut counts) = (ring.reader(), self.slot.work().streak());
+        let (mut reader, mut counts) = (reader, self.slot.work().streak());
         let handler = self.runner.handler();
-        let mut position = from;
+        let from = reader.position();
         let unusual = loop {
-            if position == to {
+            if reader.is_done() {
                 break None;
             }
-            let taking = counts.begin_taking();
+            let taking = counts.begin_taking(light);
             if workers.flush_request() != flushed {
                 break None;
             }
             // SAFETY: by the caller's promise this is the only worker, and no thread has begun to
             // drain without a request since. One that begins now waits for `taking`.
-            let task = unsafe { reader.take(position) };
+            let task = unsafe { reader.take() };
             taking.took();
-            position += 1;
             if Job::within(&task).is_some_and(|job| !job.begin()) {
                 break Some(Err(task));
             }
@@ -117,6 +118,7 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
                 Err(fault) => break Some(Ok(fault)),
             }
         };
+        let position = reader.position();
         (self.runner).add_to_batch((position - from) as usize - usize::from(unusual.is_some()));
         let ended = match unusual {
             None => return position,
@@ -156,7 +158,7 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
         };
         // SAFETY: the caller's promise.
         let mut entry = unsafe { ring.pop(is_stamped) }?;
-        entry.meta.sampled = sampled;
+        entry.meta.set_sampled(sampled);
         Some(entry)
     }
 }

@@ -222,7 +222,7 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
                     _ => Fate::Expired,
                 });
             }
-            if let Some(latency) = self.slot.latency().filter(|_| meta.sampled) {
+            if let Some(latency) = self.slot.latency().filter(|_| meta.is_sampled()) {
                 latency.record_wait(now.saturating_sub(meta.ready));
                 began = now;
             }

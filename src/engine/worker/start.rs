@@ -209,7 +209,7 @@ impl<T> Engine<T> {
         if self.lifecycle.ctl().load().is_fed() {
             // A feed's hot loop does not read ctl.
             self.workers.request_flush();
-            barrier::heavy();
+            barrier::heavy_for_loops();
         }
         self.workers.wait_for_taking();
     }

@@ -13,9 +13,11 @@ const UNKNOWN: u8 = 0;
 const ASYMMETRIC: u8 = 1;
 /// The call has just been refused, and other threads may not have noticed.
 const SWITCHING: u8 = 2;
-const FENCES: u8 = 3;
+/// They have noticed, but a [`Light`] from before may still be in use.
+const SWITCHED: u8 = 3;
+const FENCES: u8 = 4;
 
-/// It only ever moves down the list above.
+/// It only ever moves down the list above, and reaches `FENCES` only from `UNKNOWN`.
 static MODE: AtomicU8 = AtomicU8::new(UNKNOWN);
 
 /// Finds out what the system offers. Call it before a pair of barriers is first relied on.
@@ -35,17 +37,43 @@ pub(crate) fn light() {
     }
 }
 
+/// The light barrier of a hot loop, which asks for the mode only once. It pairs with [`heavy_for_loops`].
+#[derive(Clone, Copy)]
+pub(crate) struct Light(());
+
+impl Light {
+    /// `None` if it would have to be a real fence.
+    #[inline]
+    pub(crate) fn new() -> Option<Self> {
+        (MODE.load(Relaxed) == ASYMMETRIC).then_some(Self(()))
+    }
+
+    #[inline(always)]
+    pub(crate) fn pass(self) {
+        compiler_fence(SeqCst);
+    }
+}
+
 pub(crate) fn heavy() {
+    heavy_unless(|mode| mode == SWITCHED);
+}
+
+pub(crate) fn heavy_for_loops() {
+    heavy_unless(|_| false);
+}
+
+fn heavy_unless(all_have_noticed: impl FnOnce(u8) -> bool) {
     fence(SeqCst);
     match MODE.load(SeqCst) {
         UNKNOWN | FENCES => {}
         ASYMMETRIC if os::fence_every_thread() => {}
+        mode if all_have_noticed(mode) => {}
         _ => {
             // A seccomp filter has come since the registration. Nothing can make the other threads
             // fence now, so wait far longer than any CPU keeps a store to itself.
             MODE.fetch_max(SWITCHING, SeqCst);
             std::thread::sleep(Duration::from_millis(20));
-            MODE.store(FENCES, SeqCst);
+            MODE.store(SWITCHED, SeqCst);
         }
     }
     fence(SeqCst);
