@@ -25,8 +25,8 @@
 //! Tasks leave the queue in order, but several workers finish them in any order. Work that must
 //! stay in order needs one worker, or one lane to a key, and a policy that drops nothing.
 //!
-//! Start with [`Pool`] and its [`Builder`]. [`Stats`] is the ledger. The manual is in the crate's
-//! `docs` folder.
+//! Start with [`Pool`] and its [`Builder`]. A [`Feed`] is the fastest way in, [`Stats`] is the
+//! ledger, and a [`Driver`] runs a pool in tests. The manual is in the crate's `docs` folder.
 //!
 //! # Cargo features
 //!
@@ -95,6 +95,14 @@ mod manual {
     struct Policies;
     #[doc = include_str!("../docs/queues.md")]
     struct Queues;
+    #[doc = include_str!("../docs/feeds.md")]
+    struct Feeds;
+    #[doc = include_str!("../docs/limits.md")]
+    struct Limits;
+    #[doc = include_str!("../docs/control.md")]
+    struct Control;
+    #[doc = include_str!("../docs/testing.md")]
+    struct Testing;
     #[doc = include_str!("../docs/latency.md")]
     struct Latency;
     #[cfg(all(feature = "monitor", feature = "prometheus"))]
