@@ -76,10 +76,11 @@ pub use crate::engine::worker::{Exit, Handler, Idle, WorkerInfo};
 pub use crate::error::BuildError;
 pub use crate::lanes::{Lanes, LanesBuilder, LanesFeed};
 pub use crate::pool::{
-    Builder, Executor, Feed, Finished, Pool, Remote, SubmitFuture, Submitter, Terminated,
+    Batch, Builder, Executor, Feed, Finished, Pool, Remote, SubmitFuture, Submitter, Terminated,
 };
 pub use crate::task::{
-    Admission, CancelOnDrop, Job, JoinError, JoinHandle, Loss, Options, Reason, Rejected, cancelled,
+    Admission, CancelOnDrop, Failure, Job, JoinError, JoinHandle, Loss, Options, Reason, Rejected,
+    cancelled,
 };
 
 /// Compiles the manual's code blocks as tests.

@@ -57,10 +57,21 @@ impl<T> Engine<T> {
     /// Waits until each worker has been seen between batches.
     fn await_workers(&self, deadline: u64) -> bool {
         let request = self.workers.request_flush();
+        let is_batched = self.hooks.batch.is_some();
+        if is_batched {
+            self.wake_all_workers();
+        }
         self.workers.slots().all(|slot| {
+            // Its worker is woken at each look, since it may have gone to sleep without seeing the
+            // request.
+            let lingers = || {
+                let lingers = is_batched && slot.work().held() > 0;
+                _ = lingers && self.sleepers.wake_at(slot.mailbox());
+                lingers
+            };
             self.settings.runtime.poll(deadline, || {
                 slot.has_acknowledged(request)
-                    || slot.mailbox().is_at_rest() && !slot.work().is_busy()
+                    || slot.mailbox().is_at_rest() && !slot.work().is_busy() && !lingers()
             })
         })
     }

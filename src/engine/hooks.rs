@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, ptr};
 
 use super::queue::Entry;
+use super::worker::BatchRules;
 use crate::sys::panic::{Payload, catch, dispose, message_of};
 use crate::sys::sync::thread_local;
 use crate::task::{Job, JoinError, Loss, Reason};
@@ -67,7 +68,7 @@ impl fmt::Debug for Panic {
 
 type OnLoss<T> = Box<dyn Fn(T, Loss) + Send + Sync>;
 type OnPanic = Box<dyn Fn(&Panic) + Send + Sync>;
-type Inspect<T, R> = Box<dyn Fn(&T) -> R + Send + Sync>;
+pub(crate) type Inspect<T, R> = Box<dyn Fn(&T) -> R + Send + Sync>;
 
 /// The user's code, other than handlers and policies, and the count of all contained panics that
 /// were not a task's.
@@ -76,6 +77,7 @@ pub(crate) struct Hooks<T> {
     pub(crate) on_panic: Option<OnPanic>,
     pub(crate) weigh: Option<Inspect<T, usize>>,
     pub(crate) key: Option<Inspect<T, Option<usize>>>,
+    pub(crate) batch: Option<BatchRules<T>>,
     /// [`Job::within`], kept here so that code without a `T: 'static` bound can lose a task.
     as_job: fn(&T) -> Option<&Job>,
     panics: AtomicU64,
@@ -88,6 +90,7 @@ impl<T: 'static> Hooks<T> {
             on_panic: None,
             weigh: None,
             key: None,
+            batch: None,
             as_job: Job::within,
             panics: AtomicU64::new(0),
         }

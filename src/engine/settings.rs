@@ -13,6 +13,7 @@ use crate::task::Options;
 
 pub(crate) const MAX_WORKERS: usize = 4096;
 pub(crate) const MAX_LEVELS: usize = 16;
+pub(crate) const DEFAULT_MAX_BATCH: usize = 1024;
 
 /// What a worker does when it has no task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -123,7 +124,7 @@ impl Settings {
             pins: Vec::new(),
             cpus: available_parallelism().map_or(1, NonZero::get),
             stack_size: None,
-            max_batch: 1024,
+            max_batch: DEFAULT_MAX_BATCH,
             tick_every: None,
             after_panic: AfterPanic::default(),
             record_latency: false,

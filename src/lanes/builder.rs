@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use super::{KeyHasher, Lane, Lanes};
 use crate::policy::{Abort, KeepsOrder, Policy};
+use crate::pool::batch::Weigh;
 use crate::{
-    AfterPanic, BuildError, Builder, Driver, Handler, Job, Loss, Panic, Pool, Wait, WorkerInfo,
+    AfterPanic, Batch, BuildError, Builder, Driver, Failure, Handler, Job, Loss, Panic, Pool, Wait,
+    WorkerInfo,
 };
 
 const MAX_LANES: usize = 4096;
@@ -282,6 +284,24 @@ impl<T: Send + 'static, P: Policy<T> + Clone> LanesBuilder<T, P> {
         self.build_each(|lane| {
             let factory = Arc::clone(&factory);
             lane.try_build_with(move |info| factory(info))
+        })
+    }
+
+    /// Starts lanes that each gather batches for a sink of their own. See
+    /// [`Builder::build_batched`]. A lane keeps its order through retries and splits.
+    pub fn build_batched<F, S>(
+        self,
+        batch: Batch<impl Weigh<T> + Clone>,
+        factory: F,
+    ) -> Result<Lanes<T, P>, BuildError>
+    where
+        F: Fn(&WorkerInfo) -> S + Send + Sync + 'static,
+        S: FnMut(&[T]) -> Result<(), Failure>,
+    {
+        let factory = Arc::new(factory);
+        self.build_each(|lane| {
+            let factory = Arc::clone(&factory);
+            lane.build_batched(batch.clone(), move |info| factory(info))
         })
     }
 

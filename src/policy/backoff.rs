@@ -62,7 +62,7 @@ impl Backoff {
     }
 
     /// [`Backoff::pause`] with its jitter decided by `random`.
-    pub(super) fn pause_by(self, earlier: u32, random: u64) -> Duration {
+    pub(crate) fn pause_by(self, earlier: u32, random: u64) -> Duration {
         // Zero would never grow.
         let first = nanos(self.first).max(1);
         let doubled = first.saturating_mul(2u64.saturating_pow(earlier));

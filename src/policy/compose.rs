@@ -2,8 +2,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use super::{Figure, Link, Pending, Policy, Verdict};
-use crate::{BuildError, Reason};
+use super::{Ending, Figure, Link, Pending, Policy, Verdict};
+use crate::{BuildError, Options, Reason};
 
 /// Gives a policy [`or`](Self::or). For your own, write `impl Compose for Mine {}`.
 ///
@@ -56,6 +56,11 @@ impl<T, A: Policy<T>, B: Policy<T>> Policy<T> for Or<A, B> {
     fn screen(&self, task: &T) -> Result<(), Reason> {
         self.0.screen(task)?;
         self.1.screen(task)
+    }
+
+    fn on_failure(&self, task: T, options: Options, ending: &Ending) -> Result<(), T> {
+        (self.0.on_failure(task, options, ending))
+            .or_else(|task| self.1.on_failure(task, options, ending))
     }
 
     fn wants_receipts(&self) -> bool {

@@ -92,6 +92,11 @@ impl<T> Link<T> {
         self.0.replay(task, &options, receipt, wait)
     }
 
+    /// The most tasks in one batch, if the pool is [batched](crate::Builder::build_batched).
+    pub fn batch_size(&self) -> Option<usize> {
+        Some(self.0.hooks.batch.as_ref()?.most)
+    }
+
     /// Gives up on a deferred task: counts it in `deferred_lost`, resolves its handle and passes it
     /// to `on_loss`.
     pub fn lose(&self, task: T, why: Loss) {

@@ -39,7 +39,7 @@ pub use crate::engine::ledger::stats::{Figure, FigureKind};
 #[cfg(feature = "spill")]
 pub use crate::spill::Spill;
 pub use crate::task::{Ending, Receipt};
-use crate::{BuildError, Reason};
+use crate::{BuildError, Options, Reason};
 
 /// Decides what becomes of a task that the pool cannot take.
 ///
@@ -76,6 +76,17 @@ pub trait Policy<T>: Send + Sync + 'static {
     fn screen(&self, task: &T) -> Result<(), Reason> {
         let _ = task;
         Ok(())
+    }
+
+    /// Offers a task that the sink of a [batched](crate::Builder::build_batched) pool failed on, and
+    /// that has no [`Receipt`]. `ending` is `SinkDown`, `Undeliverable` or `Panicked`.
+    ///
+    /// With `Ok` the policy owns the task as if it had deferred it. One that it hands back, the pool
+    /// retries or reports as lost. It runs on a worker, **also after** [`on_close`](Self::on_close),
+    /// and must not block.
+    fn on_failure(&self, task: T, options: Options, ending: &Ending) -> Result<(), T> {
+        let _ = (options, ending);
+        Err(task)
     }
 
     /// Whether [`Link::replay`] will be given [`Receipt`]s. They make each slot of the ring larger.
@@ -126,6 +137,10 @@ impl<T: 'static> Policy<T> for Box<dyn Policy<T>> {
 
     fn screen(&self, task: &T) -> Result<(), Reason> {
         (**self).screen(task)
+    }
+
+    fn on_failure(&self, task: T, options: Options, ending: &Ending) -> Result<(), T> {
+        (**self).on_failure(task, options, ending)
     }
 
     fn wants_receipts(&self) -> bool {

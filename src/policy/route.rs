@@ -4,8 +4,8 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::count::Count;
-use super::{Abort, Compose, Figure, KeepsOrder, Link, Pending, Policy, Verdict};
-use crate::{BuildError, Reason};
+use super::{Abort, Compose, Ending, Figure, KeepsOrder, Link, Pending, Policy, Verdict};
+use crate::{BuildError, Options, Reason};
 
 /// Gives a task to one policy or another, by a test on the task. Nest it for more than two.
 ///
@@ -84,6 +84,14 @@ where
             self.then.screen(task)
         } else {
             self.otherwise.screen(task)
+        }
+    }
+
+    fn on_failure(&self, task: T, options: Options, ending: &Ending) -> Result<(), T> {
+        if (self.test)(&task) {
+            self.then.on_failure(task, options, ending)
+        } else {
+            self.otherwise.on_failure(task, options, ending)
         }
     }
 

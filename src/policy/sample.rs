@@ -1,8 +1,8 @@
 //! Thinning out overflow.
 
 use super::count::Count;
-use super::{Compose, DiscardOldest, Figure, KeepsOrder, Link, Pending, Policy, Verdict};
-use crate::{Admission, BuildError, Reason};
+use super::{Compose, DiscardOldest, Ending, Figure, KeepsOrder, Link, Pending, Policy, Verdict};
+use crate::{Admission, BuildError, Options, Reason};
 
 /// Keeps one in N of the tasks that find the pool full, starting with the first, and drops the rest
 /// as [`Loss::Discarded`](crate::Loss::Discarded).
@@ -88,6 +88,10 @@ impl<T, K: Policy<T>> Policy<T> for Sample<K> {
     #[inline]
     fn screen(&self, task: &T) -> Result<(), Reason> {
         self.keeper.screen(task)
+    }
+
+    fn on_failure(&self, task: T, options: Options, ending: &Ending) -> Result<(), T> {
+        self.keeper.on_failure(task, options, ending)
     }
 
     fn wants_receipts(&self) -> bool {

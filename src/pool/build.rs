@@ -4,11 +4,14 @@ use std::convert::Infallible;
 use std::error::Error;
 use std::sync::{Arc, Mutex};
 
-use super::{Builder, Pool, Submitter};
+use super::batch::Weigh;
+use super::{Batch, Builder, Pool, Submitter};
 use crate::engine::Engine;
 use crate::engine::lifecycle::shutdown::TerminationGuard;
+use crate::engine::worker::{Consumer, InBatches, OneByOne};
+use crate::error::BoxError;
 use crate::policy::{Link, Policy};
-use crate::{BuildError, Handler, Job, WorkerInfo};
+use crate::{BuildError, Failure, Handler, Job, WorkerInfo};
 
 impl<T: Send + 'static, P: Policy<T>> Builder<T, P> {
     /// Starts a pool in which each worker has its own [`Handler`].
@@ -49,6 +52,53 @@ impl<T: Send + 'static, P: Policy<T>> Builder<T, P> {
         H: Handler<T>,
         E: Into<Box<dyn Error + Send + Sync>>,
     {
+        self.start(move |worker| factory(worker).map(OneByOne).map_err(E::into))
+    }
+
+    /// Starts a pool whose workers gather tasks into batches, and lend each batch to a sink that may
+    /// fail. A task counts as completed only when the sink has returned `Ok` for it.
+    ///
+    /// | The sink | Without a spill | With one |
+    /// |---|---|---|
+    /// | Returns [`Failure::retry`] | The batch is retried for [`Batch::retry_for`], and then goes to `on_loss` | It is stored, and replayed for as long as it takes |
+    /// | Returns [`Failure::permanent`] | The batch is split until the bad tasks are alone, and they go to `on_loss` | They become dead letters |
+    /// | Panics | Likewise, with a new sink from `factory` | They are retried, and then become dead letters |
+    ///
+    /// So a sink may see a task again, and should take a batch whole or not at all.
+    /// [`flush`](Pool::flush) and shutdown close a batch early. The manual's `docs/batches.md` has
+    /// the rest.
+    ///
+    /// ```
+    /// use std::io::{Write, stdout};
+    /// use std::time::Duration;
+    /// use ringpool::{Batch, Failure, Pool};
+    ///
+    /// let batch = Batch::new(500).linger(Duration::from_millis(200));
+    /// let log = Pool::single("log", 4096).build_batched(batch, |_worker| {
+    ///     |lines: &[String]| stdout().write_all(lines.concat().as_bytes()).map_err(Failure::retry)
+    /// })?;
+    /// log.submit("started\n".to_owned())?;
+    /// assert!(log.flush(Duration::from_secs(5)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn build_batched<F, S>(
+        mut self,
+        batch: Batch<impl Weigh<T>>,
+        factory: F,
+    ) -> Result<Pool<T, P>, BuildError>
+    where
+        F: Fn(&WorkerInfo) -> S + Send + Sync + 'static,
+        S: FnMut(&[T]) -> Result<(), Failure>,
+    {
+        self.draft.check_for_sinks()?;
+        self.hooks.batch = Some(batch.check()?);
+        self.start(move |worker| Ok(InBatches(factory(worker))))
+    }
+
+    fn start<C: Consumer<T>>(
+        self,
+        factory: impl Fn(&WorkerInfo) -> Result<C, BoxError> + Send + Sync + 'static,
+    ) -> Result<Pool<T, P>, BuildError> {
         let Self {
             mut draft,
             hooks,
@@ -60,7 +110,7 @@ impl<T: Send + 'static, P: Policy<T>> Builder<T, P> {
         // A panic in an idle hook can stop the pool before the policy is attached.
         let guard = TerminationGuard::new(Arc::clone(&engine));
         let link = Link(guard.expect("nothing has closed the pool"));
-        let opened = engine.open(move |worker| factory(worker).map_err(E::into));
+        let opened = engine.open(factory);
         let started = opened.and_then(|()| {
             let attached = engine.hooks.contain(|| policy.attach(&link));
             attached.unwrap_or_else(|message| {

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use crate::engine::settings::{
-    MAX_LEVELS, MAX_WORKERS, Settings, Sizes, check_capacity, check_sizes, check_worker_count,
+    DEFAULT_MAX_BATCH, MAX_LEVELS, MAX_WORKERS, Settings, Sizes, check_capacity, check_sizes,
+    check_worker_count,
 };
 use crate::sys::affinity;
 use crate::{AfterPanic, BuildError};
@@ -54,6 +55,27 @@ impl Draft {
         self.settings.single = Some("`build_with_handler` has a handler for exactly 1 worker");
         (self.core, self.max) = (self.core.or(Some(1)), self.max.or(Some(1)));
         Ok(())
+    }
+
+    /// Refuses the settings that only a handler can use.
+    pub(super) fn check_for_sinks(&self) -> Result<(), BuildError> {
+        let settings = &self.settings;
+        if let Some(period) = settings.tick_every {
+            let problem = "the sinks of `build_batched` have no tick; use `Batch::linger`";
+            Err(BuildError::new(
+                "tick_every",
+                format!("{period:?}"),
+                problem,
+            ))
+        } else if settings.max_batch != DEFAULT_MAX_BATCH {
+            let problem = "under `build_batched`, `Batch::new` sets the size of a batch";
+            Err(BuildError::new("max_batch", settings.max_batch, problem))
+        } else if settings.spans {
+            let problem = "under `build_batched`, one call has the tasks of many spans";
+            Err(BuildError::new("propagate_spans", true, problem))
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn check(self) -> Result<(Settings, Sizes), BuildError> {

@@ -1,5 +1,6 @@
 //! The pool as users hold it: its owner, its submitters, its builder.
 
+pub(crate) mod batch;
 mod build;
 mod builder;
 mod draft;
@@ -13,6 +14,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::batch::Batch;
 pub use self::builder::Builder;
 pub use self::feed::Feed;
 pub use self::finished::Finished;

@@ -15,7 +15,8 @@ use crate::engine::admit::Attempt;
 use crate::engine::admit::batch::LONGEST_PASS;
 use crate::engine::admit::feed::FeedSender;
 use crate::engine::lifecycle::Attached;
-use crate::policy::{Abort, Block, Discard, DiscardOldest, Figure, Pending, Policy};
+use crate::engine::worker::Keeper;
+use crate::policy::{Abort, Block, Discard, DiscardOldest, Ending, Figure, Pending, Policy};
 use crate::{Admission, BuildError, Job, JoinHandle, Options, Reason, Rejected, Stats};
 
 /// Submits to a pool from any thread. From [`Pool::submitter`].
@@ -37,6 +38,12 @@ impl<T, P: Policy<T>> Attached for Installed<T, P> {
 
     fn report(&self, figures: &mut Vec<Figure>) {
         self.0.report(figures);
+    }
+}
+
+impl<T, P: Policy<T>> Keeper<T> for Installed<T, P> {
+    fn on_failure(&self, task: T, options: Options, ending: &Ending) -> Result<(), T> {
+        self.0.on_failure(task, options, ending)
     }
 }
 
@@ -69,6 +76,9 @@ impl<T> Drop for Lent<'_, T> {
 impl<T: 'static, P: Policy<T>> Submitter<T, P> {
     pub(super) fn new(engine: Arc<Engine<T>>, policy: P) -> Self {
         let policy = Arc::new(Installed(policy, PhantomData));
+        if let Some(rules) = &engine.hooks.batch {
+            rules.keeper.get_or_init(|| Arc::downgrade(&policy) as _);
+        }
         engine.set_policy(&policy);
         Self { engine, policy }
     }

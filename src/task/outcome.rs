@@ -114,6 +114,10 @@ pub enum Loss {
     Superseded,
     /// `drained`: [`Remote::drain`](crate::Remote::drain) took it out of the queue.
     Drained,
+    /// `sink-down`: its batch failed at every retry, for [`retry_for`](crate::Batch::retry_for).
+    SinkDown,
+    /// `undeliverable`: the sink refused it [for good](crate::Failure::permanent), or panicked on it.
+    Undeliverable,
 }
 
 impl Loss {
@@ -131,6 +135,8 @@ impl Loss {
             Self::Duplicate => "duplicate",
             Self::Superseded => "superseded",
             Self::Drained => "drained",
+            Self::SinkDown => "sink-down",
+            Self::Undeliverable => "undeliverable",
         }
     }
 }

@@ -6,12 +6,18 @@ use std::fmt;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Ending {
-    /// The handler returned, and so did the `end_of_batch` that followed.
+    /// The handler returned, and so did the `end_of_batch` that followed; or the sink took it.
     Completed,
     /// The handler panicked on it, or in the `end_of_batch` that followed, with this message.
     Panicked(String),
     /// It was refused, lost or drained, or its batch was cut short by another task's panic.
     Unfinished,
+    /// Its batch met a [`Failure::retry`](crate::Failure::retry), with this text. The task is not at
+    /// fault. Only a [retained](Receipt::retained) receipt hears this.
+    SinkDown(String),
+    /// It met a [`Failure::permanent`](crate::Failure::permanent) by itself, with this text. Only a
+    /// [retained](Receipt::retained) receipt hears this.
+    Undeliverable(String),
 }
 
 /// A callback that travels with a replayed task and is called exactly once, with its [`Ending`].
@@ -20,6 +26,7 @@ pub enum Ending {
 pub struct Receipt {
     ended: Option<Box<dyn FnOnce(Ending) + Send>>,
     retained: bool,
+    awaited: bool,
 }
 
 impl Receipt {
@@ -28,16 +35,32 @@ impl Receipt {
         Self {
             ended: Some(Box::new(ended)),
             retained: false,
+            awaited: false,
         }
     }
 
     /// Says that the policy keeps a copy of the task, and replays it if it ends as
     /// [`Unfinished`](Ending::Unfinished). Such a task is not lost when the pool drops it, so
     /// `on_loss` does not hear of it.
+    ///
+    /// A batched pool leaves the retrying of such a task to the policy. Any other it retries itself,
+    /// and if it gives up, the receipt hears [`Panicked`](Ending::Panicked).
     #[must_use]
     pub fn retained(mut self) -> Self {
         self.retained = true;
         self
+    }
+
+    /// Says that the policy will replay no more until some task has ended. A batch with this task
+    /// does not [linger](crate::Batch::linger).
+    #[must_use]
+    pub fn awaited(mut self) -> Self {
+        self.awaited = true;
+        self
+    }
+
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.awaited
     }
 
     pub(crate) fn is_retained(&self) -> bool {

@@ -120,12 +120,33 @@ pub(crate) enum Fate {
     Expired,
     Shed,
     Abandoned,
+    /// Held for a sink. [`Batches`] counts how it ends.
+    Batched,
     /// Put back for another worker.
     Requeued,
 }
 
 impl Fate {
     const COUNT: usize = Self::Requeued as usize + 1;
+}
+
+/// What became of some [batched](Fate::Batched) tasks.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Tally {
+    pub(crate) completed: usize,
+    pub(crate) panicked: usize,
+    pub(crate) abandoned: usize,
+    /// The part of `panicked` that is still held, to be retried.
+    pub(crate) replayed: usize,
+}
+
+/// The sums of a worker's [`Tally`]s.
+#[derive(Default)]
+pub(crate) struct Batches {
+    pub(crate) completed: Counter,
+    pub(crate) panicked: Counter,
+    pub(crate) abandoned: Counter,
+    pub(crate) replayed: Counter,
 }
 
 /// What a worker counts. The counts belong to its slot, and outlive it.
@@ -138,6 +159,7 @@ pub(crate) struct Work {
     other_calls: Counter,
     endings: [Counter; Fate::COUNT],
     pub(crate) popped: ByLevel,
+    pub(crate) batches: Batches,
 }
 
 impl Work {
@@ -157,7 +179,22 @@ impl Work {
         self.begun() > ended
     }
 
-    /// Runs a handler's method that is given no task, so that a monitor can see it hang.
+    pub(crate) fn count_batch(&self, tally: Tally) {
+        // First, so that `held` never misses a task that is being retried.
+        self.batches.replayed.add(tally.replayed as u64);
+        self.batches.completed.add(tally.completed as u64);
+        self.batches.panicked.add(tally.panicked as u64);
+        self.batches.abandoned.add(tally.abandoned as u64);
+    }
+
+    /// How many tasks the worker holds for its sink. Some that end during the call may count.
+    pub(crate) fn held(&self) -> u64 {
+        let batches = &self.batches;
+        let ended = batches.completed.get() + batches.panicked.get() + batches.abandoned.get();
+        self.ended(Fate::Batched).get() + batches.replayed.get() - ended
+    }
+
+    /// Runs a sink, or a handler's method that is given no task, for a monitor to see it hang.
     #[inline(always)]
     pub(crate) fn other_call<R>(&self, call: impl FnOnce() -> R) -> R {
         self.other_calls.bump();

@@ -22,18 +22,23 @@ impl<T> Engine<T> {
         // Counts are read from a task's end back to its start, so that a reader seldom sees one
         // ended and not yet accepted.
         let mut stats = Stats {
-            completed: ended(Fate::Completed),
-            panicked: ended(Fate::Panicked),
+            completed: ended(Fate::Completed) + workers.sum(|work| work.batches.completed.get()),
+            panicked: ended(Fate::Panicked) + workers.sum(|work| work.batches.panicked.get()),
             cancelled: ended(Fate::Cancelled) + ledger.events(Event::Cancelled),
             expired: ended(Fate::Expired) + ledger.events(Event::Expired),
             shed: ended(Fate::Shed),
-            abandoned: ended(Fate::Abandoned) + ledger.events(Event::Abandoned),
+            abandoned: ended(Fate::Abandoned)
+                + ledger.events(Event::Abandoned)
+                + workers.sum(|work| work.batches.abandoned.get()),
             drained: ledger.events(Event::Drained),
             superseded: gate.sum(|counts| counts.superseded.get()),
             evicted: gate.sum(|counts| counts.evicted.get()),
             ..Stats::default()
         };
         for slot in workers.slots() {
+            if self.hooks.batch.is_some() {
+                stats.running += slot.work().held() as usize;
+            }
             match (slot.work().is_busy(), slot.mailbox().is_full()) {
                 (false, false) => {}
                 (false, true) if ctl.is_paused() => stats.queued += 1,
@@ -46,7 +51,8 @@ impl<T> Engine<T> {
             queued_bytes: limits.map_or(0, |limits| limits.used().bytes as usize),
             feed_queued: feeds.queued,
             deferred_lost: ledger.events(Event::DeferredLost),
-            replayed: gate.sum(|counts| counts.replayed.get()),
+            replayed: gate.sum(|counts| counts.replayed.get())
+                + workers.sum(|work| work.batches.replayed.get()),
             accepted: gate.sum(|counts| counts.accepted.get()) + feeds.accepted,
             rejected_for: Reason::ALL.map(|reason| ledger.rejections(reason)),
             ran_in_caller: ledger.events(Event::RanInCaller),

@@ -27,7 +27,7 @@ pub struct Stats {
     pub core: usize,
     /// The present maximum size.
     pub max: usize,
-    /// Tasks in a worker's hands.
+    /// Tasks in a worker's hands, those of a batch that lingers or is being retried included.
     pub running: usize,
     /// Tasks in the queue and in feeds, delayed and cancelled ones included.
     pub queued: usize,
@@ -60,14 +60,14 @@ pub struct Stats {
     pub forwarded: u64,
     /// Tasks that the policy took for later.
     pub deferred: u64,
-    /// Deferred tasks that entered the pool.
+    /// Deferred tasks that entered the pool, and tasks that returned after their batch failed.
     pub replayed: u64,
     /// Deferred tasks that the policy gave up on, for whatever reason.
     pub deferred_lost: u64,
 
-    /// Tasks whose handler returned.
+    /// Tasks whose handler returned, or whose batch the sink took.
     pub completed: u64,
-    /// Tasks whose handler panicked.
+    /// Tasks whose handler panicked, and each [`Failure`](crate::Failure) of a batched task.
     pub panicked: u64,
     /// Tasks that were found cancelled in the queue.
     pub cancelled: u64,
@@ -79,7 +79,7 @@ pub struct Stats {
     pub expired: u64,
     /// Tasks lost as [`Shed`](crate::Loss::Shed).
     pub shed: u64,
-    /// Tasks lost as [`NoWorker`](crate::Loss::NoWorker), and queued ones lost as
+    /// Tasks lost as [`NoWorker`](crate::Loss::NoWorker), and queued or batched ones lost as
     /// [`Closing`](crate::Loss::Closing).
     pub abandoned: u64,
     /// Tasks that [`shutdown_now`](crate::Pool::shutdown_now) or [`drain`](crate::Pool::drain) took
@@ -169,9 +169,10 @@ pub struct WorkerStats {
     pub index: usize,
     /// How many tasks the workers at this index have taken.
     pub started: u64,
-    /// Whether it has a task in hand.
+    /// Whether it has a task in hand, other than in a batch for a sink.
     pub busy: bool,
-    /// How many calls of any [`Handler`](crate::Handler) method they have begun, tasks included.
+    /// How many calls of any [`Handler`](crate::Handler) method they have begun, tasks included, or
+    /// of a sink.
     pub calls: u64,
     /// Whether it is in such a call.
     pub in_call: bool,

@@ -117,8 +117,12 @@ impl Meta {
 
     /// Whether the task's policy has a copy, and will replay it.
     pub(crate) fn is_retained(&self) -> bool {
-        let receipt = self.extra.as_ref().and_then(|extra| extra.receipt.as_ref());
-        receipt.is_some_and(Receipt::is_retained)
+        self.receipt().is_some_and(Receipt::is_retained)
+    }
+
+    #[inline]
+    pub(crate) fn receipt(&self) -> Option<&Receipt> {
+        self.extra.as_ref()?.receipt.as_ref()
     }
 
     /// `ready`, and whether it is sampled, in one word.

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use super::{Handler, Interrupt, Pending, Worker};
+use super::{Consumer, Interrupt, Pending, Worker};
 use crate::engine::admit::feed::stamped_positions;
 use crate::engine::ledger::Sampler;
 use crate::engine::queue::feed::{FeedRing, Reader};
@@ -14,7 +14,7 @@ use crate::task::Job;
 /// How many tasks a feed, or the shared queue beside feeds, runs before the next has its turn.
 const TURN: usize = 256;
 
-impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
+impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
     /// Runs about `planned` tasks from the shared queue and the feeds, each in its turn.
     #[inline(never)]
     pub(super) fn run_in_turns(&mut self, planned: usize) -> Result<usize, Interrupt> {
@@ -62,7 +62,7 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
                 break;
             }
             let stamped = stamped_positions(settings).map_or(NEVER, |s| s.next(position));
-            let is_plain = self.next_tick == NEVER && !settings.runtime.is_driven();
+            let is_plain = !H::BATCHES && self.next_tick == NEVER && !settings.runtime.is_driven();
             if let Some(light) = Light::new().filter(|_| is_plain && stamped != position) {
                 let batch_ends = (settings.max_batch - self.runner.batch()).min(TURN);
                 let until = end.min(stamped).min(position + batch_ends as u64);

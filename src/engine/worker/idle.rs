@@ -1,6 +1,6 @@
 //! A worker with no task: it polls, sleeps, and decides when to retire.
 
-use super::{Handler, Interrupt, Pending, Worker};
+use super::{Consumer, Interrupt, Pending, Worker};
 use crate::engine::lifecycle::ctl::{Snapshot, State};
 use crate::engine::queue::{Entry, Queue};
 use crate::engine::settings::Wait;
@@ -8,7 +8,7 @@ use crate::sys::runtime::Step;
 use crate::sys::sync::{POLLS, barrier, spin_loop};
 use crate::sys::time::{NEVER, nanos};
 
-impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
+impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
     /// Looks for a task a number of times, with the mailbox open.
     #[inline(always)]
     #[allow(unsafe_code)]
@@ -197,6 +197,7 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
         } else if self.has_ready() {
             Step::Again
         } else {
+            let next_due = next_due.min(self.runner.linger_ends());
             let alarms = [next_due, self.next_tick, engine.waiters.overdue_at()];
             Step::Park(alarms.into_iter().fold(self.retires_at(ctl), u64::min))
         }

@@ -1,8 +1,11 @@
 //! A worker: a loop of single steps, which a thread or a driver takes.
 //!
-//! A step [`run`]s queued tasks, from [`feeds`] too, or polls while the worker is [`idle`], or deals with what is
-//! [`rare`]. No step blocks, except in user code: it says how to wait, and its caller waits.
+//! A step [`run`]s queued tasks, from [`feeds`] too, or polls while the worker is [`idle`], or deals
+//! with what is [`rare`], or sends a [`batch`]. No step blocks, except in user code: it says how to
+//! wait, and its caller waits.
 
+mod batch;
+mod consumer;
 mod feeds;
 mod handler;
 mod idle;
@@ -16,6 +19,8 @@ use std::cell::Cell;
 use std::ptr;
 use std::sync::Arc;
 
+pub(crate) use self::batch::{BatchRules, Keeper};
+pub(crate) use self::consumer::{Consumer, InBatches, OneByOne};
 pub use self::handler::{Exit, Handler, Idle, WorkerInfo};
 use self::run::Ended;
 use self::runner::Runner;
@@ -65,7 +70,7 @@ trait Factory<H>: Fn(&WorkerInfo) -> Result<H, BoxError> {}
 impl<H, F: Fn(&WorkerInfo) -> Result<H, BoxError>> Factory<H> for F {}
 
 /// A worker's whole life.
-async fn main<T: 'static, H: Handler<T>>(
+async fn main<T: 'static, H: Consumer<T>>(
     engine: &Engine<T>,
     index: usize,
     factory: &dyn Factory<H>,
@@ -173,7 +178,7 @@ enum Interrupt {
     Retire(Snapshot),
 }
 
-impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
+impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
     /// Takes steps until one has to wait. A driver gets each step by itself.
     fn steps(&mut self) -> Result<Step, Retire> {
         let is_driven = self.engine.settings.runtime.is_driven();
@@ -190,6 +195,11 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
     fn step(&mut self) -> Result<Step, Interrupt> {
         if !matches!(self.pending, Pending::Nothing) {
             self.finish_pending();
+        }
+        if self.runner.holds_tasks()
+            && let Some(step) = self.step_batch()
+        {
+            return Ok(step);
         }
         if !self.runner.is_ready() {
             self.step_without_handler()

@@ -1,6 +1,6 @@
 //! A worker that may not take a task, or has no handler for one.
 
-use super::{Handler, Interrupt, Retire, Worker};
+use super::{Consumer, Interrupt, Retire, Worker};
 use crate::engine::ledger::counters::Fate;
 use crate::engine::lifecycle::ctl::{Snapshot, State};
 use crate::engine::queue::{Entry, Queue};
@@ -8,9 +8,16 @@ use crate::sys::runtime::Step;
 use crate::sys::time::NEVER;
 use crate::task::Loss;
 
-impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
+impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
     #[cold]
     pub(super) fn interrupted(&mut self, interrupt: Interrupt) -> Result<Step, Retire> {
+        if self.runner.holds_tasks() {
+            // `step_batch` reads ctl for itself.
+            if let Interrupt::Retire(_) = interrupt {
+                self.runner.hurry_batch();
+            }
+            return Ok(Step::Again);
+        }
         self.runner.end_batch();
         let ctl = match interrupt {
             Interrupt::Retire(ctl) => return Err(Retire(ctl)),
@@ -47,7 +54,7 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
     }
 
     /// Sleeps until the pool is no longer as `seen`, or until `time`. Submits do not wake it.
-    fn watch(&mut self, seen: Snapshot, time: u64) -> Step {
+    pub(super) fn watch(&mut self, seen: Snapshot, time: u64) -> Step {
         let lifecycle = &self.engine.lifecycle;
         lifecycle.watch(&mut self.watching, self.wake.clone());
         self.was_woken = true;

@@ -1,6 +1,6 @@
 //! A worker with tasks: it takes them in runs, and sees each through to its ending.
 
-use super::{Handler, Interrupt, Pending, Worker};
+use super::{Consumer, Interrupt, Pending, Worker};
 use crate::engine::ledger::Sampler;
 use crate::engine::ledger::counters::Fate;
 use crate::engine::queue::{Entry, Meta, Queue, dispatch};
@@ -25,7 +25,7 @@ impl From<Fate> for Ended {
     }
 }
 
-impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
+impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
     /// One run: the tasks that are queued now. So the worker reads a ring's tail once to a run, and
     /// learns when it is close behind a producer. With none queued, it opens its mailbox.
     #[inline(always)]
@@ -163,8 +163,8 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
     }
 
     #[inline(always)]
-    fn acknowledge(&mut self, request: u64) {
-        if request != self.flushed {
+    pub(super) fn acknowledge(&mut self, request: u64) {
+        if request != self.flushed && !self.runner.hurry_batch() {
             self.flushed = request;
             self.slot.acknowledge(request);
         }
@@ -192,7 +192,7 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
     pub(super) fn run(&mut self, task: T, meta: Meta) -> Ended {
         if Job::within(&task).is_some_and(|job| !job.begin()) {
             self.skip(Entry { task, meta })
-        } else if meta.needs_attention() {
+        } else if H::BATCHES || meta.needs_attention() {
             self.run_with_meta(task, meta)
         } else {
             self.runner.handle(task, None).into()
@@ -226,6 +226,9 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
                 latency.record_wait(now.saturating_sub(meta.ready));
                 began = now;
             }
+        }
+        if H::BATCHES {
+            return self.gather(Entry { task, meta }, began).into();
         }
         let fate = self.runner.handle(task, meta.extra);
         Ended { fate, began }
@@ -280,6 +283,7 @@ impl<T: 'static, H: Handler<T>> Worker<'_, T, H> {
     pub(super) fn count_late(&mut self, ended: Ended) {
         let engine = self.engine;
         let opens = engine.settings.seeks_idle_worker()
+            && !self.runner.holds_tasks()
             && self.ready_len() == 0
             && !engine.lifecycle.ctl().load().interrupts();
         if !opens {

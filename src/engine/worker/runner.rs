@@ -1,15 +1,17 @@
-//! A worker's handler over its life: made, called, told of batches and ticks, and replaced.
+//! A worker's handler or sink over its life: made, called, told of batches and ticks, and replaced.
 
+use super::batch::Held;
 use super::slots::WorkerSlot;
-use super::{Exit, Factory, Handler, Idle, WorkerInfo};
+use super::{Consumer, Exit, Factory, Handler, Idle, WorkerInfo};
 use crate::engine::Engine;
-use crate::engine::ledger::counters::{Fate, Work};
+use crate::engine::ledger::counters::{Fate, Taking, Work};
 use crate::engine::queue::Extra;
 use crate::engine::settings::AfterPanic;
 use crate::error::BuildError;
 use crate::sys::affinity;
 use crate::sys::panic::{Payload, catch, message_of};
-use crate::task::{Ending, Receipt};
+use crate::sys::time::NEVER;
+use crate::task::{Ending, Failure, Receipt};
 
 /// How a handler failed at a task.
 pub(super) enum Fault {
@@ -42,9 +44,11 @@ pub(super) struct Runner<'a, T, H> {
     batch: usize,
     /// The receipts of those tasks.
     receipts: Vec<Receipt>,
+    /// The tasks for a sink. They outlast one that panics.
+    held: Option<Held<'a, T>>,
 }
 
-impl<'a, T, H: Handler<T>> Runner<'a, T, H> {
+impl<'a, T, H: Consumer<T>> Runner<'a, T, H> {
     pub(super) fn new(
         engine: &'a Engine<T>,
         slot: &'a WorkerSlot<T>,
@@ -62,6 +66,7 @@ impl<'a, T, H: Handler<T>> Runner<'a, T, H> {
             has_idle_hook: false,
             batch: 0,
             receipts: Vec::new(),
+            held: engine.hooks.batch.as_ref().map(Held::new),
         }
     }
 
@@ -76,7 +81,7 @@ impl<'a, T, H: Handler<T>> Runner<'a, T, H> {
             Ok(_) => workers.note_set_up(),
             Err(_) => workers.note_failed_set_up(settings.runtime.now()),
         }
-        (self.handler, self.has_idle_hook) = (Some(made?), true);
+        (self.handler, self.has_idle_hook) = (Some(made?), !H::BATCHES);
         Ok(())
     }
 
@@ -85,6 +90,12 @@ impl<'a, T, H: Handler<T>> Runner<'a, T, H> {
     pub(super) fn set_up_if_due(&mut self) {
         if (self.engine.settings.runtime).has_come(self.engine.workers.set_up_at()) {
             drop(self.set_up());
+        }
+    }
+
+    pub(super) fn set_up_if_missing(&mut self) {
+        if self.handler.is_none() {
+            self.set_up_if_due();
         }
     }
 
@@ -117,9 +128,61 @@ impl<'a, T, H: Handler<T>> Runner<'a, T, H> {
         }
     }
 
+    /// Whether the worker may take another task.
     #[inline(always)]
     pub(super) fn is_ready(&self) -> bool {
-        self.handler.is_some()
+        self.handler.is_some() && self.held_if_batching().is_none_or(Held::takes_more)
+    }
+
+    /// It is known to be `None` when a pool of handlers is compiled.
+    #[inline(always)]
+    fn held_if_batching(&self) -> Option<&Held<'a, T>> {
+        self.held.as_ref().filter(|_| H::BATCHES)
+    }
+
+    #[inline(always)]
+    pub(super) fn held(&mut self) -> &mut Held<'a, T> {
+        self.held.as_mut().expect("a pool with sinks has rules")
+    }
+
+    /// Whether there are tasks that wait for the sink.
+    #[inline(always)]
+    pub(super) fn holds_tasks(&self) -> bool {
+        self.held_if_batching().is_some_and(|held| !held.is_empty())
+    }
+
+    #[inline(always)]
+    pub(super) fn linger_ends(&self) -> u64 {
+        self.held_if_batching().map_or(NEVER, Held::linger_ends)
+    }
+
+    /// Has the tasks that wait for the sink sent without lingering, and says whether there are any.
+    #[inline(always)]
+    pub(super) fn hurry_batch(&mut self) -> bool {
+        let holds_tasks = self.holds_tasks();
+        if holds_tasks {
+            self.held().hurry();
+        }
+        holds_tasks
+    }
+
+    /// Gives the sink the first closed batch. `taking` ends once the call can be seen to be under way.
+    pub(super) fn call_sink(&mut self, taking: Taking<'_>) -> Ending {
+        let (Some(sink), Some(held)) = (self.handler.as_mut().and_then(H::sink), &self.held) else {
+            return Ending::SinkDown("the factory could not replace the sink".to_owned());
+        };
+        let answer = self.work.other_call(|| {
+            drop(taking);
+            catch(|| sink(held.first()))
+        });
+        match answer {
+            Ok(answer) => answer.map_or_else(Failure::into_ending, |()| Ending::Completed),
+            Err(payload) => {
+                let message = self.report(payload, true);
+                self.replace(&Ending::Unfinished);
+                Ending::Panicked(message)
+            }
+        }
     }
 
     /// Runs a task. The runner must be ready.
@@ -142,8 +205,9 @@ impl<'a, T, H: Handler<T>> Runner<'a, T, H> {
     /// The runner must be ready. Tasks that complete through this go to [`Runner::add_to_batch`],
     /// and a fault to [`Runner::fail`].
     #[inline(always)]
-    pub(super) fn handler(&mut self) -> &mut H {
-        self.handler.as_mut().expect("the runner is ready")
+    pub(super) fn handler(&mut self) -> &mut H::Handler {
+        let handler = self.handler.as_mut().and_then(H::handler);
+        handler.expect("the runner is ready")
     }
 
     #[inline(always)]
@@ -191,7 +255,8 @@ impl<'a, T, H: Handler<T>> Runner<'a, T, H> {
     }
 
     fn keep(&mut self, receipt: Receipt) {
-        let buffers = || self.handler.as_ref().is_some_and(H::buffers);
+        let handler = self.handler.as_mut().and_then(H::handler);
+        let buffers = || handler.is_some_and(|handler| handler.buffers());
         if self.engine.hooks.contain(buffers) == Ok(false) {
             self.sign([receipt], &Ending::Completed);
         } else {
@@ -209,7 +274,7 @@ impl<'a, T, H: Handler<T>> Runner<'a, T, H> {
         if std::mem::take(&mut self.batch) == 0 {
             return;
         }
-        match self.tell(H::end_of_batch) {
+        match self.tell(Handler::end_of_batch) {
             Ok(_) if self.receipts.is_empty() => {}
             Ok(_) => self.sign_batch(&Ending::Completed),
             Err(message) => self.replace(&Ending::Panicked(message)),
@@ -217,7 +282,7 @@ impl<'a, T, H: Handler<T>> Runner<'a, T, H> {
     }
 
     pub(super) fn tick(&mut self) {
-        if self.tell(H::tick).is_err() {
+        if self.tell(Handler::tick).is_err() {
             self.replace(&Ending::Unfinished);
         }
     }
@@ -233,7 +298,7 @@ impl<'a, T, H: Handler<T>> Runner<'a, T, H> {
         if !self.has_idle_hook {
             return false;
         }
-        match self.tell(H::idle) {
+        match self.tell(Handler::idle) {
             Ok(Some(Idle::StayAwake)) => return true,
             Ok(Some(Idle::MaySleep)) => {}
             Ok(Some(Idle::Unused) | None) => self.has_idle_hook = false,
@@ -243,8 +308,8 @@ impl<'a, T, H: Handler<T>> Runner<'a, T, H> {
     }
 
     #[inline(always)]
-    fn tell<R>(&mut self, method: impl FnOnce(&mut H) -> R) -> Result<Option<R>, String> {
-        let handler = self.handler.as_mut();
+    fn tell<R>(&mut self, method: impl FnOnce(&mut H::Handler) -> R) -> Result<Option<R>, String> {
+        let handler = self.handler.as_mut().and_then(H::handler);
         let told = self.work.other_call(|| catch(|| handler.map(method)));
         told.map_err(|payload| self.report(payload, false))
     }
@@ -271,7 +336,9 @@ impl<'a, T, H: Handler<T>> Runner<'a, T, H> {
         let hooks = &self.engine.hooks;
         if let Some(mut handler) = self.handler.take() {
             self.work.other_call(|| {
-                hooks.call(|| handler.on_exit(why));
+                if let Some(handler) = handler.handler() {
+                    hooks.call(|| handler.on_exit(why));
+                }
                 hooks.call(|| drop(handler));
             });
         }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::slots::{Threads, WorkerSlot};
-use super::{Handler, WorkerInfo};
+use super::{Consumer, WorkerInfo};
 use crate::engine::Engine;
 use crate::engine::ledger::Event;
 use crate::engine::lifecycle::ctl::{Snapshot, State};
@@ -67,7 +67,7 @@ impl<T: Send + 'static> Engine<T> {
     pub(crate) fn open<F, H>(self: &Arc<Self>, factory: F) -> Result<(), BuildError>
     where
         F: Fn(&WorkerInfo) -> Result<H, BoxError> + Send + Sync + 'static,
-        H: Handler<T>,
+        H: Consumer<T>,
     {
         let (engine, factory) = (Arc::downgrade(self), Arc::new(factory));
         *self.workers.launcher() = Some(Box::new(move |index, barrier| {

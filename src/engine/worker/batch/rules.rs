@@ -1,0 +1,24 @@
+//! What all the workers of a batched pool go by.
+
+use std::sync::{OnceLock, Weak};
+use std::time::Duration;
+
+use crate::engine::hooks::Inspect;
+use crate::task::{Ending, Options};
+
+/// The part of a policy that may keep a task which the sink failed on.
+pub(crate) trait Keeper<T>: Send + Sync {
+    fn on_failure(&self, task: T, options: Options, ending: &Ending) -> Result<(), T>;
+}
+
+pub(crate) struct BatchRules<T> {
+    pub(crate) most: usize,
+    pub(crate) max_bytes: usize,
+    pub(crate) weigh: Option<Inspect<T, usize>>,
+    pub(crate) linger: Duration,
+    pub(crate) retry_for: Duration,
+    /// The pause after a failure, from the number of failures before it and a random number.
+    pub(crate) pause: Box<dyn Fn(u32, u64) -> Duration + Send + Sync>,
+    /// Weak, since a policy's link owns the engine.
+    pub(crate) keeper: OnceLock<Weak<dyn Keeper<T>>>,
+}

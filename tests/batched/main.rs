@@ -1,0 +1,10 @@
+//! Pools from `build_batched`. Most tests run on a driver's clock, so their times are exact.
+
+mod closing;
+#[path = "../common/mod.rs"]
+mod common;
+mod control;
+mod failing;
+mod policies;
+mod rig;
+mod threads;
