@@ -1,10 +1,11 @@
-//! What `src/engine/sync/real.rs` provides, on top of loom.
+//! What `src/sys/sync` provides, on top of loom.
 //!
 //! Loom runs all of a model's threads on one real thread, and switches only at the start of one of
 //! its own operations. So the bookkeeping here, kept in `std` types, is one step with the operation
 //! before it, and orders nothing in the model.
 
 mod atomic;
+pub mod barrier;
 mod lock;
 pub mod model;
 mod queue;
@@ -16,7 +17,7 @@ pub use loom::cell::UnsafeCell;
 pub use loom::sync::MutexGuard;
 
 pub use self::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
-pub use self::lock::{Condvar, Mutex, OnceLock};
+pub use self::lock::{Mutex, OnceLock};
 pub use self::queue::{ArrayQueue, SegQueue};
 pub use self::signal::Signal;
 pub use self::thread::{Backoff, spin_for, spin_loop};
@@ -27,6 +28,18 @@ pub const STRIPES: usize = 2;
 
 /// A second poll could see nothing that a later first one could not.
 pub const POLLS: u32 = 1;
+
+/// Overwrites `cells` with as many values from `source`.
+///
+/// # Safety
+///
+/// The caller must own the cells, and `source` must have that many values elsewhere.
+pub unsafe fn copy_into<T>(cells: &[UnsafeCell<T>], source: *const T) {
+    for (index, cell) in cells.iter().enumerate() {
+        // SAFETY: the caller's promise.
+        cell.with_mut(|target| unsafe { source.add(index).copy_to_nonoverlapping(target, 1) });
+    }
+}
 
 #[doc(hidden)]
 pub use loom;

@@ -1,7 +1,6 @@
 //! Locks, with the engine's interface.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::time::Duration;
 
 use crate::{AtomicBool, MutexGuard, model};
 
@@ -17,31 +16,6 @@ impl<T> Mutex<T> {
         let guard = self.0.lock().unwrap();
         model::note_progress();
         guard
-    }
-}
-
-#[derive(Debug, Default)]
-pub struct Condvar(loom::sync::Condvar);
-
-impl Condvar {
-    /// Any timeout but zero is endless, so a missed signal is a deadlock.
-    pub fn wait_until<T>(
-        &self,
-        mut guard: MutexGuard<'_, T>,
-        timeout: Duration,
-        mut done: impl FnMut(&T) -> bool,
-    ) -> bool {
-        while !done(&guard) {
-            if timeout.is_zero() {
-                return false;
-            }
-            guard = self.0.wait(guard).unwrap();
-        }
-        true
-    }
-
-    pub fn notify_all(&self) {
-        self.0.notify_all();
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock, Once};
 use std::time::Instant;
 use std::{env, process};
 
-use crate::{thread, time};
+use crate::{barrier, thread, time};
 
 /// Past this many yields, an execution is one in which spinning threads starve another.
 const MOST_YIELDS: u32 = 24;
@@ -58,6 +58,7 @@ pub fn check(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
         EXECUTIONS.set(EXECUTIONS.get() + 1);
         EXECUTION.take();
         time::reset();
+        barrier::reset();
         // Loom's first thread has too small a stack for a pool.
         let model = Arc::clone(&model);
         thread::spawn(move || model());

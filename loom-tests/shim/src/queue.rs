@@ -115,6 +115,10 @@ impl<T> ArrayQueue<T> {
         }
     }
 
+    pub fn capacity(&self) -> usize {
+        self.slots.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.head.load(SeqCst) == self.tail.load(SeqCst)
     }

@@ -3,35 +3,27 @@
 //! Loom's own `unpark` orders memory even for a thread that never parks, and wakes one that waits
 //! for a mutex. So it is called only on a thread that is known to be parked.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
-
-pub use loom::thread::JoinHandle;
 
 use crate::{model, time};
 
 const STACK_WORDS: usize = 32 << 10;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Parker {
     token: loom::sync::atomic::AtomicBool,
-    is_parked: AtomicBool,
-    thread: loom::thread::Thread,
+    parked: Mutex<Option<loom::thread::Thread>>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Thread(Arc<Parker>);
 
 loom::thread_local! {
-    static CURRENT: Thread = Thread(Arc::new(Parker {
-        token: loom::sync::atomic::AtomicBool::new(false),
-        is_parked: AtomicBool::new(false),
-        thread: loom::thread::current(),
-    }));
+    static CURRENT: OnceCell<Thread> = OnceCell::new();
     /// How far the model had got when this thread last yielded.
     static YIELDED_AT: Cell<Option<u64>> = Cell::new(None);
 }
@@ -45,20 +37,20 @@ impl Thread {
 
     /// Ends a park without a token, as a timeout does.
     pub(crate) fn resume(&self) {
-        if self.0.is_parked.swap(false, Relaxed) {
-            self.0.thread.unpark();
+        if let Some(thread) = self.0.parked.lock().unwrap().take() {
+            thread.unpark();
         }
     }
 }
 
 pub fn current() -> Thread {
-    CURRENT.with(Thread::clone)
+    CURRENT.with(|own| own.get().expect("`spawn` has set it").clone())
 }
 
 fn park_if(should_wait: impl FnOnce() -> bool) {
     let Thread(parker) = current();
     if !parker.token.swap(false, Acquire) && should_wait() {
-        parker.is_parked.store(true, Relaxed);
+        *parker.parked.lock().unwrap() = Some(loom::thread::current());
         loom::thread::park();
         parker.token.swap(false, Acquire);
     }
@@ -105,9 +97,28 @@ impl Backoff {
     }
 }
 
+#[derive(Debug)]
+pub struct JoinHandle<R>(loom::thread::JoinHandle<R>, Thread);
+
+impl<R> JoinHandle<R> {
+    pub fn join(self) -> std::thread::Result<R> {
+        self.0.join()
+    }
+
+    pub fn thread(&self) -> &Thread {
+        &self.1
+    }
+}
+
 pub fn spawn<R: Send + 'static>(body: impl FnOnce() -> R + Send + 'static) -> JoinHandle<R> {
     let builder = loom::thread::Builder::new().stack_size(STACK_WORDS);
-    builder.spawn(body).expect("loom never refuses a thread")
+    let thread = Thread(Arc::default());
+    let own = thread.clone();
+    let spawned = builder.spawn(move || {
+        CURRENT.with(|current| _ = current.set(own));
+        body()
+    });
+    JoinHandle(spawned.expect("loom never refuses a thread"), thread)
 }
 
 #[derive(Debug, Default)]
