@@ -157,6 +157,10 @@ impl Waiters {
         self.overdue_at.load(SeqCst)
     }
 
+    pub(crate) fn was_woken(&self, ticket: Ticket) -> bool {
+        !self.line.lock().asleep.contains_key(&ticket)
+    }
+
     /// Joins the line, and says whether the waiter has the claim. One that was woken in vain passes
     /// its old ticket, and keeps its place.
     pub(crate) fn join(

@@ -52,8 +52,8 @@ impl<'a, T> Waiter<'a, T> {
     ) -> Result<(), Rejected<T>> {
         let engine = self.engine;
         // Joining again after a wake-up makes a claim, so first see whether one is needed.
-        if self.is_waiting() {
-            task = match self.try_admit(task, meta, attempt) {
+        if (self.ticket).is_some_and(|ticket| engine.waiters.was_woken(ticket)) {
+            task = match self.try_admit(task, meta, attempt, true) {
                 Err(full) if full.reason() == Reason::Saturated => full.into_inner(),
                 outcome => return outcome,
             };
@@ -62,14 +62,22 @@ impl<'a, T> Waiter<'a, T> {
         let wakes;
         (self.has_claim, wakes) = engine.waiters.join(ctl, &mut self.ticket, size, wake);
         engine.deliver(wakes);
-        self.try_admit(task, meta, attempt)
+        self.try_admit(task, meta, attempt, false)
     }
 
-    fn try_admit(&mut self, task: T, meta: &mut Meta, attempt: Attempt) -> Result<(), Rejected<T>> {
+    /// Unless the waiter `was_woken` before this attempt, a wake-up may come for other room than it
+    /// takes, such as the room that its own task leaves.
+    fn try_admit(
+        &mut self,
+        task: T,
+        meta: &mut Meta,
+        attempt: Attempt,
+        was_woken: bool,
+    ) -> Result<(), Rejected<T>> {
         let settings = &self.engine.settings;
         (self.engine).admit_slowly(task, meta, attempt, self.has_claim)?;
         // With weights or keys, the room that one task left may be enough for several.
-        self.leave(settings.max_bytes.is_none() && settings.keys.is_none());
+        self.leave(was_woken && settings.max_bytes.is_none() && settings.keys.is_none());
         Ok(())
     }
 
