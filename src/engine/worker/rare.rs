@@ -29,16 +29,21 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         if ctl.dismisses() && !self.slot.mailbox().is_full() {
             return Err(Retire(ctl));
         }
-        self.do_chores();
-        if !self.mailbox.is_open() {
-            // A flush takes an open mailbox to mean that the worker is at rest.
-            self.open_mailbox();
-        }
+        self.rest();
         self.idle_since = None;
         if self.engine.settings.runtime.has_come(self.next_tick) {
             return Ok(Step::Yield(self.next_tick));
         }
         Ok(self.watch(ctl, self.next_tick))
+    }
+
+    /// Opens the mailbox, which a flush takes to mean that the worker is at rest. It does not
+    /// answer the flush: a task that the flush waits for may be in the mailbox.
+    fn rest(&mut self) {
+        self.tick_if_due();
+        if !self.mailbox.is_open() {
+            self.open_mailbox();
+        }
     }
 
     /// Ends a first task that reached the mailbox after the pool had stopped and been emptied.
@@ -83,10 +88,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         drop(taking);
         let waiting = self.ready_len() + usize::from(has_mail);
         if waiting == 0 {
-            self.do_chores();
-            if !self.mailbox.is_open() {
-                self.open_mailbox();
-            }
+            self.rest();
             return self.between_polls(true);
         }
         self.leave_idle();
