@@ -253,7 +253,8 @@ pub(crate) struct Taking<'a>(&'a AtomicU64, u64);
 impl<'a> Taking<'a> {
     #[inline(always)]
     fn lightly(takes: &'a AtomicU64, idle: u64, barrier: impl FnOnce()) -> Self {
-        takes.store(idle + 1, Relaxed);
+        // Release: `wait_for_taking` may learn from this store that the last `Taking` has ended.
+        takes.store(idle + 1, Release);
         // Pairs with the barrier in `Engine::wait_for_workers`.
         barrier();
         Self(takes, idle)

@@ -101,9 +101,10 @@ impl Limits {
             known_returned,
         } = &*self.taken;
         loop {
-            // Acquire: pairs with the exchange below, so that `known` is no older than the value
-            // that the last taker went by, and the difference fits its fields.
-            let taken = total.load(Acquire);
+            // SeqCst: pairs with the exchange below, which makes room if it gives up more than it
+            // takes. It also makes `known` no older than the value that the last taker went by, so
+            // that the difference fits its fields.
+            let taken = total.load(SeqCst);
             // Acquire: pairs with its exchange below, so that `returned` is then no older.
             let known = known_returned.load(Acquire);
             let used = self.unpack(taken.wrapping_sub(known));
@@ -118,10 +119,7 @@ impl Limits {
             {
                 let next = taken.wrapping_add(self.pack(wanted));
                 let next = next.wrapping_sub(self.pack(held));
-                if total
-                    .compare_exchange(taken, next, Release, Relaxed)
-                    .is_ok()
-                {
+                if total.compare_exchange(taken, next, SeqCst, Relaxed).is_ok() {
                     return true;
                 }
                 continue;
