@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tomllib
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,9 +23,9 @@ COPY = HERE / "target/mutants"
 
 SWITCH = """
 fn mutant(number: usize) -> bool {
-    static CHOSEN: std::sync::LazyLock<usize> =
-        std::sync::LazyLock::new(|| std::env::var("MUTANT").unwrap().parse().unwrap());
-    *CHOSEN == number
+    static CHOSEN: std::sync::LazyLock<Option<usize>> =
+        std::sync::LazyLock::new(|| std::env::var("MUTANT").ok()?.parse().ok());
+    *CHOSEN == Some(number)
 }
 """
 
@@ -55,6 +56,12 @@ def place(file, code, offset):
     return f"{file.relative_to(ENGINE)} {FUNCTION.findall(code, 0, offset)[-1]}"
 
 
+def pattern_of(code):
+    """Matches `code` however rustfmt has broken its lines."""
+    tokens = re.findall(r"\w+|\S", code)
+    return r"\s*".join(r"(?:,\s*)?\)" if token == ")" else re.escape(token) for token in tokens)
+
+
 def weaker(code, ordering):
     """The orderings that are one step below this one, for the access that it belongs to."""
     if ordering[0] != "SeqCst":
@@ -66,8 +73,8 @@ def weaker(code, ordering):
     return ["Release" if access[1] == "store" else "AcqRel"]
 
 
-def weakenings(rows):
-    seen = Counter()
+def weakenings(rows, stale):
+    seen, rows = Counter(), dict(rows)
     for file in sorted(ENGINE.rglob("*.rs")):
         code = code_of(file)
         for ordering in ORDERING.finditer(code):
@@ -77,20 +84,23 @@ def weakenings(rows):
                 name += f" #{seen[name]}" if seen[name] > 1 else ""
                 becomes = f"std::sync::atomic::Ordering::{weak}"
                 yield Mutant(name, file, ordering.span(), becomes, rows.pop(name, {}))
-    if rows:
-        sys.exit(f"mutants.toml has orderings that the source does not: {list(rows)}")
+    stale += rows
 
 
-def removals(rows):
+def removals(rows, stale):
+    """Where a row's function no longer has its code, the file's only match stands in."""
     for row in rows:
         file = ENGINE / row["at"].split()[0]
-        code, nth, becomes = code_of(file), row.get("nth", 1), row.get("becomes", "()")
-        found = re.finditer(re.escape(row["code"]), code)
-        spans = [m.span() for m in found if place(file, code, m.start()) == row["at"]]
-        if len(spans) < nth:
-            sys.exit(f"mutants.toml has code that the source does not: {row}")
+        code = code_of(file) if file.exists() else ""
+        nth, becomes = row.get("nth", 1), row.get("becomes", "()")
+        found = [match.span() for match in re.finditer(pattern_of(row["code"]), code)]
+        spans = [span for span in found if place(file, code, span[0]) == row["at"]]
+        spans = found if len(found) == 1 else spans
         name = f"{row['at']}: `{row['code']}` to `{becomes}`" + (f" #{nth}" if nth > 1 else "")
-        yield Mutant(name, file, spans[nth - 1], becomes, row)
+        if len(spans) < nth:
+            stale.append(name)
+        else:
+            yield Mutant(name, file, spans[nth - 1], becomes, row)
 
 
 def switched(file, mutants):
@@ -116,8 +126,11 @@ def build(mutants):
         (COPY / file.relative_to(HERE.parent)).write_text(switched(file, mutants))
     root = COPY / "src/lib.rs"
     root.write_text("#![allow(warnings)]\n" + root.read_text() + SWITCH)
+    # Under another name it can share the dependencies that the models were built with.
+    for manifest in (COPY / HERE.name).glob("Cargo.*"):
+        manifest.write_text(manifest.read_text().replace("ringpool-loom", "ringpool-mutants"))
     command = ["cargo", "test", "--test=models", "--no-run", "--message-format=json-render-diagnostics"]
-    command += ["--quiet", "--target-dir", COPY / "target"]
+    command += ["--quiet", "--target-dir", HERE / "target"]
     built = subprocess.run(command, cwd=COPY / HERE.name, stdout=subprocess.PIPE, check=True)
     artifacts = (json.loads(line).get("executable") for line in built.stdout.splitlines())
     return next(filter(None, artifacts))
@@ -132,34 +145,50 @@ def failure(executable, number, filters):
     return f"{failed[1]}: {failed[2]}" if failed and not NOT_A_CATCH.search(errors) else None
 
 
+def judge(executable, number, mutant, filters):
+    if filters is None and "model" in mutant.row:
+        filters = ["--exact", mutant.row["model"]]
+    if filters is None:
+        reason = mutant.row.get("survives")
+        return "excused" if reason else "UNLISTED", mutant.name, reason
+    detail = failure(executable, number, filters)
+    return "caught" if detail else "MISSED", mutant.name, detail
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="only mutants whose name matches")
     parser.add_argument(
         "--models", nargs="*", help="try the models that match, or all, not the named one"
     )
+    parser.add_argument(
+        "--check", action="store_true", help="only compare the table with the source"
+    )
     arguments = parser.parse_args()
-    table = tomllib.loads((HERE / "mutants.toml").read_text())
-    mutants = [*weakenings(table["orderings"]), *removals(table["steps"])]
+    table, stale = tomllib.loads((HERE / "mutants.toml").read_text()), []
+    mutants = [*weakenings(table["orderings"], stale), *removals(table["steps"], stale)]
     chosen = [(n, m) for n, m in enumerate(mutants) if re.search(arguments.pattern, m.name)]
     if not chosen:
         sys.exit(f"no mutant's name matches {arguments.pattern!r}")
-    executable = build(mutants)
     counts = Counter()
-    for number, mutant in chosen:
-        filters = arguments.models
-        if filters is None and "model" in mutant.row:
-            filters = ["--exact", mutant.row["model"]]
-        if filters is not None:
-            detail = failure(executable, number, filters)
-            verdict = "caught" if detail else "MISSED"
-        else:
-            detail = mutant.row.get("survives")
-            verdict = "excused" if detail else "UNLISTED"
+
+    def report(verdict, name, detail=None):
         counts[verdict] += 1
-        print(f"{verdict:8} {mutant.name}" + (f"\n{'':12} {detail}" if detail else ""), flush=True)
-    print(", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
-    sys.exit(bool(counts["MISSED"] or counts["UNLISTED"]))
+        print(f"{verdict:8} {name}" + (f"\n{'':12} {detail}" if detail else ""), flush=True)
+
+    for name in stale:
+        report("STALE", name, "the table has it, and the source does not")
+    if arguments.check:
+        for _, mutant in chosen:
+            if not mutant.row:
+                report("UNLISTED", mutant.name)
+    else:
+        executable = build(mutants)
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            for verdict in threads.map(lambda c: judge(executable, *c, arguments.models), chosen):
+                report(*verdict)
+    print(f"{len(chosen)} mutants", *(f"{n} {verdict}" for verdict, n in counts.items()), sep=", ")
+    sys.exit(any(verdict.isupper() for verdict in counts))
 
 
 if __name__ == "__main__":

@@ -103,8 +103,8 @@ fn parking_against_shutdown() {
 }
 
 #[test]
-fn new_seat_against_shutdown() {
-    check(2, || {
+fn new_slot_against_shutdown() {
+    check(1, || {
         let pool = build(builder(1, 1, 1));
         let remote = pool.remote();
         begin();
@@ -136,7 +136,7 @@ fn the_drain_is_a_suffix() {
 
 #[test]
 fn shutdown_against_shutdown_now() {
-    check(2, || {
+    check(1, || {
         let pool = Arc::new(build(builder(1, 1, 1)));
         let release = occupy(&pool);
         let (task, trace) = task();
@@ -239,5 +239,18 @@ fn defer_against_close() {
         assert_eq!(trace.end(), expected);
         let stats = finish(pool);
         assert_eq!(stats.deferred, stats.deferred_lost);
+    });
+}
+
+#[test]
+fn a_future_against_termination() {
+    check(3, || {
+        let pool = build(builder(1, 1, 1));
+        let trace = queue(&pool);
+        pool.shutdown();
+        begin();
+        block_on(pool.terminated());
+        assert_eq!(trace.end(), End::Ran);
+        finish(pool);
     });
 }

@@ -1,13 +1,19 @@
 //! One small model to a race. `README.md` has the method and its limits.
 
+mod batches;
 mod closing;
+mod conflating;
+mod feeds;
 mod flushing;
 mod handles;
+mod limits;
 mod litmus;
+mod pausing;
 mod queueing;
 mod rig;
 mod room;
 mod sizing;
 mod starting;
+mod sweeping;
 mod timers;
 mod waking;

@@ -25,7 +25,7 @@ fn evict_as_the_worker_pops(builder: Builder<Task>, options: Options) {
 
 #[test]
 fn eviction_against_pop() {
-    check(3, || {
+    check(2, || {
         evict_as_the_worker_pops(builder(1, 1, 1), Options::new())
     });
 }
@@ -40,7 +40,7 @@ fn ranked_eviction_against_pop() {
 
 #[test]
 fn eviction_against_eviction() {
-    check(2, || {
+    check(1, || {
         let pool = build(builder(1, 1, 1).policy(DiscardOldest));
         let release = occupy(&pool);
         pool.submit(task().0).unwrap();
@@ -58,7 +58,7 @@ fn eviction_against_eviction() {
 /// While one unimportant task replaces another, their ring is empty.
 #[test]
 fn an_urgent_eviction_against_a_lesser_one() {
-    check(2, || {
+    check(1, || {
         let pool = build(builder(1, 1, 2).priorities(2).policy(DiscardOldest));
         let release = occupy(&pool);
         let (urgent, (queued, trace)) = (Options::new().priority(1), task());

@@ -66,6 +66,8 @@ impl Trace {
 }
 
 pub struct Task {
+    /// Its weight or its key, where the pool asks for one.
+    pub tag: usize,
     trace: Arc<Trace>,
     work: Option<Box<dyn FnOnce() + Send>>,
 }
@@ -78,10 +80,30 @@ pub fn task_that(work: impl FnOnce() + Send + 'static) -> (Task, Arc<Trace>) {
     let trace = Arc::new(Trace::default());
     trace.memory.touch();
     let task = Task {
+        tag: 0,
         trace: Arc::clone(&trace),
         work: Some(Box::new(work)),
     };
     (task, trace)
+}
+
+pub fn tagged(tag: usize) -> (Task, Arc<Trace>) {
+    let (mut task, trace) = task();
+    task.tag = tag;
+    (task, trace)
+}
+
+/// A task that runs until `release` is set.
+pub fn held(release: &Arc<Signal>) -> Task {
+    let release = Arc::clone(release);
+    task_that(move || release.wait()).0
+}
+
+/// Submits a task, which must be accepted.
+pub fn queue(pool: &Pool<Task>) -> Arc<Trace> {
+    let (task, trace) = task();
+    pool.submit(task).unwrap();
+    trace
 }
 
 /// A task that must not start until `earlier` has ended.
@@ -158,6 +180,23 @@ pub fn drain<P>(pool: &Pool<Task, P>) {
     for task in pool.shutdown_now() {
         task.finish(End::Drained);
     }
+}
+
+/// Like [`drain`], but leaves the pool open.
+pub fn take_out<P>(pool: &Pool<Task, P>) {
+    for task in pool.drain() {
+        task.finish(End::Drained);
+    }
+}
+
+/// Pauses the pool, stops exploring, and checks that no worker takes another task.
+pub fn pause_and_watch(pool: &Pool<Task>) {
+    let started = || (pool.remote().workers().iter().map(|w| w.started)).sum::<u64>();
+    pool.pause();
+    model::end();
+    let before = started();
+    (0..3).for_each(|_| let_settle());
+    assert_eq!(started(), before, "a task began in a pause");
 }
 
 pub fn builder(core: usize, max: usize, capacity: usize) -> Builder<Task> {

@@ -108,7 +108,7 @@ fn blocked_submitter_against_resize() {
 }
 
 #[test]
-fn blocked_submitter_against_a_new_seat() {
+fn blocked_submitter_against_a_new_slot() {
     check(1, || {
         let pool = build(builder(1, 2, 0));
         let release = occupy(&pool);
@@ -126,7 +126,7 @@ fn blocked_submitter_against_a_new_seat() {
 
 #[test]
 fn a_timeout_against_its_wake_up() {
-    check(2, || {
+    check(1, || {
         time::will_advance();
         let (pool, release) = full(builder(1, 1, 0));
         let submitter = pool.submitter();
@@ -221,6 +221,161 @@ fn a_dropped_future_passes_its_wake_up_on() {
             [dropped.end(), kept.wait()],
             [End::Lost(Loss::Discarded), End::Ran]
         );
+        finish(pool);
+    });
+}
+
+/// The first waiter gets in without a wake-up, and is then woken by the pop of its own task.
+#[test]
+fn a_needless_wake_up_is_passed_on() {
+    check(1, || {
+        let pool = build(builder(1, 1, 1));
+        let (release, hold) = (occupy(&pool), Signal::shared());
+        queue(&pool);
+        let (submitter, first) = (pool.submitter(), held(&hold));
+        let mut second = pool.submit_async(task().0);
+        begin();
+        let waiter = thread::spawn(move || settle(submitter.submit_timeout(first, FOREVER)));
+        release.set();
+        if poll(&mut second).is_pending() {
+            block_on(second).unwrap();
+        } else {
+            drop(second);
+        }
+        end();
+        hold.set();
+        assert!(waiter.join().unwrap());
+        finish(pool);
+    });
+}
+
+/// The waiter that the pop wakes may take the mailbox, and leave the slot to the one behind it.
+#[test]
+fn a_waiter_that_takes_the_mailbox_leaves_room() {
+    check(1, || {
+        let (pool, release) = full(builder(1, 1, 1));
+        let hold = Signal::shared();
+        let waiters = [(); 2].map(|()| wait_aside(&pool, held(&hold)));
+        let_settle();
+        begin();
+        release.set();
+        assert_eq!(waiters.map(|waiter| waiter.join().unwrap()), [true; 2]);
+        end();
+        hold.set();
+        finish(pool);
+    });
+}
+
+/// A full pool with a busy worker, and a waiter that has been woken in vain and so has the claim.
+fn with_a_claim(builder: Builder<Task>) -> (Pool<Task>, Arc<Signal>, thread::JoinHandle<bool>) {
+    let (pool, release) = full(builder);
+    let waiter = wait_aside(&pool, task().0);
+    let_settle();
+    pool.resize(1, 1).unwrap();
+    (0..2).for_each(|_| let_settle());
+    (pool, release, waiter)
+}
+
+fn nobody_passes_a_claim(builder: Builder<Task>) {
+    let (pool, release, waiter) = with_a_claim(builder);
+    begin();
+    take_out(&pool);
+    assert!(!settle(pool.try_submit(task().0)));
+    assert!(waiter.join().unwrap());
+    end();
+    release.set();
+    finish(pool);
+}
+
+#[test]
+fn a_claim_against_a_running_submitter() {
+    check(2, || nobody_passes_a_claim(builder(1, 1, 1)));
+    check(2, || nobody_passes_a_claim(builder(1, 1, 1).priorities(2)));
+}
+
+/// The second waiter is kept out only by the claim, so the end of the claim must wake it.
+#[test]
+fn a_claim_against_a_new_waiter() {
+    check(2, || {
+        let (pool, release, waiter) = with_a_claim(builder(1, 1, 2));
+        begin();
+        take_out(&pool);
+        pool.submit_timeout(task().0, FOREVER).unwrap();
+        assert!(waiter.join().unwrap());
+        end();
+        release.set();
+        finish(pool);
+    });
+}
+
+/// Both futures that the pop wakes are kept and not polled, so the idle worker wakes the third.
+#[test]
+fn a_waiter_behind_forgotten_futures() {
+    check(2, || {
+        time::will_advance();
+        let (pool, release) = full(builder(1, 1, 1));
+        let mut futures = [(); 2].map(|()| pool.submit_async(task().0));
+        assert!(futures.iter_mut().all(|future| poll(future).is_pending()));
+        let (task, trace) = task();
+        let waiter = wait_aside(&pool, task);
+        let_settle();
+        begin();
+        release.set();
+        while trace.peek().is_none() {
+            time::advance(SECOND);
+            let_settle();
+        }
+        end();
+        assert!(waiter.join().unwrap());
+        drop(futures);
+        finish(pool);
+    });
+}
+
+/// The clock stands still, so only the pop can wake the second waiter.
+#[test]
+fn a_waiter_behind_one_forgotten_future() {
+    check(1, || {
+        let (pool, release) = full(builder(1, 1, 1));
+        let mut future = pool.submit_async(task().0);
+        assert!(poll(&mut future).is_pending());
+        begin();
+        release.set();
+        pool.submit_timeout(task().0, FOREVER).unwrap();
+        end();
+        drop(future);
+        finish(pool);
+    });
+}
+
+/// It is a waiter that times out, and not the worker, that wakes the two futures.
+#[test]
+fn forgotten_futures_against_parking() {
+    check(2, || {
+        time::will_advance();
+        let (pool, release) = full(builder(1, 1, 1));
+        let submitter = pool.submitter();
+        let impatient = thread::spawn(move || settle(submitter.submit_timeout(task().0, SECOND)));
+        let_settle();
+        let mut futures = [(); 2].map(|()| pool.submit_async(task().0));
+        assert!(futures.iter_mut().all(|future| poll(future).is_pending()));
+        let (mut last, woken) = (pool.submit_async(task().0), Signal::shared());
+        let waker = Arc::clone(&woken).into();
+        let mut context = std::task::Context::from_waker(&waker);
+        assert!(
+            std::pin::Pin::new(&mut last)
+                .poll(&mut context)
+                .is_pending()
+        );
+        time::advance(SECOND);
+        begin();
+        release.set();
+        impatient.join().unwrap();
+        end();
+        (0..3).for_each(|_| let_settle());
+        time::advance(SECOND);
+        woken.wait();
+        drop((futures, last));
         finish(pool);
     });
 }

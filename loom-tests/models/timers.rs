@@ -74,9 +74,9 @@ fn a_sooner_timer_against_parking() {
     });
 }
 
-/// Either worker may be taken by another task before the timer is due, so both must know of it.
+/// The worker that keeps the time is handed a task before the timer is due.
 #[test]
-fn a_timer_reaches_every_sleeper() {
+fn a_busy_timekeeper_is_replaced() {
     check(1, || {
         let pool = delaying(2, 2);
         let (task, trace) = task();
@@ -136,6 +136,57 @@ fn a_due_timer_against_flush() {
         time::advance(SECOND);
         assert!(pool.flush(FOREVER));
         assert_eq!(trace.end(), End::Ran);
+        finish(pool);
+    });
+}
+
+/// The task comes through the ring, so the timekeeper does not find it in its mailbox.
+#[test]
+fn a_timekeeper_that_pops_is_replaced() {
+    check(1, || {
+        let pool = delaying(2, 2);
+        let (hold, (task, trace)) = (Signal::shared(), task());
+        begin();
+        pool.submit_after(task, SECOND).unwrap();
+        pool.submit_from(&mut vec![held(&hold)]).unwrap();
+        let_settle();
+        time::advance(SECOND);
+        assert_eq!(trace.wait(), End::Ran);
+        end();
+        hold.set();
+        finish(pool);
+    });
+}
+
+/// The second worker keeps the time, and a wake-up for the first would change nothing.
+#[test]
+fn a_sooner_timer_reaches_the_timekeeper() {
+    check(1, || {
+        let pool = delaying(2, 2);
+        let release = occupy(&pool);
+        pool.submit_after(task().0, 9 * SECOND).unwrap();
+        let_settle();
+        release.set();
+        let_settle();
+        begin();
+        run_delayed(&pool);
+        finish(pool);
+    });
+}
+
+/// The first task waits for the second.
+#[test]
+fn two_due_timers_wake_two_workers() {
+    check(1, || {
+        let pool = delaying(2, 2);
+        let (free, freed) = task();
+        let (blocked, trace) = task_that(move || _ = freed.wait());
+        pool.submit_after(blocked, SECOND).unwrap();
+        pool.submit_after(free, SECOND).unwrap();
+        let_settle();
+        begin();
+        time::advance(SECOND);
+        assert_eq!(trace.wait(), End::Ran);
         finish(pool);
     });
 }

@@ -15,6 +15,10 @@ pub struct Signal {
 }
 
 impl Signal {
+    pub fn shared() -> Arc<Self> {
+        Arc::default()
+    }
+
     pub fn set(&self) {
         self.is_set.store(true, Release);
         for waiter in self.waiters.lock().unwrap().drain(..) {
