@@ -23,7 +23,7 @@ pub(crate) struct FeedRing<T> {
     tail: CachePadded<AtomicU64>,
     /// The position of the next task to be taken.
     head: CachePadded<AtomicU64>,
-    known_tail: CachePadded<std::sync::atomic::AtomicU64>,
+    known_tail: CachePadded<AtomicU64>,
     /// Whether the producer is between reading ctl and moving `tail`.
     sending: CachePadded<AtomicBool>,
     /// Whether the producer has gone.
