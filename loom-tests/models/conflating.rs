@@ -53,7 +53,7 @@ fn two_firsts_of_a_key_take_one_slot() {
 
 #[test]
 fn replace_against_eviction() {
-    check(1, || {
+    check(2, || {
         let pool = build(keyed(1).policy(DiscardOldest));
         let (release, oldest) = (occupy(&pool), quote(&pool, 0));
         begin();

@@ -300,3 +300,35 @@ fn send_against_a_failed_start() {
         assert!(matches!(ending, End::Lost(Loss::NoWorker) | REFUSED));
     });
 }
+
+/// An idle worker takes the first task straight from its poll.
+#[test]
+fn a_polling_worker_against_shutdown_now() {
+    check(2, || {
+        let pool = build(builder(1, 1, 1));
+        let mut feed = pool.feed(1).unwrap();
+        // The worker learns of the feed.
+        run_unseen(&pool);
+        let trace = send(&mut feed);
+        begin();
+        drain(&pool);
+        assert!(matches!(trace.wait(), End::Ran | End::Drained));
+        finish(pool);
+    });
+}
+
+#[test]
+fn a_counted_task_has_ended() {
+    check(1, || {
+        let pool = build(builder(1, 1, 1));
+        let (mut feed, release) = (pool.feed(1).unwrap(), occupy(&pool));
+        let trace = send(&mut feed);
+        begin();
+        release.set();
+        while pool.stats().completed < 2 {
+            let_settle();
+        }
+        assert_eq!(trace.end(), End::Ran);
+        finish(pool);
+    });
+}
