@@ -40,3 +40,18 @@ pub fn heavy() {
         word.swap(false, AcqRel);
     }
 }
+
+pub use heavy as heavy_for_loops;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Light(());
+
+impl Light {
+    pub fn new() -> Option<Self> {
+        Some(Self(()))
+    }
+
+    pub fn pass(self) {
+        light();
+    }
+}
