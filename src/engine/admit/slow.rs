@@ -228,6 +228,7 @@ impl<T> Engine<T> {
         let pushed = (self.queue).push_evicting(task, meta, aside, levels, &mut victims);
         for victim in victims.iter() {
             permit.evicted.bump();
+            permit.pushed_out.bump();
             permit.note_removal(&victim.meta);
         }
         // The victims are reported outside the gate, and termination must wait for that too.

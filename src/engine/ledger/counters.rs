@@ -71,6 +71,8 @@ pub(crate) struct Admissions {
     /// The part of `evicted` that conflation replaced.
     pub(crate) superseded: Counter,
     run_began: Counter,
+    /// The rest of `evicted`. `Stats` adds the two parts, so that each is exact in every reading.
+    pub(crate) pushed_out: Counter,
 }
 
 impl Admissions {

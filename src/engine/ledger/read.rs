@@ -32,7 +32,7 @@ impl<T> Engine<T> {
                 + workers.sum(|work| work.batches.abandoned.get()),
             drained: ledger.events(Event::Drained),
             superseded: gate.sum(|counts| counts.superseded.get()),
-            evicted: gate.sum(|counts| counts.evicted.get()),
+            evicted: gate.sum(|counts| counts.pushed_out.get()),
             ..Stats::default()
         };
         for slot in workers.slots() {
@@ -70,12 +70,14 @@ impl<T> Engine<T> {
             core: ctl.core(),
             max: ctl.max(),
             capacity: (settings.capacity).map(|first| limits.map_or(first, Limits::capacity)),
+            max_capacity: settings.max_capacity,
             feed_capacity: feeds.capacity,
             max_bytes: settings.max_bytes,
             max_wait: settings.max_wait.map(|_| self.staleness.max_wait()),
             paused: ctl.is_paused() && ctl.is_running(),
             ..stats
         };
+        stats.evicted += stats.superseded;
         stats.rejected = stats.rejected_for.iter().sum();
         stats.submitted = stats.accepted
             + stats.rejected

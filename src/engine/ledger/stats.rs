@@ -33,6 +33,8 @@ pub struct Stats {
     pub queued: usize,
     /// How many tasks the shared queue holds now; `None` if it is unbounded.
     pub capacity: Option<usize>,
+    /// The most that `capacity` can be [set](crate::Pool::set_capacity) to; `None` if it is fixed.
+    pub max_capacity: Option<usize>,
     /// The part of `queued` that is in [feeds](crate::Feed).
     pub feed_queued: usize,
     /// How many tasks the feeds hold together, beside `capacity`.
@@ -126,6 +128,7 @@ impl AddAssign<&Self> for Stats {
                 Self {
                     $($field: self.$field + other.$field,)*
                     capacity: both(self.capacity, other.capacity),
+                    max_capacity: both(self.max_capacity, other.max_capacity),
                     max_bytes: both(self.max_bytes, other.max_bytes),
                     max_wait: self.max_wait.zip(other.max_wait).map(|(a, b)| a.max(b)),
                     paused: self.paused && other.paused,
