@@ -1,10 +1,10 @@
 //! From a config to a builder.
 
-use std::{any::Any, num::NonZero, sync::Arc, thread};
+use std::{num::NonZero, thread};
 
-use super::{Capacity, Config, policy::InCaller};
+use super::{Capacity, Config, Hooks};
 use crate::{
-    BuildError, Builder, Job, Pool,
+    BuildError, Builder, Pool,
     policy::{Abort, Compose, Policy},
 };
 
@@ -13,25 +13,81 @@ impl Config {
     ///
     /// # Errors
     ///
-    /// `workers` is set beside `core` or `max`, or the policy is `caller_runs` and the tasks are
-    /// not closures: use [`builder_with_inline`](Self::builder_with_inline) for those. Other bad
-    /// values fail when the pool is built.
+    /// `workers` is set beside `core` or `max`, or a key needs one of the functions that
+    /// [`builder_with`](Self::builder_with) takes. Other bad values fail when the pool is built.
     pub fn builder<T: Send + 'static>(&self) -> Result<Builder<T, Box<dyn Policy<T>>>, BuildError> {
-        // The cast succeeds exactly when `T` is `Job`.
-        let run_job: InCaller<Job> = Arc::new(Job::run);
-        self.builder_running((&run_job as &dyn Any).downcast_ref())
+        self.builder_with(Hooks::new())
     }
 
     /// Like [`builder`](Self::builder), with the function that `caller_runs` gives a task to.
     ///
     /// # Errors
     ///
-    /// `workers` is set beside `core` or `max`.
+    /// As for [`builder_with`](Self::builder_with).
     pub fn builder_with_inline<T: Send + 'static>(
         &self,
         run: impl Fn(T) + Send + Sync + 'static,
     ) -> Result<Builder<T, Box<dyn Policy<T>>>, BuildError> {
-        self.builder_running(Some(&(Arc::new(run) as InCaller<T>)))
+        self.builder_with(Hooks::new().inline(run))
+    }
+
+    /// Like [`builder`](Self::builder), with the functions that `max_bytes` and `caller_runs` need.
+    ///
+    /// # Errors
+    ///
+    /// `workers` is set beside `core` or `max`, or a key needs a function that `hooks` lacks.
+    pub fn builder_with<T: Send + 'static>(
+        &self,
+        hooks: Hooks<T>,
+    ) -> Result<Builder<T, Box<dyn Policy<T>>>, BuildError> {
+        let (core, max) = self.sizes()?;
+        let b = Pool::builder(self.name.as_str())
+            .keep_alive(self.keep_alive)
+            .lazy_start(self.lazy_start)
+            .eager_growth(self.eager_growth)
+            .wait(self.wait)
+            .record_latency(self.record_latency)
+            .delays(self.delays)
+            .deadlines(self.deadlines);
+        let b = match self.workers {
+            Some(workers) => b.workers(workers),
+            None => b.core(core).max(max),
+        };
+        let b = match self.capacity {
+            Capacity::Bounded(capacity) => b.capacity(capacity),
+            Capacity::Unbounded => b.unbounded(),
+        };
+        let b = match (self.max_bytes, hooks.weigh) {
+            (None, _) => b,
+            (Some(limit), Some(weigh)) => b.max_bytes(limit, weigh),
+            (Some(limit), None) => {
+                let problem = "nothing says what a task weighs; the program must give \
+                               `Config::builder_with` a `Hooks::weigh` function";
+                return Err(BuildError::new("max_bytes", limit, problem));
+            }
+        };
+        let b = with(b, self.max_capacity, Builder::max_capacity);
+        let b = with(b, self.sample_latency, Builder::sample_latency);
+        let b = with(b, self.after_panic, Builder::after_panic);
+        let b = with(b, &self.reserve, |b, (&level, &n)| b.reserve(level, n));
+        let b = with(b, &self.max_wait_for, |b, (&level, &wait)| {
+            b.max_wait_for(level, wait)
+        });
+        let b = with(b, self.pin.clone(), Builder::pin);
+        let b = with(b, self.stack_size, Builder::stack_size);
+        let b = with(b, self.max_batch, Builder::max_batch);
+        let b = with(b, self.tick_every, Builder::tick_every);
+        let b = with(b, self.priorities, Builder::priorities);
+        let b = with(b, self.max_wait, Builder::max_wait);
+        let b = with(b, self.shed, |b, shed| b.shed(shed.target, shed.interval));
+
+        let in_caller = hooks.in_caller.as_ref();
+        let policies = self.policy.iter().map(|policy| policy.build(in_caller));
+        let policies = policies.collect::<Result<Vec<_>, _>>()?;
+        let chain = policies
+            .into_iter()
+            .reduce(|first, next| Box::new(first.or(next)));
+        Ok(b.policy(chain.unwrap_or_else(|| Box::new(Abort))))
     }
 
     /// The `core` and `max` that this config comes to on this machine.
@@ -55,46 +111,13 @@ impl Config {
             }
         }
     }
-
-    fn builder_running<T: Send + 'static>(
-        &self,
-        in_caller: Option<&InCaller<T>>,
-    ) -> Result<Builder<T, Box<dyn Policy<T>>>, BuildError> {
-        let (core, max) = self.sizes()?;
-        let b = Pool::builder(self.name.as_str())
-            .keep_alive(self.keep_alive)
-            .lazy_start(self.lazy_start)
-            .eager_growth(self.eager_growth)
-            .wait(self.wait)
-            .record_latency(self.record_latency)
-            .delays(self.delays)
-            .deadlines(self.deadlines);
-        let b = match self.workers {
-            Some(workers) => b.workers(workers),
-            None => b.core(core).max(max),
-        };
-        let b = match self.capacity {
-            Capacity::Bounded(capacity) => b.capacity(capacity),
-            Capacity::Unbounded => b.unbounded(),
-        };
-        let b = with(b, self.pin.clone(), Builder::pin);
-        let b = with(b, self.stack_size, Builder::stack_size);
-        let b = with(b, self.max_batch, Builder::max_batch);
-        let b = with(b, self.tick_every, Builder::tick_every);
-        let b = with(b, self.priorities, Builder::priorities);
-        let b = with(b, self.max_wait, Builder::max_wait);
-        let b = with(b, self.shed, |b, shed| b.shed(shed.target, shed.interval));
-
-        let policies = self.policy.iter().map(|policy| policy.build(in_caller));
-        let policies = policies.collect::<Result<Vec<_>, _>>()?;
-        let chain = policies
-            .into_iter()
-            .reduce(|first, next| Box::new(first.or(next)));
-        Ok(b.policy(chain.unwrap_or_else(|| Box::new(Abort))))
-    }
 }
 
-/// Calls a builder's method if there is a value for it.
-pub(super) fn with<B, V>(builder: B, value: Option<V>, set: impl FnMut(B, V) -> B) -> B {
-    value.into_iter().fold(builder, set)
+/// Calls a builder's method for each value that there is.
+pub(super) fn with<B, V>(
+    builder: B,
+    values: impl IntoIterator<Item = V>,
+    set: impl FnMut(B, V) -> B,
+) -> B {
+    values.into_iter().fold(builder, set)
 }

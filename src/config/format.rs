@@ -9,7 +9,7 @@ use serde::{
 };
 
 use super::{Capacity, PolicyConfig, Shed};
-use crate::Wait;
+use crate::{AfterPanic, Wait};
 
 /// Makes a `#[serde(with)]` module for each key. It puts the key's name in every error, which
 /// formats such as JSON would not.
@@ -35,7 +35,7 @@ keys! {
     name workers core max capacity keep_alive lazy_start eager_growth wait pin stack_size max_batch
     tick_every record_latency priorities delays deadlines max_wait shed target interval policy
     spin_then_park timeout attempts pause max_pause one_in threshold window cool_down min_submits
-    probes
+    probes max_capacity max_bytes sample_latency after_panic reserve max_wait_for at_random
 }
 
 pub(super) fn read<'de, T: Value, D: Deserializer<'de>>(
@@ -77,7 +77,7 @@ macro_rules! plain_values {
 plain_values!(bool, u32, u64, usize, f64, String, Vec<usize>, Shed);
 
 /// Gives a [`Value`] to code that wants `Deserialize`.
-struct Read<T>(T);
+pub(super) struct Read<T>(pub(super) T);
 
 impl<'de, T: Value> Deserialize<'de> for Read<T> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
@@ -114,10 +114,13 @@ impl Visitor<'_> for DurationText {
     type Value = Duration;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(r#"a time in hours or smaller units, such as "250ms" or "1m 30s""#)
+        f.write_str(r#"a time in hours or smaller units, such as "250ms" or "1m 30s", or "never""#)
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<Duration, E> {
+        if text == "never" {
+            return Ok(Duration::MAX);
+        }
         let parsed = SpanParser::new().parse_unsigned_duration(text);
         parsed.map_err(|_| E::invalid_value(Unexpected::Str(text), &self))
     }
@@ -184,6 +187,23 @@ impl Value for Wait {
 
     fn write<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
         WaitForm::serialize(self, output)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "AfterPanic", rename_all = "snake_case")]
+enum AfterPanicForm {
+    Replace,
+    Stop,
+}
+
+impl Value for AfterPanic {
+    fn read<'de, D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        AfterPanicForm::deserialize(String::deserialize(input)?.into_deserializer())
+    }
+
+    fn write<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        AfterPanicForm::serialize(self, output)
     }
 }
 

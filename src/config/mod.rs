@@ -28,14 +28,18 @@
 mod apply;
 mod build;
 mod format;
+mod hooks;
+mod levels;
 mod policy;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Wait;
+use crate::{AfterPanic, Wait};
 use format::{is_default, key};
+pub use hooks::Hooks;
 pub use policy::PolicyConfig;
 
 /// The settings of a pool. A field does what the [`Builder`](crate::Builder) method of its name
@@ -62,6 +66,16 @@ pub struct Config {
     /// The tasks that may wait.
     #[serde(with = "key::capacity")]
     pub capacity: Capacity,
+    /// The most that [`apply`](Self::apply) can raise `capacity` to.
+    #[serde(
+        default,
+        with = "key::max_capacity",
+        skip_serializing_if = "is_default"
+    )]
+    pub max_capacity: Option<usize>,
+    /// The most that the queued tasks may weigh. It needs [`Hooks::weigh`].
+    #[serde(default, with = "key::max_bytes", skip_serializing_if = "is_default")]
+    pub max_bytes: Option<usize>,
     /// How long a worker above `core` stays idle; 60 s by default.
     #[serde(default = "default_keep_alive", with = "key::keep_alive")]
     pub keep_alive: Duration,
@@ -97,9 +111,22 @@ pub struct Config {
         skip_serializing_if = "is_default"
     )]
     pub record_latency: bool,
+    /// Record them for one task in so many.
+    #[serde(
+        default,
+        with = "key::sample_latency",
+        skip_serializing_if = "is_default"
+    )]
+    pub sample_latency: Option<u32>,
+    /// What the pool does when a handler panics.
+    #[serde(default, with = "key::after_panic", skip_serializing_if = "is_default")]
+    pub after_panic: Option<AfterPanic>,
     /// The number of priority levels.
     #[serde(default, with = "key::priorities", skip_serializing_if = "is_default")]
     pub priorities: Option<usize>,
+    /// By priority level, the slots that are kept for that level and those above it.
+    #[serde(default, with = "key::reserve", skip_serializing_if = "is_default")]
+    pub reserve: BTreeMap<u8, usize>,
     /// Take tasks that are due later.
     #[serde(default, with = "key::delays", skip_serializing_if = "is_default")]
     pub delays: bool,
@@ -109,6 +136,13 @@ pub struct Config {
     /// The wait after which a task expires.
     #[serde(default, with = "key::max_wait", skip_serializing_if = "is_default")]
     pub max_wait: Option<Duration>,
+    /// By priority level, a wait in place of `max_wait`.
+    #[serde(
+        default,
+        with = "key::max_wait_for",
+        skip_serializing_if = "is_default"
+    )]
+    pub max_wait_for: BTreeMap<u8, Duration>,
     /// Shed tasks while the queue stays slow.
     #[serde(default, with = "key::shed", skip_serializing_if = "is_default")]
     pub shed: Option<Shed>,
@@ -126,6 +160,8 @@ impl Config {
             core: None,
             max: None,
             capacity,
+            max_capacity: None,
+            max_bytes: None,
             keep_alive: default_keep_alive(),
             lazy_start: false,
             eager_growth: false,
@@ -135,10 +171,14 @@ impl Config {
             max_batch: None,
             tick_every: None,
             record_latency: false,
+            sample_latency: None,
+            after_panic: None,
             priorities: None,
+            reserve: BTreeMap::new(),
             delays: false,
             deadlines: false,
             max_wait: None,
+            max_wait_for: BTreeMap::new(),
             shed: None,
             policy: default_policy(),
         }

@@ -7,17 +7,15 @@ use serde::{Deserialize, Serialize};
 use super::{
     build::with,
     format::{is_default, key},
+    hooks::InCaller,
 };
 use crate::{
     BuildError,
     policy::{
-        Abort, Backoff, Block, Breaker, Discard, DiscardOldest, Inline, Policy, Retry, RetryLater,
-        Sample,
+        Abort, Backoff, Block, Breaker, Discard, DiscardOldest, EvictLower, Inline, Policy, Retry,
+        RetryLater, Sample,
     },
 };
-
-/// What `caller_runs` does with a task.
-pub(super) type InCaller<T> = Arc<dyn Fn(T) + Send + Sync>;
 
 /// One of the [`policy`](crate::policy) module's policies, as data.
 ///
@@ -77,6 +75,9 @@ pub enum PolicyConfig {
         /// The N.
         #[serde(with = "key::one_in")]
         one_in: u64,
+        /// Whether each task has that chance, instead of every Nth being kept.
+        #[serde(default, with = "key::at_random", skip_serializing_if = "is_default")]
+        at_random: bool,
     },
     /// Refuse every task for a while under lasting overload.
     #[non_exhaustive]
@@ -97,6 +98,8 @@ pub enum PolicyConfig {
         #[serde(default, with = "key::probes", skip_serializing_if = "is_default")]
         probes: Option<u32>,
     },
+    /// Drop a queued task of a lower priority, or hand the new one back.
+    EvictLower,
 }
 
 impl PolicyConfig {
@@ -115,6 +118,7 @@ impl PolicyConfig {
             Self::RetryLater { .. } => "retry_later",
             Self::Sample { .. } => "sample",
             Self::Breaker { .. } => "breaker",
+            Self::EvictLower => "evict_lower",
         }
     }
 
@@ -148,7 +152,11 @@ impl PolicyConfig {
                 backoff(pause, max_pause),
                 capacity,
             )),
-            Self::Sample { one_in } => Box::new(Sample::one_in(one_in)),
+            Self::EvictLower => Box::new(EvictLower),
+            Self::Sample { one_in, at_random } => match Sample::one_in(one_in) {
+                sample if at_random => Box::new(sample.at_random()),
+                sample => Box::new(sample),
+            },
             Self::Breaker {
                 threshold,
                 window,

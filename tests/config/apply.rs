@@ -1,3 +1,7 @@
+use std::time::Duration;
+
+use ringpool::{Remote, config::Config};
+
 use crate::config;
 
 const CURRENT: &str = "core = 1\nmax = 2\ncapacity = 8";
@@ -20,7 +24,7 @@ fn a_new_keep_alive_reaches_idle_workers() {
     pool.spawn(|| ()).unwrap().join().unwrap();
     assert_eq!(pool.stats().workers, 1);
     let mut new = current.clone();
-    new.keep_alive = std::time::Duration::ZERO;
+    new.keep_alive = Duration::ZERO;
     new.apply(&pool.remote(), &current).unwrap();
     crate::common::wait_until("the worker retires", || pool.stats().workers == 0);
 }
@@ -62,4 +66,123 @@ fn another_pools_config_is_refused() {
             key
         );
     }
+}
+
+const LIVE: &str = "max_capacity = 16\npriorities = 2\nreserve = { 1 = 2 }\n";
+
+fn live(text: &str) -> Config {
+    config(&format!("{LIVE}{text}"))
+}
+
+fn limits(pool: &Remote) -> (usize, Option<usize>, Option<Duration>) {
+    let stats = pool.stats();
+    (stats.max, stats.capacity, stats.max_wait)
+}
+
+#[test]
+fn capacity_and_max_wait_change_live_and_a_removed_max_wait_is_no_limit() {
+    let mut current = live("workers = 1\ncapacity = 4\nmax_wait = '1h'");
+    let pool = current.builder().unwrap().build().unwrap();
+    pool.pause();
+    let minute = Duration::from_secs(60);
+    for (text, capacity, max_wait) in [
+        ("capacity = 16\nmax_wait = '1m'", 16, minute),
+        ("capacity = 3", 3, Duration::MAX),
+        ("capacity = 3\nmax_wait = '1m'", 3, minute),
+    ] {
+        let new = live(&format!("workers = 1\n{text}"));
+        new.apply(&pool.remote(), &current).unwrap();
+        current = new;
+        assert_eq!(limits(&pool.remote()), (1, Some(capacity), Some(max_wait)));
+        while pool.execute(|| ()).is_ok() {}
+        // All but the reserve fill at the first step, and lowering the capacity drops none.
+        assert_eq!(pool.stats().queued, 14, "{text}");
+    }
+}
+
+#[test]
+fn one_bad_limit_keeps_every_other_from_changing() {
+    let current = live("workers = 1\ncapacity = 4\nmax_wait = '1h'");
+    let pool = current.builder().unwrap().build().unwrap();
+    let before = limits(&pool.remote());
+    for (text, key, cause) in [
+        (
+            "workers = 2\ncapacity = 17",
+            "capacity",
+            "`max_capacity`, 16",
+        ),
+        ("workers = 2\ncapacity = 2", "capacity", "`reserve`"),
+        (
+            "workers = 2\ncapacity = 'unbounded'",
+            "capacity",
+            "`max_capacity`",
+        ),
+        ("core = 3\nmax = 2\ncapacity = 8", "max", "`core`"),
+        (
+            "capacity = 8\nmax_wait_for = { 0 = '1s' }",
+            "max_wait_for",
+            "new pool",
+        ),
+    ] {
+        let new = live(&format!("max_wait = '1s'\n{text}"));
+        let error = new.apply(&pool.remote(), &current).unwrap_err();
+        assert_eq!(error.setting(), key);
+        assert!(error.to_string().contains(cause), "{error}");
+        assert_eq!(limits(&pool.remote()), before, "{text}");
+        assert_eq!(pool.stats().largest_workers, 1, "{text}");
+    }
+}
+
+#[test]
+fn a_limit_that_the_pool_was_built_without_is_refused_by_name() {
+    let current = config(CURRENT);
+    let pool = current.builder().unwrap().build().unwrap();
+    for (text, key, needs) in [
+        ("capacity = 4", "capacity", "`max_capacity`"),
+        ("capacity = 8\nmax_capacity = 9", "max_capacity", "new pool"),
+        (
+            "capacity = 8\nmax_wait = '1s'",
+            "max_wait",
+            "built with a `max_wait`",
+        ),
+    ] {
+        let new = config(&format!("workers = 3\n{text}"));
+        let error = new.apply(&pool.remote(), &current).unwrap_err();
+        assert_eq!(error.setting(), key);
+        assert!(error.to_string().contains(needs), "{error}");
+        assert_eq!(limits(&pool.remote()), (2, Some(8), None));
+    }
+}
+
+#[test]
+fn limits_that_the_program_added_to_the_builder_hold() {
+    let (current, hour) = (config(CURRENT), Duration::from_secs(3600));
+    let builder = current.builder().unwrap().max_capacity(16).max_wait(hour);
+    let pool = builder.priorities(2).reserve(1, 4).build().unwrap();
+    let apply = |text| config(text).apply(&pool.remote(), &current);
+    assert_eq!(
+        apply("workers = 3\ncapacity = 4").unwrap_err().setting(),
+        "capacity"
+    );
+    assert_eq!(limits(&pool.remote()), (2, Some(8), Some(hour)));
+    apply("workers = 3\ncapacity = 5").unwrap();
+    assert_eq!(limits(&pool.remote()), (3, Some(5), Some(hour)));
+}
+
+#[test]
+fn a_pool_that_cannot_be_resized_still_takes_new_limits() {
+    let current = live("workers = 1\ncapacity = 4");
+    let pool = current
+        .builder()
+        .unwrap()
+        .build_with_handler(drop::<u32>)
+        .unwrap();
+    let apply = |text| live(text).apply(&pool.remote(), &current);
+    assert_eq!(
+        apply("workers = 2\ncapacity = 8").unwrap_err().setting(),
+        "workers"
+    );
+    assert_eq!(pool.stats().capacity, Some(4));
+    apply("workers = 1\ncapacity = 8").unwrap();
+    assert_eq!(pool.stats().capacity, Some(8));
 }

@@ -93,6 +93,11 @@ fn a_value_out_of_range_names_its_key() {
             "breaker.threshold",
         ),
         ("max_batch = 0", "max_batch"),
+        ("max_capacity = 0", "max_capacity"),
+        ("max_bytes = 9", "max_bytes"),
+        ("sample_latency = 0", "sample_latency"),
+        ("reserve = { 1 = 1 }", "reserve"),
+        ("max_wait_for = { 1 = '1s' }", "max_wait_for"),
     ] {
         let built = config(&format!("capacity = 1\n{text}"))
             .builder()

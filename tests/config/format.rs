@@ -21,7 +21,13 @@ pub(crate) const EVERY_KEY: &str = r#"
     max_batch = 8
     tick_every = "250ms"
     record_latency = true
+    sample_latency = 64
+    after_panic = "stop"
+    max_capacity = 1024
+    max_bytes = 1_000_000
     priorities = 3
+    reserve = { 1 = 8, 2 = 4 }
+    max_wait_for = { 0 = "5ms", 2 = "never" }
     delays = true
     deadlines = true
     max_wait = "1.5s"
@@ -100,6 +106,14 @@ fn an_error_names_the_key_and_the_value_in_any_format() {
             "sample",
             "a list",
         ),
+        ("after_panic = 'abort'", "after_panic", "stop"),
+        ("after_panic = true", "after_panic", "true"),
+        ("max_bytes = '1MB'", "max_bytes", "1MB"),
+        ("reserve = 8", "reserve", "priority levels"),
+        ("reserve = { high = 8 }", "reserve", "high"),
+        ("reserve = { 256 = 8 }", "reserve", "256"),
+        ("reserve = { 1 = 8, 01 = 9 }", "reserve", "twice"),
+        ("max_wait_for = { 1 = 5 }", "max_wait_for", "5"),
         ("policy = 'dorp'", "policy", "dorp"),
         ("policy = ['abort', 7]", "policy", "7"),
     ] {

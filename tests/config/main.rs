@@ -6,6 +6,7 @@ mod build;
 mod common;
 mod format;
 mod manual;
+mod settings;
 
 use ringpool::config::Config;
 

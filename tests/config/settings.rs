@@ -1,0 +1,117 @@
+//! Each key reaches the pool, on a clock that the test moves.
+
+use std::time::Duration;
+
+use ringpool::config::Hooks;
+use ringpool::policy::Policy;
+use ringpool::{Admission, Driver, Loss, Options, Pool, Reason};
+
+use crate::common::Log;
+use crate::config;
+
+struct Paused {
+    pool: Pool<u32, Box<dyn Policy<u32>>>,
+    driver: Driver,
+    lost: Log<(u32, Loss)>,
+}
+
+/// A paused pool of one worker, whose handler panics on `u32::MAX`.
+fn paused(text: &str) -> Paused {
+    let (driver, lost) = (Driver::new(), Log::new());
+    let log = lost.clone();
+    let builder = config(&format!("workers = 1\n{text}")).builder().unwrap();
+    let builder = builder
+        .driver(&driver)
+        .on_loss(move |task, why| log.push((task, why)));
+    let pool = builder
+        .build_with(|_| |task| assert_ne!(task, u32::MAX))
+        .unwrap();
+    pool.pause();
+    Paused { pool, driver, lost }
+}
+
+fn level(level: u8) -> Options {
+    Options::new().priority(level)
+}
+
+#[test]
+fn a_reserve_keeps_room_and_evict_lower_takes_only_a_lower_task() {
+    let text = "capacity = 3\npriorities = 2\nreserve = { 1 = 2 }\npolicy = 'evict_lower'";
+    let Paused { pool, lost, .. } = paused(text);
+    let got_in = [(1, 0), (2, 0), (3, 1), (4, 1), (5, 1), (6, 1)]
+        .map(|(task, priority)| pool.submit_with(task, level(priority)).is_ok());
+    assert_eq!(got_in, [true, false, true, true, true, false]);
+    assert_eq!(lost.items(), [(1, Loss::Evicted)]);
+}
+
+#[test]
+fn a_level_has_a_max_wait_of_its_own() {
+    let text = "capacity = 8\npriorities = 3\nmax_wait = '1s'";
+    let Paused { pool, driver, lost } = paused(&format!(
+        "{text}\nmax_wait_for = {{ 1 = '1h', 2 = 'never' }}"
+    ));
+    (0..3).for_each(|n| _ = pool.submit_with(n.into(), level(n)).unwrap());
+    driver.advance(Duration::from_secs(60));
+    pool.resume();
+    driver.run_until_idle();
+    assert_eq!(lost.items(), [(0, Loss::Expired)]);
+    assert_eq!(pool.stats().completed, 2);
+}
+
+#[test]
+fn a_panic_stops_the_pool_if_the_file_says_so() {
+    for (action, completed) in [("replace", 1), ("stop", 0)] {
+        let Paused { pool, driver, .. } =
+            paused(&format!("capacity = 8\nafter_panic = '{action}'"));
+        pool.submit(u32::MAX).unwrap();
+        pool.submit(1).unwrap();
+        pool.resume();
+        driver.run_until_idle();
+        assert_eq!(pool.stats().completed, completed, "{action}");
+    }
+}
+
+#[test]
+fn latency_is_sampled() {
+    let Paused { pool, driver, .. } = paused("capacity = 100\nsample_latency = 10");
+    (0..100).for_each(|n| _ = pool.submit(n).unwrap());
+    pool.resume();
+    driver.run_until_idle();
+    assert!((9..=11).contains(&pool.latency().wait().count()));
+}
+
+#[test]
+fn a_random_sample_keeps_some_of_two_sources_that_take_turns() {
+    for (at_random, sources) in [(false, 1), (true, 2)] {
+        let policy = format!("policy.sample = {{ one_in = 10, at_random = {at_random} }}");
+        let Paused { pool, .. } = paused(&format!("capacity = 1\n{policy}"));
+        pool.submit(0).unwrap();
+        let is_kept = |n: &u32| pool.submit(*n).unwrap() == Admission::Accepted;
+        let kept = (0..1000).filter(is_kept).map(|n| n % 2);
+        assert_eq!(std::collections::BTreeSet::from_iter(kept).len(), sources);
+    }
+}
+
+#[test]
+fn max_bytes_needs_its_function_and_works_beside_caller_runs() {
+    let config = config("workers = 1\ncapacity = 8\nmax_bytes = 10\npolicy = 'caller_runs'");
+    let error = config.builder_with_inline(drop::<String>).unwrap_err();
+    assert_eq!(error.setting(), "max_bytes");
+
+    let hooks = Hooks::new().weigh(String::len).inline(drop);
+    let pool = config
+        .builder_with(hooks)
+        .unwrap()
+        .build_with(|_| drop)
+        .unwrap();
+    pool.pause();
+    let outcomes = [6, 6, 11].map(|n| pool.submit("x".repeat(n)).map_err(|e| e.reason()));
+    assert_eq!(
+        outcomes,
+        [
+            Ok(Admission::Accepted),
+            Ok(Admission::RanInCaller),
+            Err(Reason::TooLarge)
+        ]
+    );
+}
