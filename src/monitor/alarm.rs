@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::sample::Sample;
+use super::sample::{Call, Sample};
 use super::{Event, Trouble};
 
 /// Trouble that is reported at once, and is over only after a spell without it.
@@ -38,33 +38,37 @@ impl Alarm {
     }
 }
 
-/// The task that each busy worker is in, by worker index and task number.
+/// The call of its handler that each worker is in.
 #[derive(Default)]
-pub(super) struct Tasks(BTreeMap<(usize, u64), Task>);
+pub(super) struct Calls(BTreeMap<Call, Seen>);
 
-struct Task {
-    first_seen: Duration,
+struct Seen {
+    since: Duration,
     raised: Option<Trouble>,
 }
 
-impl Tasks {
+impl Calls {
     pub(super) fn raised(&self) -> impl Iterator<Item = Trouble> {
-        self.0.values().filter_map(|task| task.raised)
+        self.0.values().filter_map(|seen| seen.raised)
     }
 
     pub(super) fn step(&mut self, sample: &Sample, limit: Duration, events: &mut Vec<Event>) {
         let mut ended = std::mem::take(self);
         let mut stuck = Vec::new();
-        for &(worker, number) in &sample.busy {
-            let mut task = ended.0.remove(&(worker, number)).unwrap_or(Task {
-                first_seen: sample.at,
+        for &call in &sample.calls {
+            let mut seen = ended.0.remove(&call).unwrap_or(Seen {
+                since: sample.at,
                 raised: None,
             });
-            let elapsed = sample.at - task.first_seen;
-            if task.raised.is_none() && elapsed >= limit {
-                stuck.push(*task.raised.insert(Trouble::Stuck { worker, elapsed }));
+            let elapsed = sample.at - seen.since;
+            if seen.raised.is_none() && elapsed >= limit {
+                stuck.push(*seen.raised.insert(Trouble::Stuck {
+                    worker: call.worker,
+                    elapsed,
+                    in_task: call.is_task,
+                }));
             }
-            self.0.insert((worker, number), task);
+            self.0.insert(call, seen);
         }
         events.extend(ended.raised().map(Event::Recovered));
         events.extend(stuck.into_iter().map(Event::Trouble));

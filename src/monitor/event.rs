@@ -42,8 +42,11 @@ pub enum Trouble {
     Stuck {
         /// The worker's [`index`](crate::WorkerInfo::index), which ends its thread's name.
         worker: usize,
-        /// It has been in the task for at least this long.
+        /// It has been in the call for at least this long.
         elapsed: Duration,
+        /// Whether the call is a task's. If not, it is of another [`Handler`](crate::Handler)
+        /// method, such as `end_of_batch`, `tick` or `idle`.
+        in_task: bool,
     },
 }
 
@@ -64,8 +67,20 @@ impl fmt::Display for Trouble {
                 write!(f, "{:.2}% of submits found the pool full", share * 100.0)
             }
             Self::LongWait { wait } => write!(f, "tasks waited {wait:.1?} in the queue"),
-            Self::Stuck { worker, elapsed } => {
-                write!(f, "worker {worker} has been in one task for {elapsed:.1?}")
+            Self::Stuck {
+                worker,
+                elapsed,
+                in_task,
+            } => {
+                let call = if *in_task {
+                    "task"
+                } else {
+                    "handler call, between tasks,"
+                };
+                write!(
+                    f,
+                    "worker {worker} has been in one {call} for {elapsed:.1?}"
+                )
             }
         }
     }

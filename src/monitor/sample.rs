@@ -12,26 +12,42 @@ pub(super) struct Sample {
     pub(super) stats: Stats,
     /// The watched quantile of the waits since the last sample, if there were any.
     pub(super) wait: Option<Duration>,
-    /// Each busy worker's index, with the number of the task that it is in.
-    pub(super) busy: Vec<(usize, u64)>,
+    /// The calls that workers are in, sorted.
+    pub(super) calls: Vec<Call>,
+    /// How many workers cannot take a task. [`Sample::count_occupied`] sets it.
+    pub(super) occupied: usize,
+}
+
+/// One call of a handler's method.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Call {
+    pub(super) worker: usize,
+    pub(super) number: u64,
+    pub(super) is_task: bool,
 }
 
 impl Sample {
-    /// Whether tasks are queued with no worker free to take them.
+    /// A worker that polls an idle hook is always in some call, and is free. So a call without a
+    /// task counts only if it was already under way at the `last` sample.
+    pub(super) fn count_occupied(&mut self, last: &Self) {
+        let holds_worker = |call: &&Call| call.is_task || last.calls.binary_search(call).is_ok();
+        let held = self.calls.iter().filter(holds_worker).count();
+        self.occupied = held.max(self.stats.running);
+    }
+
+    /// Whether tasks are queued, in feeds too, and only a free worker is lacking.
     pub(super) fn has_backlog(&self) -> bool {
-        self.stats.queued > 0 && self.all_busy()
+        !self.stats.paused && self.stats.queued > 0 && self.occupied >= self.stats.workers.max(1)
     }
 
-    /// Whether a submit now would find the pool full.
-    pub(super) fn is_full(&self) -> bool {
-        let Stats {
-            queued, capacity, ..
-        } = self.stats;
-        capacity.is_some_and(|capacity| queued >= capacity) && self.stats.running >= self.stats.max
-    }
-
-    fn all_busy(&self) -> bool {
-        self.stats.running >= self.stats.workers.max(1)
+    /// Whether a pool that refused a task with `depth` queued would refuse it again.
+    pub(super) fn is_still_full(&self, depth: Option<usize>) -> bool {
+        let stats = &self.stats;
+        let shared = stats.queued.saturating_sub(stats.feed_queued);
+        // Bytes, reserves and feeds fill a pool below its capacity.
+        let has_no_room = stats.capacity.is_some_and(|capacity| shared >= capacity)
+            || depth.is_some_and(|depth| depth > 0 && stats.queued >= depth);
+        has_no_room && (stats.paused || self.occupied >= stats.max)
     }
 
     /// How many tasks have ever started.
@@ -52,7 +68,7 @@ impl Sampler {
     pub(super) fn new(pool: Remote, quantile: Option<f64>) -> Self {
         Self {
             waits: quantile.map(|quantile| (quantile, pool.latency())),
-            began: Instant::now(),
+            began: pool.now(),
             pool,
         }
     }
@@ -62,10 +78,20 @@ impl Sampler {
             let earlier = std::mem::replace(latest, self.pool.latency());
             latest.since(&earlier).wait().quantile(*quantile)
         });
-        let busy = self.pool.workers().into_iter().filter(|worker| worker.busy);
+        let in_call = self
+            .pool
+            .workers()
+            .into_iter()
+            .filter(|worker| worker.in_call);
+        let calls = in_call.map(|worker| Call {
+            worker: worker.index,
+            number: worker.calls,
+            is_task: worker.busy,
+        });
         Sample {
-            busy: busy.map(|worker| (worker.index, worker.started)).collect(),
-            at: self.began.elapsed(),
+            calls: calls.collect(),
+            occupied: 0,
+            at: self.pool.now() - self.began,
             closing: self.pool.state() != State::Running,
             stats: self.pool.stats(),
             wait,

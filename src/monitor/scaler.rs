@@ -12,6 +12,7 @@ use super::sample::Sample;
 /// The most that `shrink_after` is multiplied by.
 const MOST_PATIENCE: u32 = 32;
 
+#[derive(Clone)]
 pub(super) struct Scaler {
     bounds: RangeInclusive<usize>,
     shrink_after: Duration,
@@ -43,7 +44,7 @@ impl Scaler {
         let (least, most) = (*self.bounds.start(), *self.bounds.end());
         let size = sample.stats.max.clamp(least, most);
         let now = sample.at;
-        if short || sample.stats.running * 2 >= size {
+        if short || sample.occupied * 2 >= size {
             self.calm_since = now;
         }
         let was_short = std::mem::replace(&mut self.was_short, short);
@@ -58,6 +59,12 @@ impl Scaler {
             return (size - (size / 4).max(1)).max(least);
         }
         size
+    }
+
+    /// Passes over an interval that says nothing about the load.
+    pub(super) fn skip(&mut self, now: Duration) {
+        self.was_short = false;
+        self.calm_since = now;
     }
 
     fn note_growth(&mut self, now: Duration) {

@@ -1,6 +1,7 @@
 //! The monitor's thread.
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,7 +12,6 @@ use std::time::{Duration, Instant};
 use super::judge::Judge;
 use super::sample::Sampler;
 use super::{Event, Watch};
-use crate::sys::panic::{catch, dispose};
 use crate::{BuildError, Remote, State};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
@@ -91,8 +91,8 @@ impl Monitor {
     /// # Errors
     ///
     /// If a setting of `watch` is out of range, it has a [`wait`](Watch::wait) limit and the pool
-    /// does not record latency, or it would [`scale`](Watch::scale) one of a set of
-    /// [`Lanes`](crate::Lanes).
+    /// does not record latency, or it would [`scale`](Watch::scale) a pool that can never be
+    /// resized, such as one of a set of [`Lanes`](crate::Lanes).
     pub fn watch(&self, pool: Remote, watch: Watch) -> Result<(), BuildError> {
         watch.check(&pool)?;
         let mut sampler = Sampler::new(pool, watch.wait.map(|(quantile, _)| quantile));
@@ -157,11 +157,10 @@ fn run(
 
 impl Watched {
     fn step(&mut self, terminated: bool) -> Vec<Event> {
-        let mut events = self.judge.step(self.sampler.take());
-        events.retain(|event| match *event {
-            Event::Resized { to, .. } => self.sampler.pool.resize(to, to).is_ok(),
-            _ => true,
-        });
+        let (sample, pool) = (self.sampler.take(), &self.sampler.pool);
+        let mut events = self
+            .judge
+            .step(sample, |size| pool.resize(size, size).is_ok());
         if terminated {
             events.extend(self.judge.finish());
         }
@@ -175,9 +174,10 @@ struct Panics(Arc<AtomicU64>);
 
 impl Panics {
     fn contain(&self, code: impl FnOnce()) {
-        if let Err(payload) = catch(code) {
+        if let Err(payload) = catch_unwind(AssertUnwindSafe(code)) {
             self.0.fetch_add(1, Relaxed);
-            dispose(payload, || {});
+            // A payload's destructor can panic too, and so could that panic's.
+            catch_unwind(AssertUnwindSafe(|| drop(payload))).unwrap_or_else(std::mem::forget);
         }
     }
 }

@@ -57,17 +57,20 @@ impl Watch {
     }
 
     /// Reports when this `quantile` of an interval's queue waits is over `limit`. The pool must
-    /// [`record_latency`](crate::Builder::record_latency).
+    /// [`record_latency`](crate::Builder::record_latency) or
+    /// [`sample_latency`](crate::Builder::sample_latency).
     ///
     /// A wait is recorded only when its task starts. So this also reports when every worker is busy
-    /// and no queued task, delayed ones included, has started for longer than `limit`.
+    /// and no queued task, delayed ones included, has started for longer than `limit`, unless the
+    /// pool is paused.
     pub fn wait(mut self, quantile: f64, limit: Duration) -> Self {
         self.wait = Some((quantile, limit));
         self
     }
 
-    /// Reports each worker that has been in one task for `limit`, and its recovery when the task
-    /// ends. The report can be up to two intervals late.
+    /// Reports each worker that has been in one task, or one call of another
+    /// [`Handler`](crate::Handler) method, for `limit`, and its recovery when that ends. The report
+    /// can be up to two intervals late.
     pub fn stuck(mut self, limit: Duration) -> Self {
         self.stuck = Some(limit);
         self
@@ -86,6 +89,8 @@ impl Watch {
     /// The size grows by half after two intervals in a row with too few workers: a submit found the
     /// pool full, or every worker is busy and the queue is not getting shorter or is over the
     /// [`wait`](Self::wait) limit. It shrinks as [`shrink_after`](Self::shrink_after) says.
+    ///
+    /// A paused pool keeps its size. So does one with a [`Feed`](crate::Feed), until it has none.
     pub fn scale(mut self, workers: RangeInclusive<usize>) -> Self {
         self.scale = Some(workers);
         self
@@ -114,7 +119,10 @@ impl Watch {
                 return Err(BuildError::new("wait", quantile, problem));
             }
             if pool.latency() == Latency::default() {
-                let problem = format!("build pool {:?} with `record_latency(true)`", pool.name());
+                let problem = format!(
+                    "build pool {:?} with `record_latency(true)` or `sample_latency`",
+                    pool.name()
+                );
                 return Err(BuildError::new("wait", format!("{limit:?}"), problem));
             }
         }
@@ -127,8 +135,8 @@ impl Watch {
         if let Some(bounds) = &self.scale {
             // The present sizes are valid, so only a pool that refuses every resize refuses these.
             let Stats { core, max, .. } = pool.stats();
-            pool.resize(core, max).map_err(|_| {
-                let problem = format!("pool {:?} is a lane, which has one worker", pool.name());
+            pool.resize(core, max).map_err(|error| {
+                let problem = format!("pool {:?} cannot be resized: {error}", pool.name());
                 BuildError::new("scale", format!("{bounds:?}"), problem)
             })?;
         }

@@ -5,7 +5,7 @@ mod tests;
 
 use std::time::Duration;
 
-use super::alarm::{Alarm, Tasks};
+use super::alarm::{Alarm, Calls};
 use super::sample::Sample;
 use super::scaler::Scaler;
 use super::{Event, Trouble, Watch};
@@ -15,29 +15,43 @@ pub(super) struct Judge {
     last: Sample,
     /// The latest sample up to which the queue is not known to have stood still.
     moved_at: Duration,
+    /// The queue's depth when the pool was last full, unless it has accepted a task since.
+    full_at: Option<usize>,
     saturation: Alarm,
     wait: Alarm,
-    tasks: Tasks,
+    calls: Calls,
     scaler: Option<Scaler>,
 }
 
 impl Judge {
     /// What happened before `first` is not judged.
-    pub(super) fn new(watch: Watch, first: Sample) -> Self {
+    pub(super) fn new(watch: Watch, mut first: Sample) -> Self {
+        first.count_occupied(&Sample::default());
         let scaler = |bounds| Scaler::new(bounds, watch.shrink_after);
         Self {
             scaler: watch.scale.clone().map(scaler),
             watch,
             moved_at: first.at,
             last: first,
+            full_at: None,
             saturation: Alarm::default(),
             wait: Alarm::default(),
-            tasks: Tasks::default(),
+            calls: Calls::default(),
         }
     }
 
-    /// The caller carries out any [`Event::Resized`].
-    pub(super) fn step(&mut self, now: Sample) -> Vec<Event> {
+    /// `resize` gives the pool a size, and says whether it took it.
+    pub(super) fn step(
+        &mut self,
+        mut now: Sample,
+        resize: impl FnOnce(usize) -> bool,
+    ) -> Vec<Event> {
+        now.count_occupied(&self.last);
+        if now.stats.saturated > self.last.stats.saturated {
+            self.full_at = Some(now.stats.queued);
+        } else if now.stats.accepted > self.last.stats.accepted {
+            self.full_at = None;
+        }
         if !self.last.has_backlog() || !now.has_backlog() || now.started() != self.last.started() {
             self.moved_at = now.at;
         }
@@ -47,9 +61,9 @@ impl Judge {
         events.extend(self.saturation.step(now.at, saturated, calm));
         events.extend(self.wait.step(now.at, long_wait, calm));
         if let Some(limit) = self.watch.stuck {
-            self.tasks.step(&now, limit, &mut events);
+            self.calls.step(&now, limit, &mut events);
         }
-        events.extend(self.resize(&now, long_wait.is_some()));
+        events.extend(self.resize(&now, long_wait.is_some(), resize));
         self.last = now;
         events
     }
@@ -57,7 +71,7 @@ impl Judge {
     /// Ends each trouble that is still open, for a pool that has terminated.
     pub(super) fn finish(&self) -> Vec<Event> {
         let alarms = [self.saturation.raised(), self.wait.raised()];
-        let open = alarms.into_iter().flatten().chain(self.tasks.raised());
+        let open = alarms.into_iter().flatten().chain(self.calls.raised());
         open.map(Event::Recovered).collect()
     }
 
@@ -69,8 +83,8 @@ impl Judge {
             // a pool well.
             let is_barred = now.stats.submitted > self.last.stats.submitted
                 && now.stats.replayed == self.last.stats.replayed;
-            let is_jammed =
-                (now.is_full() || is_barred) && now.stats.accepted == self.last.stats.accepted;
+            let is_jammed = (now.is_still_full(self.full_at) || is_barred)
+                && now.stats.accepted == self.last.stats.accepted;
             return self.saturation.raised().filter(|_| is_jammed);
         }
         // A submit that is waiting for room counts as saturated before it counts as submitted.
@@ -90,12 +104,30 @@ impl Judge {
         self.wait.raised().filter(|_| is_unknown)
     }
 
-    fn resize(&mut self, now: &Sample, waits_long: bool) -> Option<Event> {
+    fn resize(
+        &mut self,
+        now: &Sample,
+        waits_long: bool,
+        resize: impl FnOnce(usize) -> bool,
+    ) -> Option<Event> {
         let scaler = self.scaler.as_mut().filter(|_| !now.closing)?;
         let (before, stats) = (&self.last.stats, &now.stats);
+        if before.paused || stats.paused {
+            scaler.skip(now.at);
+            return None;
+        }
         let short = stats.saturated > before.saturated
             || now.has_backlog() && (waits_long || stats.queued >= before.queued);
+        let unchanged = scaler.clone();
         let (from, to) = (stats.max, scaler.step(now, short));
-        (to != from || to != stats.core).then_some(Event::Resized { from, to })
+        if (to, to) == (stats.core, from) {
+            None
+        } else if resize(to) {
+            Some(Event::Resized { from, to })
+        } else {
+            // It is asked again at the next sample, if the reason still holds.
+            *scaler = unchanged;
+            None
+        }
     }
 }

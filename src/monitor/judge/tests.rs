@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::Stats;
+use crate::monitor::sample::Call;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -9,6 +10,7 @@ const SECOND: Duration = Duration::from_secs(1);
 struct Model {
     judge: Judge,
     now: Sample,
+    takes_sizes: bool,
 }
 
 impl Model {
@@ -26,6 +28,7 @@ impl Model {
         Self {
             judge: Judge::new(watch, now.clone()),
             now,
+            takes_sizes: true,
         }
     }
 
@@ -33,7 +36,7 @@ impl Model {
         self.now.at += SECOND;
         self.now.wait = None;
         change(&mut self.now);
-        let events = self.judge.step(self.now.clone());
+        let events = self.judge.step(self.now.clone(), |_| self.takes_sizes);
         for event in &events {
             if let Event::Resized { to, .. } = *event {
                 let stats = &mut self.now.stats;
@@ -81,7 +84,21 @@ fn steady(arrivals: usize, seconds: usize) -> impl Iterator<Item = usize> + Clon
 
 fn stuck(worker: usize, seconds: u32) -> Trouble {
     let elapsed = SECOND * seconds;
-    Trouble::Stuck { worker, elapsed }
+    Trouble::Stuck {
+        worker,
+        elapsed,
+        in_task: true,
+    }
+}
+
+/// Calls, by worker and number.
+fn calls(is_task: bool, calls: &[(usize, u64)]) -> Vec<Call> {
+    let call = |&(worker, number)| Call {
+        worker,
+        number,
+        is_task,
+    };
+    calls.iter().map(call).collect()
 }
 
 #[test]
@@ -176,14 +193,14 @@ fn a_slow_backlog_does_not_recover_between_its_tasks() {
 fn only_a_worker_that_stays_in_one_task_is_stuck() {
     let mut pool = Model::new(2, Watch::new().stuck(3 * SECOND));
     for task in 0..10 {
-        let events = pool.tick(|now| now.busy = vec![(0, task), (1, 7)]);
+        let events = pool.tick(|now| now.calls = calls(true, &[(0, task), (1, 7)]));
         let expected = (task == 3).then_some(Event::Trouble(stuck(1, 3)));
         assert_eq!(events, Vec::from_iter(expected), "at {task}");
     }
-    let events = pool.tick(|now| now.busy = vec![(1, 8)]);
+    let events = pool.tick(|now| now.calls = calls(true, &[(1, 8)]));
     assert_eq!(events, [Event::Recovered(stuck(1, 3))]);
     assert_eq!(pool.idle(3), [Event::Trouble(stuck(1, 3))]);
-    let events = pool.tick(|now| now.busy.clear());
+    let events = pool.tick(|now| now.calls.clear());
     assert_eq!(events, [Event::Recovered(stuck(1, 3))]);
 }
 
@@ -194,7 +211,7 @@ fn termination_ends_every_open_trouble() {
     let raised = pool.tick(|now| {
         now.stats.saturated = 1;
         now.wait = Some(Duration::MAX);
-        now.busy = vec![(0, 1)];
+        now.calls = calls(true, &[(0, 1)]);
     });
     let wait = Duration::MAX;
     let share = 1.0;
@@ -297,7 +314,7 @@ fn the_longest_durations_mean_never() {
     let never = Duration::MAX;
     let watch = Watch::new().wait(1.0, never).stuck(never);
     let mut pool = Model::new(1, watch.shrink_after(never).scale(1..=2));
-    pool.now.busy = vec![(0, 1)];
+    pool.now.calls = calls(true, &[(0, 1)]);
     assert_eq!(pool.load(steady(9, 9).chain(steady(0, 9000))), [2]);
 
     let mut pool = Model::new(1, Watch::new().saturation(0.0).recover_after(never));
@@ -310,4 +327,70 @@ fn with_no_wait_to_shrink_a_busy_pool_still_keeps_its_workers() {
     let mut pool = Model::new(4, Watch::new().scale(1..=4).shrink_after(Duration::ZERO));
     assert_eq!(pool.load(steady(2, 100)), []);
     assert_eq!(pool.load(steady(0, 3)), [3, 2, 1]);
+}
+
+#[test]
+fn a_hang_between_tasks_stalls_the_queue_and_a_busy_idle_hook_does_not() {
+    let mut pool = Model::new(1, Watch::new().wait(0.99, 5 * SECOND).stuck(3 * SECOND));
+    pool.now.stats.queued = 1;
+    for number in 0..100 {
+        assert_eq!(
+            pool.tick(|now| now.calls = calls(false, &[(0, number)])),
+            []
+        );
+    }
+    let hang = Trouble::Stuck {
+        worker: 0,
+        elapsed: 3 * SECOND,
+        in_task: false,
+    };
+    let troubles = [hang, Trouble::LongWait { wait: 6 * SECOND }];
+    assert_eq!(pool.idle(100), troubles.map(Event::Trouble));
+}
+
+#[test]
+fn a_pause_is_no_stall_and_no_reason_to_resize() {
+    let mut pool = Model::new(4, Watch::new().wait(0.99, SECOND).scale(1..=16));
+    let stats = &mut pool.now.stats;
+    (stats.paused, stats.running, stats.queued) = (true, 4, 100);
+    assert_eq!(pool.idle(100), [], "its last tasks are still running");
+    pool.now.stats.running = 0;
+    assert!((0..100).all(|_| pool.submit(10, 10).is_empty()));
+    assert_eq!(pool.idle(1000), []);
+
+    (pool.now.stats.paused, pool.now.stats.queued) = (false, 0);
+    assert_eq!(pool.idle(60), [], "the pause was not a calm");
+    assert_eq!(pool.idle(1), [Event::Resized { from: 4, to: 3 }]);
+}
+
+#[test]
+fn a_pool_that_is_full_below_its_capacity_does_not_recover() {
+    for (feed_queued, paused) in [(0, false), (8, false), (0, true)] {
+        let mut pool = Model::new(1, Watch::new().saturation(0.5));
+        let stats = &mut pool.now.stats;
+        (stats.queued, stats.feed_queued) = (8, feed_queued);
+        (stats.paused, stats.running) = (paused, usize::from(!paused));
+        assert_eq!(pool.submit(1, 1).len(), 1);
+        assert_eq!(pool.idle(100), []);
+        pool.now.stats.queued = 7;
+        assert!(matches!(pool.idle(10)[..], [Event::Recovered(_)]));
+    }
+}
+
+#[test]
+fn tasks_in_feeds_do_not_fill_the_shared_queue() {
+    let mut pool = Model::new(1, Watch::new().saturation(0.5));
+    assert_eq!(pool.submit(1, 1).len(), 1);
+    let stats = &mut pool.now.stats;
+    (stats.running, stats.queued, stats.feed_queued) = (1, 500, 500);
+    assert!(matches!(pool.idle(10)[..], [Event::Recovered(_)]));
+}
+
+#[test]
+fn a_refused_size_is_not_reported_and_is_asked_for_again() {
+    let mut pool = Model::new(1, Watch::new().scale(1..=2));
+    pool.takes_sizes = false;
+    assert_eq!(pool.load(steady(1000, 100)), []);
+    pool.takes_sizes = true;
+    assert_eq!(pool.load(steady(1000, 1)), [2]);
 }
