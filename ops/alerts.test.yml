@@ -31,6 +31,10 @@ tests:
       - { series: 'ringpool_tasks_lost_total{pool="ill", reason="evicted"}', values: 0x9 1x30 }
       - { series: 'ringpool_tasks_lost_total{pool="ill", reason="shed"}', values: 0x40 }
       - { series: 'ringpool_tasks_lost_total{pool="restarted", reason="shed"}', values: 7x9 0x30 }
+      - { series: 'ringpool_tasks_lost_total{pool="conflating", reason="evicted"}', values: 0+1000x40 }
+      - { series: 'ringpool_tasks_superseded_total{pool="conflating"}', values: 0+1000x40 }
+      - { series: 'ringpool_tasks_lost_total{pool="both", reason="evicted"}', values: 0+1000x9 10001+1000x30 }
+      - { series: 'ringpool_tasks_superseded_total{pool="both"}', values: 0+1000x40 }
     alert_rule_test:
       - { alertname: RingpoolLosingTasks, eval_time: 9m, exp_alerts: [] }
       - alertname: RingpoolLosingTasks
@@ -39,6 +43,9 @@ tests:
           - exp_labels: { pool: ill, reason: evicted, severity: warning }
             exp_annotations:
               summary: "Pool ill is losing tasks: evicted."
+          - exp_labels: { pool: both, reason: evicted, severity: warning }
+            exp_annotations:
+              summary: "Pool both is losing tasks: evicted."
       - { alertname: RingpoolLosingTasks, eval_time: 20m, exp_alerts: [] }
 
   - interval: 1m
@@ -50,6 +57,12 @@ tests:
       - { series: 'ringpool_queue_depth{pool="hand-off"}', values: 1x40 }
       - { series: 'ringpool_queue_capacity{pool="hand-off"}', values: 0x40 }
       - { series: 'ringpool_queue_depth{pool="unbounded"}', values: 5000x40 }
+      - { series: 'ringpool_queue_depth{pool="fed"}', values: 510x40 }
+      - { series: 'ringpool_feed_depth{pool="fed"}', values: 500x40 }
+      - { series: 'ringpool_queue_capacity{pool="fed"}', values: 100x40 }
+      - { series: 'ringpool_queue_depth{pool="fed-and-ill"}', values: 590x20 0x20 }
+      - { series: 'ringpool_feed_depth{pool="fed-and-ill"}', values: 500x20 0x20 }
+      - { series: 'ringpool_queue_capacity{pool="fed-and-ill"}', values: 100x40 }
     alert_rule_test:
       - { alertname: RingpoolQueueNearlyFull, eval_time: 9m, exp_alerts: [] }
       - alertname: RingpoolQueueNearlyFull
@@ -58,7 +71,44 @@ tests:
           - exp_labels: { pool: ill, severity: warning }
             exp_annotations:
               summary: "The queue of pool ill is 90% full, with little room for a burst."
+          - exp_labels: { pool: fed-and-ill, severity: warning }
+            exp_annotations:
+              summary: "The queue of pool fed-and-ill is 90% full, with little room for a burst."
       - { alertname: RingpoolQueueNearlyFull, eval_time: 25m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_queue_bytes{pool="ill"}', values: 900x20 0x20 }
+      - { series: 'ringpool_queue_max_bytes{pool="ill"}', values: 1000x40 }
+      - { series: 'ringpool_queue_bytes{pool="well"}', values: 800x40 }
+      - { series: 'ringpool_queue_max_bytes{pool="well"}', values: 1000x40 }
+    alert_rule_test:
+      - { alertname: RingpoolQueueBytesNearlyFull, eval_time: 9m, exp_alerts: [] }
+      - alertname: RingpoolQueueBytesNearlyFull
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { pool: ill, severity: warning }
+            exp_annotations:
+              summary: "The queue of pool ill holds 90% of its max_bytes, with little room for a burst."
+      - { alertname: RingpoolQueueBytesNearlyFull, eval_time: 25m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_feed_depth{pool="ill"}', values: 90x20 0x20 }
+      - { series: 'ringpool_feed_capacity{pool="ill"}', values: 100x40 }
+      - { series: 'ringpool_feed_depth{pool="well"}', values: 80x40 }
+      - { series: 'ringpool_feed_capacity{pool="well"}', values: 100x40 }
+      - { series: 'ringpool_feed_depth{pool="no-feeds"}', values: 0x40 }
+      - { series: 'ringpool_feed_capacity{pool="no-feeds"}', values: 0x40 }
+    alert_rule_test:
+      - { alertname: RingpoolFeedsNearlyFull, eval_time: 9m, exp_alerts: [] }
+      - alertname: RingpoolFeedsNearlyFull
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { pool: ill, severity: warning }
+            exp_annotations:
+              summary: "The feeds of pool ill are 90% full, with little room for a burst."
+      - { alertname: RingpoolFeedsNearlyFull, eval_time: 25m, exp_alerts: [] }
 
   - interval: 1m
     input_series:
@@ -110,6 +160,30 @@ tests:
       - { series: 'ringpool_queue_depth{pool="below-max"}', values: 3x40 }
       - { series: 'ringpool_tasks_completed_total{pool="below-max"}', values: 0+9x5 45x14 50+9x20 }
       - { series: 'ringpool_tasks_panicked_total{pool="below-max"}', values: 0x40 }
+      - { series: 'ringpool_tasks_running{pool="hung-tick"}', values: 0x40 }
+      - { series: 'ringpool_workers{pool="hung-tick"}', values: 1x40 }
+      - { series: 'ringpool_workers_max{pool="hung-tick"}', values: 4x40 }
+      - { series: 'ringpool_queue_depth{pool="hung-tick"}', values: 0x40 }
+      - { series: 'ringpool_tasks_completed_total{pool="hung-tick"}', values: 9x40 }
+      - { series: 'ringpool_tasks_panicked_total{pool="hung-tick"}', values: 0x40 }
+      - { series: 'ringpool_workers_in_other_call{pool="hung-tick"}', values: 1x40 }
+      - { series: 'ringpool_handler_calls{pool="hung-tick"}', values: 0+9x5 45x14 50+9x20 }
+      - { series: 'ringpool_tasks_running{pool="idle-hook"}', values: 0x40 }
+      - { series: 'ringpool_workers{pool="idle-hook"}', values: 1x40 }
+      - { series: 'ringpool_workers_max{pool="idle-hook"}', values: 4x40 }
+      - { series: 'ringpool_queue_depth{pool="idle-hook"}', values: 3x40 }
+      - { series: 'ringpool_tasks_completed_total{pool="idle-hook"}', values: 9x40 }
+      - { series: 'ringpool_tasks_panicked_total{pool="idle-hook"}', values: 0x40 }
+      - { series: 'ringpool_workers_in_other_call{pool="idle-hook"}', values: 1x40 }
+      - { series: 'ringpool_handler_calls{pool="idle-hook"}', values: 0+9000x40 }
+      - { series: 'ringpool_tasks_running{pool="paused"}', values: 0x40 }
+      - { series: 'ringpool_workers{pool="paused"}', values: 1x40 }
+      - { series: 'ringpool_workers_max{pool="paused"}', values: 4x40 }
+      - { series: 'ringpool_queue_depth{pool="paused"}', values: 99x40 }
+      - { series: 'ringpool_tasks_completed_total{pool="paused"}', values: 9x40 }
+      - { series: 'ringpool_tasks_panicked_total{pool="paused"}', values: 0x40 }
+      - { series: 'ringpool_workers_in_other_call{pool="paused"}', values: 0x40 }
+      - { series: 'ringpool_handler_calls{pool="paused"}', values: 9x40 }
     alert_rule_test:
       - { alertname: RingpoolStalled, eval_time: 9m, exp_alerts: [] }
       - alertname: RingpoolStalled
@@ -121,6 +195,9 @@ tests:
           - exp_labels: { pool: below-max, severity: critical }
             exp_annotations:
               summary: "Every worker of pool below-max is busy and no task is ending. Take a thread dump."
+          - exp_labels: { pool: hung-tick, severity: critical }
+            exp_annotations:
+              summary: "Every worker of pool hung-tick is busy and no task is ending. Take a thread dump."
       - { alertname: RingpoolStalled, eval_time: 25m, exp_alerts: [] }
 
   - interval: 1m

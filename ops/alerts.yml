@@ -9,18 +9,34 @@ groups:
         annotations:
           summary: "Over 1% of submits find pool {{ $labels.pool }} full. Add workers or cut the load."
 
+      # Conflation counts as eviction, and is no loss to alert on.
       - alert: RingpoolLosingTasks
-        expr: increase(ringpool_tasks_lost_total[5m]) > 0
+        expr: increase(ringpool_tasks_lost_total[5m]) > 0 unless increase(ringpool_tasks_lost_total{reason="evicted"}[5m]) <= ignoring(reason) group_left() increase(ringpool_tasks_superseded_total[5m])
         labels: { severity: warning }
         annotations:
           summary: "Pool {{ $labels.pool }} is losing tasks: {{ $labels.reason }}."
 
+      # The depth includes feeds, and the capacity does not. Version 0.1 exports no feed depth.
       - alert: RingpoolQueueNearlyFull
-        expr: ringpool_queue_depth / (ringpool_queue_capacity > 0) > 0.8
+        expr: (ringpool_queue_depth - ringpool_feed_depth or ringpool_queue_depth) / (ringpool_queue_capacity > 0) > 0.8
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: "The queue of pool {{ $labels.pool }} is {{ $value | humanizePercentage }} full, with little room for a burst."
+
+      - alert: RingpoolQueueBytesNearlyFull
+        expr: ringpool_queue_bytes / ringpool_queue_max_bytes > 0.8
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The queue of pool {{ $labels.pool }} holds {{ $value | humanizePercentage }} of its max_bytes, with little room for a burst."
+
+      - alert: RingpoolFeedsNearlyFull
+        expr: ringpool_feed_depth / (ringpool_feed_capacity > 0) > 0.8
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The feeds of pool {{ $labels.pool }} are {{ $value | humanizePercentage }} full, with little room for a burst."
 
       - alert: RingpoolLongWait
         expr: histogram_quantile(0.99, rate(ringpool_task_wait_seconds_bucket[5m])) > 1
@@ -30,8 +46,9 @@ groups:
           summary: "Over 1% of tasks wait more than 1 s in pool {{ $labels.pool }}. Add workers or shorten the queue."
 
       # A pool grows past its core size only when its queue is full, so it can stall below its maximum.
+      # The part after the last `or` is a hang between tasks: in end_of_batch, tick or idle.
       - alert: RingpoolStalled
-        expr: ringpool_tasks_running >= (ringpool_workers > 0) and (ringpool_queue_depth > 0 or ringpool_workers >= ringpool_workers_max) and rate(ringpool_tasks_completed_total[5m]) + rate(ringpool_tasks_panicked_total[5m]) == 0
+        expr: ringpool_tasks_running >= (ringpool_workers > 0) and (ringpool_queue_depth > 0 or ringpool_workers >= ringpool_workers_max) and rate(ringpool_tasks_completed_total[5m]) + rate(ringpool_tasks_panicked_total[5m]) == 0 or ringpool_tasks_running + (ringpool_workers_in_other_call > 0) >= ringpool_workers and changes(ringpool_handler_calls[5m]) == 0
         for: 2m
         labels: { severity: critical }
         annotations:

@@ -58,6 +58,7 @@ pub mod policy;
 mod pool;
 #[cfg(feature = "prometheus")]
 pub mod prometheus;
+pub mod series;
 #[cfg(feature = "spill")]
 pub mod spill;
 mod sys;
@@ -112,6 +113,9 @@ mod manual {
     #[cfg(feature = "config")]
     #[doc = include_str!("../docs/configuration.md")]
     struct Configuration;
+    #[cfg(feature = "tracing")]
+    #[doc = include_str!("../docs/services.md")]
+    struct Services;
     #[cfg(feature = "plan")]
     #[doc = include_str!("../docs/sizing.md")]
     struct Sizing;

@@ -2,9 +2,7 @@
 //!
 //! A pool does no work for them in between. `docs/monitoring.md` lists every metric.
 
-mod family;
-mod figures;
-mod ledger;
+mod encode;
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -17,9 +15,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, prometheus_text};
 use prometheus_client::registry::Registry;
 
-use self::family::Family;
-use self::ledger::Reading;
-use crate::{Remote, State};
+use crate::{Remote, State, series};
 
 /// The metrics of a set of pools. Clones share the set.
 ///
@@ -97,10 +93,9 @@ impl Metrics {
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let pools: Vec<Remote> = self.lock().values().cloned().collect();
-        let readings: Vec<Reading<'_>> = pools.iter().map(Reading::of).collect();
-        ledger::families(&readings)
-            .chain(figures::families(&pools))
-            .try_for_each(|family: Family| family.encode(&mut encoder))
+        series::read(&pools)
+            .chunk_by(|a, b| a.name == b.name)
+            .try_for_each(|family| encode::family(family, &mut encoder))
     }
 }
 

@@ -43,7 +43,8 @@ impl Fleet {
             .or(Route::when(|_: &Job| true, Discard))
             .or(Degrade::to(0))
             .or(Sample::one_in(2));
-        let chained = Pool::single("chained", 4).policy(chain).build().unwrap();
+        let chained = Pool::single("chained", 4).max_bytes(100, |_| 1);
+        let chained = chained.policy(chain).build().unwrap();
 
         let directory = tempfile::tempdir().unwrap();
         let store = RedbStore::open(directory.path().join("spill.redb")).unwrap();

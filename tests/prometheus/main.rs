@@ -9,4 +9,6 @@ mod lanes;
 mod ledger;
 mod names;
 mod ops;
+mod recipe;
 mod server;
+mod settings;

@@ -41,13 +41,13 @@ pub(crate) fn dashboard_queries(rate_interval: &str) -> Vec<String> {
     queries
 }
 
-/// The words of a query that are not functions, keywords or numbers: its metrics and labels.
+/// The words of a query that are not functions, keywords, numbers or quoted: its metrics and labels.
 fn names_in(query: &str) -> Vec<&str> {
     let pieces = query.split_inclusive(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     pieces
-        .filter(|piece| piece.starts_with(char::is_alphabetic) && !piece.ends_with('('))
+        .filter(|piece| piece.starts_with(char::is_alphabetic) && !piece.ends_with(['(', '"']))
         .map(|piece| piece.trim_end_matches(|c: char| !c.is_ascii_alphanumeric()))
-        .filter(|word| !["sum", "max", "by", "and", "or"].contains(word))
+        .filter(|word| !["sum", "max", "by", "and", "or", "unless"].contains(word))
         .collect()
 }
 
@@ -130,7 +130,7 @@ fn every_alert_is_tested_and_in_the_manual() {
     }
 }
 
-const MANUAL: &str = include_str!("../../docs/monitoring.md");
+pub(crate) const MANUAL: &str = include_str!("../../docs/monitoring.md");
 
 /// Users' alerts depend on these names, so a change must show here.
 #[test]

@@ -3,53 +3,60 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::family::{Family, Series, Value};
+use super::{Series, Value};
 use crate::Remote;
 use crate::policy::{Figure, FigureKind};
 
 /// Endings that mean a counter or a histogram to Prometheus.
 const RESERVED: [&str; 5] = ["_total", "_created", "_count", "_sum", "_bucket"];
 
-pub(super) fn families(pools: &[Remote]) -> impl Iterator<Item = Family> {
+pub(super) fn read(pools: &[Remote]) -> impl Iterator<Item = Series> {
     let reports: Vec<Vec<Figure>> = pools.iter().map(Remote::figures).collect();
     let counters: BTreeSet<String> = reports
         .iter()
         .flatten()
         .filter(|figure| figure.kind == FigureKind::Counter)
-        .map(counter_name)
+        .map(counter_stem)
         .collect();
 
-    let mut families = BTreeMap::new();
+    let mut by_name = BTreeMap::<String, Vec<Series>>::new();
     for (pool, report) in pools.iter().zip(&reports) {
         let mut seen = BTreeMap::new();
         for figure in report {
             let (name, value) = match figure.kind {
-                FigureKind::Counter => (counter_name(figure), Value::Counter(figure.value)),
-                FigureKind::Gauge => (gauge_name(figure, &counters), Value::Gauge(figure.value)),
+                FigureKind::Counter => (
+                    counter_stem(figure) + "_total",
+                    Value::Counter(figure.value),
+                ),
+                FigureKind::Gauge => (
+                    gauge_name(figure, &counters),
+                    Value::Gauge(figure.value as f64),
+                ),
             };
             // Tells two policies of one kind apart, by their order in the chain.
             let nth = seen.entry(name.clone()).or_insert(0_usize);
             *nth += 1;
-            let family = families.entry(name).or_insert_with_key(|name| Family {
-                name: name.clone(),
-                help: plain(figure.help),
-                series: Vec::new(),
+            let family = by_name.entry(name.clone()).or_default();
+            let help =
+                (family.first()).map_or_else(|| plain(figure.help), |first| first.help.clone());
+            family.push(Series {
+                name,
+                help,
+                labels: vec![("pool", pool.name().to_owned()), ("nth", nth.to_string())],
+                value,
             });
-            family
-                .series
-                .push(Series::new(pool.name(), value).with("nth", nth));
         }
     }
-    families.into_values()
+    by_name.into_values().flatten()
 }
 
 fn name(figure: &Figure) -> String {
-    format!("policy_{}_{}", figure.policy, figure.name)
+    format!("ringpool_policy_{}_{}", figure.policy, figure.name)
         .replace(|c: char| !c.is_ascii_alphanumeric(), "_")
 }
 
-/// The encoder adds `_total`.
-fn counter_name(figure: &Figure) -> String {
+/// A counter's name without its `_total`.
+fn counter_stem(figure: &Figure) -> String {
     name(figure).trim_end_matches("_total").to_owned()
 }
 
@@ -61,7 +68,7 @@ fn gauge_name(figure: &Figure, counters: &BTreeSet<String>) -> String {
     name
 }
 
-/// Help that needs no escapes: `prometheus-client` adds them in one text format and not the other.
+/// Help that needs no escapes, which differ between Prometheus's text formats.
 fn plain(help: &str) -> String {
     help.replace(char::is_control, " ")
         .replace('\\', "/")

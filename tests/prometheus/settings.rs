@@ -1,0 +1,131 @@
+//! The series that tell of bytes, conflation, feeds, pauses, refusals and hangs.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+
+use ringpool::{Driver, Handler, Pool, Remote};
+
+use crate::common::{Latch, wait_until};
+use crate::exposition::Scrape;
+use crate::ledger::metrics_of;
+
+fn get(pool: &Remote, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
+    Scrape::of(&metrics_of([pool.clone()])).get(name, pool.name(), labels)
+}
+
+#[test]
+fn queued_bytes_and_each_reason_to_refuse_are_exported() {
+    let builder = Pool::single("log", 8).max_bytes(100, |&bytes| bytes);
+    let pool = builder.build_with(|_| drop::<usize>).unwrap();
+    let remote = pool.remote();
+    assert_eq!(get(&remote, "paused", &[]), Some(0.0));
+    pool.pause();
+    for bytes in [30, 40, 50, 50, 101, 101, 101] {
+        drop(pool.submit(bytes));
+    }
+    let gauges = [
+        "queue_bytes",
+        "queue_max_bytes",
+        "paused",
+        "tasks_rejected_total",
+    ];
+    assert_eq!(
+        gauges.map(|name| get(&remote, name, &[])),
+        [70.0, 100.0, 1.0, 5.0].map(Some)
+    );
+    let refused = ["capacity-saturated", "task-too-large", "executor-closing"]
+        .map(|reason| get(&remote, "rejections_total", &[("reason", reason)]));
+    assert_eq!(refused, [2.0, 3.0, 0.0].map(Some));
+}
+
+#[test]
+fn a_feeds_tasks_are_in_the_depth_and_not_in_the_capacity() {
+    let pool = Pool::single("quotes", 4)
+        .build_with(|_| drop::<u32>)
+        .unwrap();
+    let mut feed = pool.feed(16).unwrap();
+    pool.pause();
+    pool.submit(0).unwrap();
+    (0..9).for_each(|n| feed.try_submit(n).unwrap());
+    let found = [
+        "queue_depth",
+        "queue_capacity",
+        "feed_depth",
+        "feed_capacity",
+    ]
+    .map(|name| get(&pool.remote(), name, &[]));
+    assert_eq!(found, [10.0, 4.0, 9.0, 16.0].map(Some));
+    assert_eq!(get(&pool.remote(), "queue_bytes", &[]), None);
+}
+
+/// `RingpoolLosingTasks` takes any difference between the two for a real eviction.
+#[test]
+fn conflation_alone_keeps_evicted_equal_to_superseded_in_every_reading() {
+    let builder = Pool::single("quotes", 4).conflate(1, |_| Some(0));
+    let pool = builder.build_with(|_| drop::<u32>).unwrap();
+    pool.pause();
+    let done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            (0..=20_000).for_each(|n| drop(pool.submit(n)));
+            done.store(true, Relaxed);
+        });
+        while !done.load(Relaxed) {
+            let stats = pool.stats();
+            assert_eq!(stats.evicted, stats.superseded);
+        }
+    });
+    let remote = pool.remote();
+    assert_eq!(get(&remote, "tasks_superseded_total", &[]), Some(20_000.0));
+    assert_eq!(
+        get(&remote, "tasks_lost_total", &[("reason", "evicted")]),
+        Some(20_000.0)
+    );
+}
+
+#[test]
+fn sampled_latency_fills_the_histograms_from_the_queue_and_from_feeds() {
+    let driver = Driver::new();
+    let builder = Pool::single("quotes", 1000).sample_latency(10);
+    let pool = builder.driver(&driver).build_with(|_| drop::<u32>).unwrap();
+    let count = |name| get(&pool.remote(), name, &[]).unwrap();
+    assert_eq!(count("task_wait_seconds_count"), 0.0);
+    (0..1000).for_each(|n| _ = pool.submit(n).unwrap());
+    driver.run_until_idle();
+    let from_queue = count("task_wait_seconds_count");
+    let mut feed = pool.feed(1000).unwrap();
+    (0..1000).for_each(|n| feed.try_submit(n).unwrap());
+    driver.run_until_idle();
+    let all = count("task_wait_seconds_count");
+    assert_eq!(count("task_run_seconds_count"), all);
+    for sampled in [from_queue, all - from_queue] {
+        assert!((99.0..=101.0).contains(&sampled), "{sampled}");
+    }
+}
+
+#[test]
+fn a_hang_between_tasks_shows_though_nothing_is_running() {
+    struct Sink(Latch);
+    impl Handler<u32> for Sink {
+        fn handle(&mut self, _: u32) {}
+        fn end_of_batch(&mut self) {
+            self.0.wait();
+        }
+    }
+    let latch = Latch::default();
+    let pool = Pool::single("sink", 4).build_with_handler(Sink(latch.clone()));
+    let pool = pool.unwrap();
+    let gauge = |name| get(&pool.remote(), name, &[]).unwrap();
+    pool.submit(1).unwrap();
+    wait_until("it hangs", || {
+        pool.stats().completed == 1 && gauge("workers_in_other_call") == 1.0
+    });
+    let calls = gauge("handler_calls");
+    pool.submit(2).unwrap();
+    let found = ["tasks_running", "workers_in_other_call", "handler_calls"].map(gauge);
+    latch.open();
+    assert_eq!(found, [0.0, 1.0, calls]);
+    wait_until("it goes on", || {
+        gauge("workers_in_other_call") == 0.0 && gauge("handler_calls") > calls
+    });
+}
