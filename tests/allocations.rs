@@ -11,10 +11,11 @@ use std::thread;
 
 use common::{Latch, PATIENCE, wait_until};
 use ringpool::policy::{Abort, CallerRuns, Discard, DiscardOldest, Inline, Policy};
-use ringpool::{Builder, Job, Pool, Wait};
+use ringpool::{Builder, Driver, Job, Pool, Wait};
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+    static FREED_BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
 struct Counting;
@@ -28,6 +29,7 @@ unsafe impl GlobalAlloc for Counting {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        FREED_BYTES.set(FREED_BYTES.get() + layout.size());
         // SAFETY: the caller's promise.
         unsafe { System.dealloc(block, layout) }
     }
@@ -51,7 +53,7 @@ fn closure<const BYTES: usize>() -> impl FnOnce() + Send {
     move || _ = black_box(bytes)
 }
 
-fn kinds<T: 'static>() -> [Builder<T>; 5] {
+fn kinds<T: 'static>() -> [Builder<T>; 12] {
     let base = || Pool::single("test", 8).wait(Wait::Park).on_loss(|_, _| {});
     [
         base(),
@@ -59,6 +61,13 @@ fn kinds<T: 'static>() -> [Builder<T>; 5] {
         base().record_latency(true),
         base().priorities(3),
         base().delays(true),
+        base().sample_latency(4),
+        base().max_bytes(5, |_| 1),
+        base().priorities(2).reserve(1, 2),
+        base().max_capacity(16),
+        base().max_wait(PATIENCE),
+        base().conflate(4, |_| None),
+        base().conflate(4, |_| Some(1)),
     ]
 }
 
@@ -83,7 +92,10 @@ fn submit_everywhere<T: Send + 'static, P: Policy<T>>(builder: Builder<T, P>, ta
     pool.shutdown();
     let closed = allocations(submit);
     latch.open();
-    assert!(stats.accepted > 0 && stats.saturated > 5_000, "{stats:?}");
+    assert!(
+        stats.accepted > 0 && stats.saturated + stats.superseded > 5_000,
+        "{stats:?}"
+    );
     assert_eq!((open, closed), (0, 0), "{}", std::any::type_name::<P>());
 }
 
@@ -139,5 +151,49 @@ fn a_worker_allocates_nothing_between_tasks() {
             count.join().unwrap()
         };
         assert_eq!(count_after(0), count_after(1_000));
+    }
+}
+
+#[test]
+fn a_feed_and_a_batch_allocate_nothing_on_either_side() {
+    let base = || Pool::single("test", 8).wait(Wait::Park);
+    for builder in [base(), base().sample_latency(4), base().max_wait(PATIENCE)] {
+        let pool = builder.build().unwrap();
+        let (mut feed, mut batch) = (pool.feed(8).unwrap(), Vec::with_capacity(20));
+        let job = || Job::new(closure::<48>());
+        let mut on_worker = [0; 2];
+        for count in &mut on_worker {
+            let send = || {
+                for _ in 0..200 {
+                    drop(feed.try_submit(job()));
+                    feed.submit_timeout(job(), PATIENCE).unwrap();
+                    batch.resize_with(20, job);
+                    _ = feed.submit_from(&mut batch);
+                    _ = pool.submit_from(&mut batch);
+                }
+            };
+            assert_eq!(allocations(send), 0);
+            let (job, counted) = Job::with_handle(|| ALLOCATIONS.get());
+            feed.submit_timeout(job, PATIENCE).unwrap();
+            *count = counted.join().unwrap();
+        }
+        assert_eq!(on_worker[0], on_worker[1]);
+    }
+}
+
+#[test]
+fn a_dropped_feeds_ring_is_freed_once_its_tasks_have_run() {
+    const SLOTS: usize = 1 << 14;
+    for tasks in [0, 3] {
+        let driver = Driver::new();
+        let pool = Pool::single("test", 8).driver(&driver).build().unwrap();
+        let mut feed = pool.feed(SLOTS).unwrap();
+        feed.try_submit(Job::new(|| {})).unwrap();
+        driver.run_until_idle();
+        let before = FREED_BYTES.get();
+        (0..tasks).for_each(|_| feed.try_submit(Job::new(|| {})).unwrap());
+        drop(feed);
+        driver.run_until_idle();
+        assert!(FREED_BYTES.get() - before >= SLOTS * size_of::<Job>());
     }
 }

@@ -1,0 +1,12 @@
+//! Feeds, and submitting from a vector.
+
+#[path = "../common/mod.rs"]
+mod common;
+#[path = "../common/recorder.rs"]
+mod recorder;
+
+mod batches;
+mod flow;
+mod lanes;
+mod opening;
+mod threads;
