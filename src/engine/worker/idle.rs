@@ -114,7 +114,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         if is_kept_awake {
             self.idle_since = None;
         }
-        if self.should_retire(ctl) {
+        if !(is_kept_awake && ctl.is_running()) && self.should_retire(ctl) {
             return Err(Interrupt::Retire(ctl));
         }
         engine.wake_overdue_waiters();
