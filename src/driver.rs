@@ -107,7 +107,8 @@ impl Driver {
     /// event loop. Call [`step`](Self::step) until the pool has terminated.
     ///
     /// The factory runs at the first step, so the build cannot report its failure. A policy with
-    /// threads of its own, such as a spill, works here.
+    /// threads of its own, such as a spill, works here. If a pool is dropped and no thread has taken
+    /// a step 2 s later, the thread that drops it becomes the one to take them.
     ///
     /// ```
     /// use ringpool::{Driver, Pool, State};
@@ -410,6 +411,10 @@ impl Scheduler for Shared {
 
     fn random(&self) -> u64 {
         self.lock().random.u64(..)
+    }
+
+    fn adopt(&self) {
+        self.is_home(true);
     }
 }
 

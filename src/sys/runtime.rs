@@ -77,6 +77,8 @@ pub(crate) trait Scheduler: Send + Sync {
     /// [`Runtime::park`], or `None` if the calling thread should park as usual.
     fn park(&self, deadline: u64) -> Option<bool>;
     fn random(&self) -> u64;
+    /// Has the calling thread take the steps, if no thread has begun to.
+    fn adopt(&self);
 }
 
 /// A body that has been started.
@@ -161,6 +163,13 @@ impl Runtime {
     pub(crate) fn random(&self) -> u64 {
         let driver = self.driver.as_ref();
         driver.map_or_else(|| fastrand::u64(..), |driver| driver.random())
+    }
+
+    /// Has the calling thread take a driver's steps, if no thread has begun to.
+    pub(crate) fn adopt(&self) {
+        if let Some(driver) = &self.driver {
+            driver.adopt();
+        }
     }
 
     /// Waits until this thread is woken or `deadline` comes, or less. `false` means that there is

@@ -22,6 +22,9 @@ use crate::task::{JoinError, Loss};
 /// How long a pool that is dropped in a panic has to finish its queue. The panic may be what keeps
 /// a task from ending, so the wait must end.
 const PANIC_GRACE: Duration = Duration::from_secs(2);
+/// How long a dropped pool waits for a thread to begin stepping its driver. The program may have
+/// failed before it reached its loop.
+const FIRST_STEP: Duration = Duration::from_secs(2);
 
 /// Keeps a pool from terminating. `E` is a reference to its engine, or an `Arc`.
 pub(crate) struct TerminationGuard<T, E: Deref<Target = Engine<T>>>(E);
@@ -298,6 +301,10 @@ impl<T> Engine<T> {
             let ends = self.lifecycle.grace_ends.get();
             self.await_state(State::Terminated, ends.copied().unwrap_or(0));
             return;
+        }
+        let runtime = &self.settings.runtime;
+        if runtime.is_driven() && !self.await_state(State::Terminated, runtime.after(FIRST_STEP)) {
+            runtime.adopt();
         }
         self.await_state(State::Terminated, NEVER);
         for slot in self.workers.slots() {
