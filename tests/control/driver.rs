@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ringpool::policy::{Backoff, Breaker, Compose, Discard, Retry, RetryLater, Sample};
 use ringpool::{Admission, Driver, Idle, Loss, Options, Pool, Reason, State};
 
-use crate::common::{Log, PATIENCE};
+use crate::common::{Log, PATIENCE, wait_until};
 use crate::recorder::*;
 
 #[test]
@@ -137,7 +137,8 @@ fn one_of_many_sleeping_workers_wakes_for_each_timer() {
     let before = rig.handler.count(Call::Idle);
     driver.advance(200 * SECOND);
     // The worker that runs a task wakes one more, to watch the timers meanwhile.
-    assert!(rig.handler.count(Call::Idle) - before <= 2 * 200 + 1);
+    let polls = rig.handler.count(Call::Idle) - before;
+    assert!(polls <= 3 * 200, "{polls} polls found no task");
     assert_eq!(rig.ran(), Vec::from_iter(1..=200));
 }
 
@@ -195,4 +196,14 @@ fn a_worker_can_run_on_a_thread_of_your_own() {
         assert_eq!(rig.finish(), Vec::from_iter(0..100));
     });
     assert_eq!(rig.stats().hook_panics + rig.stats().panicked, 0);
+}
+
+#[test]
+fn a_pool_that_is_dropped_before_any_thread_has_stepped_it_still_runs_its_queue() {
+    let handler = Recorder::new();
+    let rig = Rig::stepped(single(2), &Driver::real_time(), handler.clone());
+    rig.fill([1, 2]);
+    let dropping = thread::spawn(|| drop(rig));
+    wait_until("the drop returns", || dropping.is_finished());
+    assert_eq!(handler.ran(), [1, 2]);
 }

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Duration;
 
 use ringpool::{AfterPanic, Driver, Exit, Finished, Handler, Idle, Lanes, Loss, Pool, Wait};
 
@@ -154,7 +155,10 @@ fn the_idle_hooks_answer_keeps_a_worker_awake_and_alive() {
         ..5000 => Idle::StayAwake,
         _ => Idle::MaySleep,
     });
-    let builder = single(4).core(0).keep_alive(MS / 1000).wait(Wait::Park);
+    let builder = single(4)
+        .core(0)
+        .keep_alive(Duration::ZERO)
+        .wait(Wait::Park);
     let rig = Rig::threaded(builder, handler);
     rig.fill([1]);
     let has_retired = || rig.handler.count(Call::Exit(Exit::Retired)) == 1;

@@ -115,7 +115,7 @@ fn a_policy_that_stores_tasks_is_refused_under_conflation_or_a_virtual_clock() {
         build(stores().driver(&Driver::new())),
         &["spill", "`driver`"],
     );
-    build(stores().driver(&Driver::real_time())).unwrap();
+    build(stores().lazy_start(true).driver(&Driver::real_time())).unwrap();
 }
 
 #[test]
