@@ -1,10 +1,11 @@
-//! The spill's three targets. Each line says whether it was met.
+//! The spill's speeds. A line that has a target says whether it was met.
 //!
 //! ```text
-//! cargo bench --bench spill --features spill [-- submit|absorb|memory]
+//! cargo bench --bench spill --features spill [-- submit|absorb|memory|replay|commit]
 //! ```
 
 use std::hint::black_box;
+use std::path::Path;
 use std::sync::{Arc, RwLock};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
@@ -64,8 +65,21 @@ fn with_stuck_pool<R>(
     key: Key,
     measure: impl FnOnce(&Pool<Task, Spill<Task>>, &Handle) -> Result<R>,
 ) -> Result<R> {
-    let directory = scratch()?;
-    let spill = Spill::new(RedbStore::open(directory.path().join("spill.redb"))?, key);
+    with_stuck_pool_at(
+        &scratch()?.path().join("spill.redb"),
+        capacity,
+        key,
+        measure,
+    )
+}
+
+fn with_stuck_pool_at<R>(
+    path: &Path,
+    capacity: usize,
+    key: Key,
+    measure: impl FnOnce(&Pool<Task, Spill<Task>>, &Handle) -> Result<R>,
+) -> Result<R> {
+    let spill = Spill::new(RedbStore::open(path)?, key);
     let handle = spill.handle();
     let gate = Arc::new(RwLock::new(()));
     let workers_gate = Arc::clone(&gate);
@@ -176,6 +190,58 @@ fn absorb() -> Result<()> {
     Ok(())
 }
 
+/// A backlog that is stored, and then run by a new pool with a handler that does nothing.
+fn replay() -> Result<()> {
+    const TASKS: u64 = 100_000;
+    let (mut rates, mut length) = (Vec::new(), 0);
+    for _ in 0..5 {
+        let directory = scratch()?;
+        let path = directory.path().join("spill.redb");
+        with_stuck_pool_at(&path, 1, Task::ascending_key, |pool, handle| {
+            pool.try_submit(Task::new(u64::MAX))?;
+            pour(pool, handle, 0..TASKS)
+        })?;
+        length = fs::metadata(&path)?.len();
+        let spill = Spill::new(RedbStore::open(path)?, Task::ascending_key);
+        let (handle, start) = (spill.handle(), Instant::now());
+        let _pool = Pool::single("bench", 1024)
+            .policy(spill)
+            .build_with(|_| drop)?;
+        while handle.usage()?.pending > 0 {
+            thread::sleep(Duration::from_millis(5));
+        }
+        rates.push(TASKS as f64 / start.elapsed().as_secs_f64());
+    }
+    let each = length / TASKS;
+    println!(
+        "replay: {:.0}/s, from a file of {each} bytes a task",
+        median(rates)
+    );
+    Ok(())
+}
+
+/// What `two_phase_commit` costs a commit of one task.
+fn commit() -> Result<()> {
+    let (directory, mut times) = (scratch()?, [Vec::new(), Vec::new()]);
+    let open = |name, on| {
+        RedbStore::open(directory.path().join(name)).map(|store| store.two_phase_commit(on))
+    };
+    let mut stores = [open("one", false)?, open("two", true)?];
+    for id in 0..2000 {
+        for (store, times) in stores.iter_mut().zip(&mut times) {
+            let start = Instant::now();
+            store.append(&[Record::new(Task::new(id).ascending_key(), vec![7; 100])])?;
+            times.push(start.elapsed().as_secs_f64() * 1e6);
+        }
+    }
+    let [one, two] = times.map(median);
+    println!(
+        "commit: one phase {one:.0} µs, two phases {two:.0} µs: {:.2}x",
+        two / one
+    );
+    Ok(())
+}
+
 fn resident_mib() -> Result<f64> {
     let status = fs::read_to_string("/proc/self/status").context("this measurement needs Linux")?;
     let line = status
@@ -223,11 +289,13 @@ fn main() -> Result<()> {
         ("memory", memory as fn() -> Result<()>),
         ("submit", submit),
         ("absorb", absorb),
+        ("replay", replay),
+        ("commit", commit),
     ];
     let known = |only: &str| parts.iter().any(|(name, _)| *name == only);
     ensure!(
         only.as_deref().is_none_or(known),
-        "name one of memory, submit or absorb"
+        "name one of memory, submit, absorb, replay or commit"
     );
     for (name, part) in parts {
         if only.as_deref().is_none_or(|only| only == name) {
