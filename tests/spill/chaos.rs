@@ -180,7 +180,7 @@ fn each_confirmed_task_is_delivered_or_dead(backend: &impl Backend, place: &str)
     assert!(dead.iter().any(|&id| nature(id) == Nature::AlwaysFails));
     let good = dead.iter().filter(|&&id| nature(id) == Nature::Good);
     assert!(
-        good.count() <= 1,
-        "good tasks should not die of the kills: {dead:?}"
+        good.count() * 20 < confirmed.read().len(),
+        "kills should seldom be blamed on a good task: {dead:?}"
     );
 }

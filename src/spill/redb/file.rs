@@ -130,14 +130,14 @@ pub(super) fn open(path: &Path) -> Result<Database, Fault> {
     Ok(database)
 }
 
-/// Gives the disk back if a quarter of the file is free. redb can be killed while it does this.
+/// Gives the disk back if over half of the file is free. redb can be killed while it does this.
 pub(super) fn compact_if_sparse(database: &mut Database, path: &Path) -> Result<(), Fault> {
     let transaction = database.begin_write()?;
     let stats = transaction.stats()?;
     transaction.abort()?;
     let length = fs::metadata(path)?.len();
     let free = length.saturating_sub(stats.allocated_pages() * stats.page_size() as u64);
-    if free > SLACK_BYTES.max(length / 4) {
+    if free > SLACK_BYTES.max(length / 2) {
         database.compact(CompactionMode::Balanced)?;
     }
     Ok(())
