@@ -9,7 +9,8 @@ use crate::Reason;
 /// Blocks the submitter until there is room, and hands the task back if none comes in time.
 ///
 /// A shutdown ends the wait. One of the pool's own workers is refused at once if no other is free
-/// to make room.
+/// to make room. After a full spill that keeps the task out of the pool, it waits for room in the
+/// spill; there a worker is always refused at once.
 ///
 /// ```
 /// use std::time::Duration;
@@ -44,7 +45,9 @@ impl<T> Policy<T> for Block {
         let verdict = task.wait(self.timeout);
         match &verdict {
             Ok(_) => _ = self.admitted.bump(),
-            Err(task) if task.reason() == Reason::Saturated => _ = self.timed_out.bump(),
+            Err(task) if matches!(task.reason(), Reason::Saturated | Reason::SpillFull) => {
+                _ = self.timed_out.bump()
+            }
             Err(_) => {}
         }
         verdict

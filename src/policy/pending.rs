@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Policy;
@@ -41,6 +42,7 @@ pub type Verdict<'a, T> = Result<Settled<'a>, Pending<'a, T>>;
 #[must_use]
 pub struct Settled<'a> {
     admission: Admission,
+    stored: bool,
     /// Ties it to one call of `on_full`, so that it cannot be kept to answer another.
     call: PhantomData<fn(&'a ()) -> &'a ()>,
 }
@@ -50,6 +52,7 @@ impl Settled<'_> {
     fn new(admission: Admission) -> Self {
         Self {
             admission,
+            stored: false,
             call: PhantomData,
         }
     }
@@ -59,6 +62,21 @@ impl Settled<'_> {
     pub fn admission(&self) -> Admission {
         self.admission
     }
+
+    /// Says that a deferred task is on its way to a store that outlives the process, so that
+    /// [`on_deferred_in_memory`](Policy::on_deferred_in_memory) is not called for it.
+    #[inline]
+    pub fn stored(mut self) -> Self {
+        self.stored = true;
+        self
+    }
+}
+
+/// A policy's own room for deferred tasks, which the next policy in a chain can wait for. See
+/// [`Pending::waits_for`].
+pub trait Room<T>: Send + Sync {
+    /// Defers the task as soon as there is room. Hands it back after `timeout`, or at a shutdown.
+    fn wait<'a>(&self, task: Pending<'a, T>, timeout: Duration) -> Verdict<'a, T>;
 }
 
 /// A task that the pool has not taken.
@@ -92,6 +110,7 @@ pub struct Pending<'a, T> {
     reason: Reason,
     /// Whether a screen has barred it from the pool.
     screened: bool,
+    room: Option<Arc<dyn Room<T>>>,
 }
 
 impl<'a, T> Pending<'a, T> {
@@ -111,6 +130,7 @@ impl<'a, T> Pending<'a, T> {
             options,
             reason,
             screened,
+            room: None,
         };
         let asks = reason == Reason::Saturated || screened && reason != Reason::Closing;
         match if asks && !is_nested_too_deep() {
@@ -118,7 +138,12 @@ impl<'a, T> Pending<'a, T> {
         } else {
             Err(pending)
         } {
-            Ok(settled) => Ok(settled.admission),
+            Ok(settled) => {
+                if settled.admission == Admission::Deferred && !settled.stored {
+                    policy.on_deferred_in_memory();
+                }
+                Ok(settled.admission)
+            }
             Err(mut pending) => {
                 engine.ledger.count_rejection(pending.reason);
                 Err(Rejected::new(pending.take(), pending.reason))
@@ -165,6 +190,13 @@ impl<'a, T> Pending<'a, T> {
         self
     }
 
+    /// Has [`wait`](Self::wait) wait for `room` if the task is [screened](Self::is_screened), and
+    /// so cannot wait for the pool. For a policy that hands it back because its own room is full.
+    pub fn waits_for(mut self, room: Arc<dyn Room<T>>) -> Self {
+        self.room = Some(room);
+        self
+    }
+
     /// Offers it to the pool again.
     pub fn offer(self) -> Verdict<'a, T> {
         self.admit(|engine, task, options| engine.offer_with(task, options, Attempt::Again))
@@ -177,7 +209,16 @@ impl<'a, T> Pending<'a, T> {
     }
 
     /// Blocks until there is room, as [`submit_timeout`](crate::Pool::submit_timeout) does.
+    ///
+    /// A screened task waits only for what it was given by [`waits_for`](Self::waits_for), and never
+    /// on one of the pool's workers, which may be what has to make that room.
     pub fn wait(self, timeout: Duration) -> Verdict<'a, T> {
+        if self.screened
+            && let Some(room) = self.room.clone()
+            && !self.engine.is_own_worker()
+        {
+            return room.wait(self, timeout);
+        }
         self.admit(|engine, task, options| engine.wait_to_offer(task, options, timeout))
     }
 

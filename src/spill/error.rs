@@ -25,7 +25,8 @@ pub enum ErrorKind {
     Unavailable,
     /// The time ran out first.
     TimedOut,
-    /// A deferred task never reached the store. It was reported to the pool's `on_loss`.
+    /// A deferred task never reached the store. It was reported to the pool's `on_loss`, or another
+    /// policy took it.
     Lost,
     /// There is no store there, and none was to be created.
     NotFound,

@@ -103,7 +103,7 @@ impl Flight {
 
     pub(super) fn receipt(self: &Arc<Self>) -> Receipt {
         let flight = Arc::clone(self);
-        Receipt::new(move |ending| flight.end(ending))
+        Receipt::new(move |ending| flight.end(ending)).retained()
     }
 
     fn end(&self, ending: Ending) {

@@ -36,7 +36,8 @@ impl Handle {
     ///   A hook on the writer thread gets this at once, since it could only deadlock.
     /// - [`Lost`](super::ErrorKind::Lost): some deferred task was given up, because the pool closed
     ///   while the store was failing, or because its `Serialize` worked at the submit and failed
-    ///   afterwards. Every later call fails too; [`state`](Self::state) still answers for each key.
+    ///   afterwards. Or another policy of the chain, such as `RetryLater`, deferred one in memory.
+    ///   Every later call fails too; [`state`](Self::state) still answers for each key.
     pub fn wait_durable(&self, timeout: Duration) -> Result<(), Error> {
         let mut ticket = 0;
         if !self.shared.backlog.nothing_staged() {

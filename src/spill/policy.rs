@@ -240,7 +240,10 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
             self.shared.counts.refused.add(1);
             return Err(task.because(Reason::SpillFailed));
         };
-        staging.offer(task)
+        staging.offer(task).map_err(|task| match task.reason() {
+            Reason::SpillFull if task.is_screened() => task.waits_for(Arc::clone(staging) as _),
+            _ => task,
+        })
     }
 
     #[inline]
@@ -310,6 +313,10 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
 
     fn on_close(&self) {
         self.close();
+    }
+
+    fn on_deferred_in_memory(&self) {
+        self.shared.progress.record_bypass();
     }
 
     fn report(&self, figures: &mut Vec<Figure>) {

@@ -3,6 +3,8 @@
 //! A waiter takes a ticket. The writer notes the newest ticket, then how many tasks are staged, and
 //! reaches that ticket once it has committed that many.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -12,12 +14,18 @@ use super::{Error, ErrorKind};
 pub(super) struct Progress {
     state: Mutex<State>,
     advanced: Condvar,
+    passed: Condvar,
+    /// Another policy has deferred a task. A caller that has learnt of that submit's result, by any
+    /// means, sees this too, so it needs no ordering of its own.
+    bypassed: AtomicBool,
 }
 
 #[derive(Debug, Default)]
 struct State {
     issued: u64,
     reached: u64,
+    /// How often the writer has gone round its loop. Each time it may have made room.
+    passes: u64,
     store_error: Option<Error>,
     loss: Option<Error>,
 }
@@ -53,6 +61,12 @@ impl Progress {
         if let Some(loss) = &state.loss {
             return Err(loss.clone());
         }
+        if self.bypassed.load(Relaxed) {
+            let message = "another policy of this pool has deferred tasks in memory, so `Deferred` \
+                           no longer means stored; take it out of the chain, or use \
+                           `spill.or(Block::up_to(..))`";
+            return Err(Error::new(ErrorKind::Lost, message));
+        }
         if state.reached >= ticket {
             return Ok(());
         }
@@ -71,8 +85,28 @@ impl Progress {
         self.lock().loss = Some(Error::new(ErrorKind::Lost, message));
     }
 
-    pub(super) fn set_store_error(&self, error: Option<Error>) {
-        self.lock().store_error = error;
+    pub(super) fn record_bypass(&self) {
+        self.bypassed.store(true, Relaxed);
+    }
+
+    /// Ends one of the writer's passes, with why the store is failing if it is.
+    pub(super) fn pass(&self, error: Option<Error>) {
+        let mut state = self.lock();
+        state.store_error = error;
+        state.passes += 1;
+        self.passed.notify_all();
+    }
+
+    pub(super) fn passes(&self) -> u64 {
+        self.lock().passes
+    }
+
+    pub(super) fn await_pass(&self, seen: u64, timeout: Duration) {
+        let not_yet = |state: &mut State| state.passes == seen;
+        drop(
+            self.passed
+                .wait_timeout_while(self.lock(), timeout, not_yet),
+        );
     }
 
     pub(super) fn store_error(&self) -> Option<Error> {

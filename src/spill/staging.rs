@@ -1,6 +1,7 @@
 //! The submitter's side of the spill: a bounded ring of tasks that wait for the writer.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use crossbeam_queue::ArrayQueue;
 use serde::Serialize;
@@ -8,8 +9,12 @@ use serde::Serialize;
 use super::settings::Settings;
 use super::shared::Shared;
 use super::{Encoding, backlog, codec};
-use crate::policy::{Pending, Verdict};
+use crate::policy::{Pending, Room, Settled, Verdict};
 use crate::{BuildError, Options, Reason};
+
+/// A waiter tries again at least this often. A try can fail on room that another submitter has
+/// reserved and then gives back, which the writer never hears of.
+const RECHECK: Duration = Duration::from_millis(50);
 
 /// A place in the staging ring.
 pub(super) struct Staged<T> {
@@ -87,5 +92,31 @@ impl<T: Serialize> Staging<T> {
             bell.ring();
             Ok(())
         })
+        .map(Settled::stored)
+    }
+}
+
+impl<T: Serialize + Send> Room<T> for Staging<T> {
+    fn wait<'a>(&self, mut task: Pending<'a, T>, timeout: Duration) -> Verdict<'a, T> {
+        let Shared { progress, bell, .. } = &*self.shared;
+        let can_fit = |&length: &usize| backlog::cost(length) <= self.quota;
+        let length = codec::measure(task.task(), self.encoding).filter(can_fit);
+        // The writer cannot wait for itself.
+        let Some(length) = length.filter(|_| !bell.wakes_this_thread()) else {
+            return Err(task);
+        };
+        let start = Instant::now();
+        loop {
+            let seen = progress.passes();
+            task = match self.push(task, length) {
+                Err(task) if task.reason() == Reason::SpillFull => task,
+                verdict => return verdict,
+            };
+            let left = timeout.saturating_sub(start.elapsed());
+            if left.is_zero() {
+                return Err(task);
+            }
+            progress.await_pass(seen, left.min(RECHECK));
+        }
     }
 }

@@ -32,7 +32,7 @@ impl<T: Serialize + Send + 'static> Writer<T> {
         let cause = error.as_ref().map(Error::to_string).unwrap_or_default();
         if error.is_some() {
             self.shared.backlog.set_health(error.as_ref());
-            self.shared.progress.set_store_error(error);
+            self.shared.progress.pass(error);
         }
         self.intake.close(
             &format!("the pool closed while the store was failing: {cause}"),
@@ -59,7 +59,7 @@ impl<T: Serialize + Send + 'static> Writer<T> {
             outward.attempt(&shared, || self.outflow.step(open));
 
             let error = inward.error.as_ref().or(outward.error.as_ref());
-            shared.progress.set_store_error(error.cloned());
+            shared.progress.pass(error.cloned());
             shared.backlog.set_health(error);
             if closed_at.is_some() && self.intake.is_idle() {
                 if self.outflow.holds_nothing() {

@@ -52,6 +52,7 @@ macro_rules! with_children_on_both_stores {
 }
 
 mod backend;
+mod chains;
 mod chaos;
 mod child;
 #[path = "../common/mod.rs"]

@@ -1,0 +1,179 @@
+//! The spill beside other policies, and in a pool that drops stale tasks.
+
+use std::sync::{Arc, OnceLock, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ringpool::policy::{Backoff, Block, Compose, Or, Policy, RetryLater, Route, Sample};
+use ringpool::spill::{ErrorKind, Handle, KeyState, Mode, Spill};
+use ringpool::{Admission, Pool, Reason, Submitter};
+
+use crate::backend::{Backend, File};
+use crate::common::{Latch, Log, PATIENCE, wait_until};
+use crate::rig::{Order, order, spill};
+
+on_both_stores!(
+    a_submitter_waits_for_room_in_the_spill,
+    on_loss_hears_nothing_of_a_task_that_stays_stored,
+);
+
+/// A quota for one small order.
+fn tiny(backend: &impl Backend) -> (Spill<Order>, Handle) {
+    let spill = spill(backend.open()).mode(Mode::Always).quota(2 + 64);
+    let handle = spill.handle();
+    (spill, handle)
+}
+
+fn held_pool<P: Policy<Order>>(policy: P, latch: &Latch) -> Pool<Order, P> {
+    let latch = latch.clone();
+    let pool = Pool::single("orders", 1)
+        .policy(policy)
+        .build_with(move |_| {
+            let latch = latch.clone();
+            move |_: Order| latch.wait()
+        });
+    pool.unwrap()
+}
+
+fn await_refusals<P: Policy<Order>>(pool: &Pool<Order, P>, count: u64) {
+    wait_until("the spill has handed it on", || {
+        let figures = pool.remote().figures();
+        figures
+            .iter()
+            .any(|figure| figure.name == "refused" && figure.value == count)
+    });
+}
+
+fn a_submitter_waits_for_room_in_the_spill(backend: &impl Backend) {
+    let ((spill, handle), latch) = (tiny(backend), Latch::default());
+    let pool = held_pool(spill.or(Block::up_to(PATIENCE)), &latch);
+    pool.submit(order(0)).unwrap();
+    thread::scope(|scope| {
+        let waiter = scope.spawn(|| {
+            (1..20)
+                .map(|id| pool.submit(order(id)).unwrap())
+                .collect::<Vec<_>>()
+        });
+        await_refusals(&pool, 1);
+        latch.open();
+        assert_eq!(waiter.join().unwrap(), [Admission::Deferred; 19]);
+    });
+    handle.wait_durable(PATIENCE).unwrap();
+    wait_until("all run", || pool.stats().completed == 20);
+}
+
+#[test]
+fn a_wait_for_the_spill_ends_at_its_time_limit() {
+    let (file, latch, limit) = (File::new(), Latch::default(), Duration::from_millis(120));
+    let pool = held_pool(tiny(&file).0.or(Block::up_to(limit)), &latch);
+    pool.submit(order(0)).unwrap();
+    let start = Instant::now();
+    assert_eq!(
+        pool.submit(order(1)).unwrap_err().reason(),
+        Reason::SpillFull
+    );
+    assert!(start.elapsed() >= limit);
+    latch.open();
+}
+
+#[test]
+fn an_endless_wait_ends_at_a_shutdown_and_never_starts_for_a_task_that_cannot_fit() {
+    let (file, latch) = (File::new(), Latch::default());
+    let pool = held_pool(tiny(&file).0.or(Block::up_to(Duration::MAX)), &latch);
+    let note = "over the whole quota".into();
+    assert_eq!(
+        pool.submit(Order { id: 9, note }).unwrap_err().reason(),
+        Reason::SpillFull
+    );
+
+    pool.submit(order(0)).unwrap();
+    thread::scope(|scope| {
+        let waiter = scope.spawn(|| pool.submit(order(1)).unwrap_err().reason());
+        await_refusals(&pool, 2);
+        pool.shutdown();
+        assert_eq!(waiter.join().unwrap(), Reason::Closing);
+    });
+    latch.open();
+}
+
+#[test]
+fn a_worker_does_not_wait_for_the_room_that_its_own_task_takes() {
+    let file = File::new();
+    let submitter = Arc::new(OnceLock::<Submitter<Order, Or<Spill<Order>, Block>>>::new());
+    let (again, (sender, refusals)) = (Arc::downgrade(&submitter), mpsc::channel());
+    let policy = tiny(&file).0.or(Block::up_to(Duration::MAX));
+    let pool = Pool::single("orders", 1)
+        .policy(policy)
+        .build_with(move |_| {
+            let (again, sender) = (again.clone(), sender.clone());
+            move |_: Order| {
+                let refusal = again.upgrade().unwrap().get().unwrap().submit(order(1));
+                sender.send(refusal.unwrap_err().reason()).unwrap();
+            }
+        });
+    let pool = pool.unwrap();
+    submitter.set(pool.submitter()).unwrap();
+    pool.submit(order(0)).unwrap();
+    assert_eq!(refusals.recv_timeout(PATIENCE), Ok(Reason::SpillFull));
+}
+
+#[test]
+fn wait_durable_never_vouches_for_a_task_that_another_policy_deferred() {
+    fn later() -> RetryLater<Order> {
+        RetryLater::new(1, Backoff::fixed(PATIENCE), 8)
+    }
+    fn is_second(order: &Order) -> bool {
+        order.id == 1
+    }
+    type Chain = fn(Spill<Order>) -> Box<dyn Policy<Order>>;
+    let chains: [Chain; 3] = [
+        |spill| Box::new(spill.or(later())),
+        |spill| Box::new(Route::when(is_second, later()).or(spill)),
+        |spill| {
+            Box::new(Route::when(|_: &Order| true, Sample::one_in(1).keep_by(spill)).or(later()))
+        },
+    ];
+    for chain in chains {
+        let (file, latch) = (File::new(), Latch::default());
+        let (spill, handle) = tiny(&file);
+        let pool = held_pool(chain(spill), &latch);
+        assert_eq!(pool.submit(order(0)).unwrap(), Admission::Deferred);
+        handle.wait_durable(PATIENCE).unwrap();
+
+        assert_eq!(pool.submit(order(1)).unwrap(), Admission::Deferred);
+        assert_eq!(
+            handle.wait_durable(PATIENCE).unwrap_err().kind(),
+            ErrorKind::Lost
+        );
+        assert_eq!(handle.state("1").unwrap(), KeyState::Unknown);
+        latch.open();
+    }
+}
+
+#[test]
+fn a_second_spill_takes_what_the_first_cannot() {
+    let (files, latch) = ([File::new(), File::new()], Latch::default());
+    let [(first, one), (second, other)] = files.each_ref().map(tiny);
+    let pool = held_pool(first.or(second), &latch);
+    (0..2).for_each(|id| _ = pool.submit(order(id)).unwrap());
+    for handle in [one, other] {
+        handle.wait_durable(PATIENCE).unwrap();
+        assert_eq!(handle.usage().unwrap().pending, 1);
+    }
+    latch.open();
+}
+
+fn on_loss_hears_nothing_of_a_task_that_stays_stored(backend: &impl Backend) {
+    let (spill, losses) = (spill(backend.open()).mode(Mode::Always), Log::new());
+    let log = losses.clone();
+    let pool = Pool::single("orders", 8)
+        .max_wait(Duration::from_millis(5))
+        .policy(spill)
+        .on_loss(move |order: Order, why| log.push((order.id, why)))
+        .build_with(|_| |_: Order| thread::sleep(Duration::from_millis(10)))
+        .unwrap();
+    (0..30).for_each(|id| _ = pool.submit(order(id)).unwrap());
+    wait_until("all run", || pool.stats().completed == 30);
+    assert!(pool.stats().expired > 0);
+    assert_eq!(losses.items(), []);
+}
