@@ -1,5 +1,7 @@
 //! The manual's TOML. Its Rust blocks are doctests.
 
+use ringpool::Driver;
+
 use crate::{config, format::EVERY_KEY};
 
 const PAGE: &str = include_str!("../../docs/configuration.md");
@@ -10,7 +12,9 @@ fn every_toml_block_builds_a_pool() {
     assert!(!blocks.is_empty());
     for block in blocks {
         let (text, _) = block.split_once("```").unwrap();
-        let pool = config(text).builder().unwrap().build().unwrap();
+        // On a clock that stands still, so that a short `max_wait` cannot pass.
+        let builder = config(text).builder().unwrap();
+        let pool = builder.driver(&Driver::new()).build().unwrap();
         assert_eq!(pool.spawn(|| 42).unwrap().join().unwrap(), 42);
     }
 }
