@@ -84,8 +84,8 @@ impl Config {
             unchanged("max_wait", &self.max_wait, &None, why)?;
             return Ok(None);
         }
-        // If neither config has the key, the limit is the program's own.
-        Ok(self.max_wait.or(current.max_wait.map(|_| Duration::MAX)))
+        // While the key stays as it is, a limit that the program has set stays too.
+        Ok((self.max_wait != current.max_wait).then(|| self.max_wait.unwrap_or(Duration::MAX)))
     }
 }
 

@@ -170,6 +170,19 @@ fn limits_that_the_program_added_to_the_builder_hold() {
 }
 
 #[test]
+fn an_unchanged_max_wait_leaves_the_programs_own_alone() {
+    let (current, hour) = (
+        live("capacity = 4\nmax_wait = '1s'"),
+        Duration::from_secs(3600),
+    );
+    let pool = current.builder().unwrap().max_wait(hour).build().unwrap();
+    let new = live("capacity = 8\nmax_wait = '1s'");
+    new.apply(&pool.remote(), &current).unwrap();
+    let stats = pool.stats();
+    assert_eq!((stats.capacity, stats.max_wait), (Some(8), Some(hour)));
+}
+
+#[test]
 fn a_pool_that_cannot_be_resized_still_takes_new_limits() {
     let current = live("workers = 1\ncapacity = 4");
     let pool = current
