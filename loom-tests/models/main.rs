@@ -12,6 +12,7 @@ mod pausing;
 mod queueing;
 mod rig;
 mod room;
+mod sinks;
 mod sizing;
 mod starting;
 mod sweeping;

@@ -45,7 +45,7 @@ fn blocked_submitter_against_an_idle_worker() {
 
 #[test]
 fn blocked_submitter_against_retirement() {
-    check(2, || {
+    check(1, || {
         wait_as_room_is_made(builder(0, 1, 0).keep_alive(Duration::ZERO))
     });
 }

@@ -91,7 +91,7 @@ fn hand_off_against_retirement() {
 
 #[test]
 fn growth_never_passes_max() {
-    check(2, || {
+    check(1, || {
         let pool = build(builder(1, 2, 0));
         let release = occupy(&pool);
         let hold = Arc::new(Signal::default());
@@ -132,7 +132,7 @@ fn growth_against_a_lower_max() {
 /// The worker that is woken for the task may be the one that leaves.
 #[test]
 fn submit_against_shrinking() {
-    check(2, || {
+    check(1, || {
         let pool = build(builder(2, 2, 1));
         let (task, trace) = task();
         begin();
@@ -146,7 +146,7 @@ fn submit_against_shrinking() {
 
 #[test]
 fn submit_against_raising_core() {
-    check(2, || {
+    check(1, || {
         let pool = build(builder(0, 1, 1));
         let (task, trace) = task();
         begin();

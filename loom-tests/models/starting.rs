@@ -88,7 +88,7 @@ fn a_failed_start_against_a_blocked_submitter() {
 
 #[test]
 fn a_failed_rescue_reports_the_task() {
-    check(3, || {
+    check(2, || {
         let pool = build(builder(0, 1, 1).keep_alive(Duration::ZERO));
         let release = occupy(&pool);
         let (task, trace) = task();

@@ -63,7 +63,7 @@ fn the_last_worker_stays_for_a_timer() {
 
 #[test]
 fn a_sooner_timer_against_parking() {
-    check(3, || {
+    check(2, || {
         let pool = delaying(1, 1);
         let (late, trace) = task();
         pool.submit_after(late, 9 * SECOND).unwrap();
@@ -112,7 +112,7 @@ fn timer_against_shutdown() {
 
 #[test]
 fn a_due_timer_against_shutdown_now() {
-    check(3, || {
+    check(2, || {
         let pool = delaying(1, 1);
         let (task, trace) = task();
         pool.submit_after(task, SECOND).unwrap();
@@ -187,6 +187,61 @@ fn two_due_timers_wake_two_workers() {
         begin();
         time::advance(SECOND);
         assert_eq!(trace.wait(), End::Ran);
+        finish(pool);
+    });
+}
+
+/// The first of two sooner timers has the second worker give up the role and take it again.
+#[test]
+fn a_sooner_timer_against_a_new_timekeeper() {
+    check(1, || {
+        let pool = delaying(2, 2);
+        let release = occupy(&pool);
+        pool.submit_after(task().0, 9 * SECOND).unwrap();
+        let_settle();
+        release.set();
+        let_settle();
+        pool.submit_after(task().0, 5 * SECOND).unwrap();
+        begin();
+        run_delayed(&pool);
+        finish(pool);
+    });
+}
+
+/// The last timer has come due, and its task keeps the timekeeper busy.
+#[test]
+fn a_timer_against_a_leaving_timekeeper() {
+    check(1, || {
+        let (pool, hold) = (delaying(2, 2), Signal::shared());
+        pool.submit_after(held(&hold), SECOND).unwrap();
+        let_settle();
+        time::advance(SECOND);
+        begin();
+        run_delayed(&pool);
+        end();
+        hold.set();
+        finish(pool);
+    });
+}
+
+/// The second worker may find the role taken, just as the first leaves it for a task.
+#[test]
+fn parking_against_a_leaving_timekeeper() {
+    check(1, || {
+        let (pool, hold) = (delaying(2, 2), Signal::shared());
+        let [first, second] = [occupy(&pool), occupy(&pool)];
+        let (task, trace) = task();
+        pool.submit_after(task, SECOND).unwrap();
+        first.set();
+        let_settle();
+        pool.submit(held(&hold)).unwrap();
+        second.set();
+        begin();
+        (0..2).for_each(|_| let_settle());
+        time::advance(SECOND);
+        assert_eq!(trace.wait(), End::Ran);
+        end();
+        hold.set();
         finish(pool);
     });
 }

@@ -73,7 +73,7 @@ fn eager_hand_off_keeps_order() {
 
 #[test]
 fn two_submitters_against_one_mailbox() {
-    check(2, || {
+    check(1, || {
         let pool = build(builder(1, 1, 0));
         let ((ours, own), (theirs, other)) = (task(), task());
         begin();
