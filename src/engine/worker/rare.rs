@@ -15,6 +15,10 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
             // `step_batch` reads ctl for itself.
             if let Interrupt::Retire(_) = interrupt {
                 self.runner.hurry_batch();
+                // The batch waits for whoever holds the mailbox, who may be off its CPU.
+                if !self.engine.settings.runtime.is_driven() {
+                    return Ok(Step::Yield(NEVER));
+                }
             }
             return Ok(Step::Again);
         }
