@@ -254,3 +254,21 @@ fn a_future_against_termination() {
         finish(pool);
     });
 }
+
+/// The worker is awake, so it may retire while the submitter is still inside the gate.
+#[test]
+fn growth_against_shutdown_now() {
+    check(2, || {
+        let pool = build(builder(1, 1, 0));
+        let release = occupy(&pool);
+        begin();
+        let submit = submit_aside(&pool, task().0);
+        let_settle();
+        release.set();
+        drain(&pool);
+        end();
+        submit.join().unwrap();
+        assert_eq!(threads_started(), 1, "a closing pool replaced its worker");
+        finish(pool);
+    });
+}

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use loom_shim::model::{begin, check, end, refuse_threads, threads_started};
+use loom_shim::model::{begin, check, end, refuse_threads};
 use loom_shim::thread;
 use ringpool::{Builder, Feed, Loss, Pool, Reason};
 
@@ -79,6 +79,8 @@ fn a_batch_wraps_round() {
 fn send_against(close: fn(&Pool<Task>)) {
     let pool = build(builder(1, 1, 1));
     let (feed, (task, trace)) = (pool.feed(1).unwrap(), task());
+    // So a task that the worker leaves behind is lost, and not run by another.
+    refuse_threads(usize::MAX);
     begin();
     let send = send_aside(feed, task);
     close(&pool);
@@ -88,7 +90,6 @@ fn send_against(close: fn(&Pool<Task>)) {
     if send.join().unwrap().0 {
         assert!(matches!(ended, Some(End::Ran | End::Drained)), "{ended:?}");
     }
-    assert_eq!(threads_started(), 1, "a closing pool replaced its worker");
     finish(pool);
 }
 
@@ -273,13 +274,16 @@ fn flush_against_a_feed() {
 }
 
 /// Either thread may queue its task for the worker that the other is failing to start.
-fn send_as_a_start_fails(refusals: usize) -> End {
+fn send_as_a_start_fails(refusals: usize, sends_first: bool) -> End {
     let pool = build(builder(1, 1, 1).lazy_start(true));
     let (mut feed, (ours, trace)) = (pool.feed(1).unwrap(), task());
     let (theirs, other) = task();
     refuse_threads(refusals);
     begin();
     let submit = submit_aside(&pool, theirs);
+    if !sends_first {
+        let_settle();
+    }
     settle(feed.try_submit(ours));
     other.wait();
     let ending = trace.wait();
@@ -293,10 +297,10 @@ fn send_as_a_start_fails(refusals: usize) -> End {
 fn send_against_a_failed_start() {
     const REFUSED: End = End::Refused(Reason::SpawnFailed);
     check(1, || {
-        assert!(matches!(send_as_a_start_fails(1), End::Ran | REFUSED))
+        assert!(matches!(send_as_a_start_fails(1, true), End::Ran | REFUSED))
     });
     check(1, || {
-        let ending = send_as_a_start_fails(usize::MAX);
+        let ending = send_as_a_start_fails(usize::MAX, false);
         assert!(matches!(ending, End::Lost(Loss::NoWorker) | REFUSED));
     });
 }

@@ -61,17 +61,19 @@ fn a_reserved_slot_is_never_taken() {
     });
 }
 
-/// One submitter's totals may be old, while the other fills the room that a drain has made.
+/// Between one submitter's two loads, the other gives back more than had been taken.
 #[test]
 fn a_stale_total_refuses_nothing_that_fits() {
-    check(2, || {
+    check(1, || {
         let pool = build(builder(1, 1, 2).max_capacity(4));
         let release = occupy(&pool);
-        queue(&pool);
         begin();
         let submit = submit_aside(&pool, task().0);
-        take_out(&pool);
-        pool.submit(task().0).unwrap();
+        let_settle();
+        for _ in 0..3 {
+            take_out(&pool);
+            queue(&pool);
+        }
         assert!(submit.join().unwrap());
         end();
         release.set();

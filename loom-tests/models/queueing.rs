@@ -66,6 +66,7 @@ fn an_urgent_eviction_against_a_lesser_one() {
         pool.submit(task().0).unwrap();
         begin();
         let submit = submit_aside(&pool, task().0);
+        let_settle();
         pool.submit_with(task().0, urgent).unwrap();
         submit.join().unwrap();
         end();

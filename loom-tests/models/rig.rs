@@ -257,6 +257,12 @@ pub fn poll<F: Future + Unpin>(future: &mut F) -> Poll<F::Output> {
     Pin::new(future).poll(&mut Context::from_waker(&waker))
 }
 
+/// Polls once, with a waker that sets `woken`.
+pub fn poll_with<F: Future + Unpin>(future: &mut F, woken: &Arc<Signal>) -> Poll<F::Output> {
+    let waker = Waker::from(Arc::clone(woken));
+    Pin::new(future).poll(&mut Context::from_waker(&waker))
+}
+
 pub fn block_on<F: Future + Unpin>(mut future: F) -> F::Output {
     loop {
         match poll(&mut future) {

@@ -1,6 +1,6 @@
 //! Submitters that wait for room, threads and futures.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use loom_shim::model::{begin, check, end};
@@ -205,13 +205,7 @@ fn a_dropped_future_passes_its_wake_up_on() {
         let (mut first, mut second) = (pool.submit_async(first), pool.submit_async(second));
         assert!(poll(&mut first).is_pending());
         let woken = Arc::new(Signal::default());
-        let waker = Arc::clone(&woken).into();
-        let mut context = std::task::Context::from_waker(&waker);
-        assert!(
-            std::pin::Pin::new(&mut second)
-                .poll(&mut context)
-                .is_pending()
-        );
+        assert!(poll_with(&mut second, &woken).is_pending());
         begin();
         release.set();
         drop(first);
@@ -225,26 +219,34 @@ fn a_dropped_future_passes_its_wake_up_on() {
     });
 }
 
-/// The first waiter gets in without a wake-up, and is then woken by the pop of its own task.
+/// The first waiter gets in without a wake-up, and is then woken by the pop of its own task. The
+/// task before that one puts a second waiter in the line.
 #[test]
 fn a_needless_wake_up_is_passed_on() {
-    check(1, || {
+    check(2, || {
         let pool = build(builder(1, 1, 1));
-        let (release, hold) = (occupy(&pool), Signal::shared());
-        queue(&pool);
-        let (submitter, first) = (pool.submitter(), held(&hold));
-        let mut second = pool.submit_async(task().0);
+        let (release, submitter, woken) = (occupy(&pool), pool.submitter(), Signal::shared());
+        let second = async move { settle(submitter.submit_async(task().0).await) };
+        let waiting = Arc::new(Mutex::new(None));
+        let (line, waker) = (Arc::clone(&waiting), Arc::clone(&woken));
+        let (before, trace) = task_that(move || {
+            let_settle();
+            let mut second = Box::pin(second);
+            if poll_with(&mut second, &waker).is_pending() {
+                *line.lock().unwrap() = Some(second);
+            }
+        });
+        pool.submit(before).unwrap();
         begin();
-        let waiter = thread::spawn(move || settle(submitter.submit_timeout(first, FOREVER)));
         release.set();
-        if poll(&mut second).is_pending() {
-            block_on(second).unwrap();
-        } else {
-            drop(second);
-        }
+        pool.submit_timeout(task().0, FOREVER).unwrap();
         end();
-        hold.set();
-        assert!(waiter.join().unwrap());
+        trace.wait();
+        let second = waiting.lock().unwrap().take();
+        if let Some(second) = second {
+            woken.wait();
+            assert!(block_on(second));
+        }
         finish(pool);
     });
 }
@@ -340,8 +342,10 @@ fn a_waiter_behind_one_forgotten_future() {
         let mut future = pool.submit_async(task().0);
         assert!(poll(&mut future).is_pending());
         begin();
+        let waiter = wait_aside(&pool, task().0);
+        let_settle();
         release.set();
-        pool.submit_timeout(task().0, FOREVER).unwrap();
+        assert!(waiter.join().unwrap());
         end();
         drop(future);
         finish(pool);
@@ -360,13 +364,7 @@ fn forgotten_futures_against_parking() {
         let mut futures = [(); 2].map(|()| pool.submit_async(task().0));
         assert!(futures.iter_mut().all(|future| poll(future).is_pending()));
         let (mut last, woken) = (pool.submit_async(task().0), Signal::shared());
-        let waker = Arc::clone(&woken).into();
-        let mut context = std::task::Context::from_waker(&waker);
-        assert!(
-            std::pin::Pin::new(&mut last)
-                .poll(&mut context)
-                .is_pending()
-        );
+        assert!(poll_with(&mut last, &woken).is_pending());
         time::advance(SECOND);
         begin();
         release.set();

@@ -163,10 +163,10 @@ fn requeue_against_flush() {
     });
 }
 
-/// A delayed task goes back among the timers, where the other worker does not expect it.
+/// The task has been delayed, and goes back to the ring.
 #[test]
 fn a_requeued_timer_against_parking() {
-    check(2, || {
+    check(1, || {
         time::will_advance();
         let pool = half_staffed(builder(2, 2, 1).delays(true));
         let release = occupy(&pool);

@@ -117,6 +117,7 @@ fn a_shorter_max_wait_against_a_blocked_submitter() {
         time::advance(2 * SECOND);
         begin();
         let waiter = wait_aside(&pool, task().0);
+        let_settle();
         pool.set_max_wait(SECOND).unwrap();
         assert!(waiter.join().unwrap());
         assert_eq!(trace.end(), End::Lost(Loss::Expired));
