@@ -282,10 +282,9 @@ fn a_retiring_worker_passes_its_wake_up_on() {
         }
         let (task, trace) = task();
         begin();
-        let submit = submit_aside(&pool, task);
+        // This always goes through the ring.
+        pool.submit_from(&mut vec![task]).unwrap();
         assert_eq!(trace.wait(), End::Ran);
-        end();
-        submit.join().unwrap();
         finish(pool);
     });
 }

@@ -11,7 +11,7 @@ use crate::rig::*;
 fn delaying(core: usize, max: usize) -> Pool<Task> {
     time::will_advance();
     build(
-        builder(core, max, 2)
+        builder(core, max, 3)
             .delays(true)
             .keep_alive(Duration::ZERO),
     )
@@ -208,15 +208,17 @@ fn a_sooner_timer_against_a_new_timekeeper() {
     });
 }
 
-/// The last timer has come due, and its task keeps the timekeeper busy.
+/// The last timer has been drained, and the timekeeper is handed a task as it wakes.
 #[test]
 fn a_timer_against_a_leaving_timekeeper() {
     check(1, || {
         let (pool, hold) = (delaying(2, 2), Signal::shared());
-        pool.submit_after(held(&hold), SECOND).unwrap();
+        pool.submit_after(task().0, SECOND).unwrap();
         let_settle();
-        time::advance(SECOND);
+        take_out(&pool);
+        pool.submit(held(&hold)).unwrap();
         begin();
+        let_settle();
         run_delayed(&pool);
         end();
         hold.set();
@@ -242,6 +244,28 @@ fn parking_against_a_leaving_timekeeper() {
         assert_eq!(trace.wait(), End::Ran);
         end();
         hold.set();
+        finish(pool);
+    });
+}
+
+/// The timer is due after the first worker's keep-alive has ended, and before the second's.
+#[test]
+fn a_retiring_timekeeper_is_replaced() {
+    check(1, || {
+        time::will_advance();
+        let pool = build(builder(2, 2, 1).delays(true).keep_alive(4 * SECOND));
+        let (releases, (task, trace)) = ([occupy(&pool), occupy(&pool)], task());
+        pool.submit_after(task, 5 * SECOND).unwrap();
+        pool.resize(1, 2).unwrap();
+        for release in releases {
+            release.set();
+            let_settle();
+            time::advance(2 * SECOND);
+        }
+        begin();
+        let_settle();
+        time::advance(SECOND);
+        assert_eq!(trace.wait(), End::Ran);
         finish(pool);
     });
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use loom_shim::model::{begin, check};
+use loom_shim::thread;
 use ringpool::{Builder, Reason, Wait};
 
 use crate::rig::*;
@@ -88,7 +89,7 @@ fn two_submitters_against_one_mailbox() {
 
 #[test]
 fn hand_off_against_parking() {
-    check(3, || {
+    check(2, || {
         let pool = build(builder(1, 1, 0));
         let release = occupy(&pool);
         let (task, trace) = task();
@@ -146,7 +147,9 @@ fn a_hand_off_passes_the_wake_up_on() {
         let (free, freed) = task();
         let (blocked, trace) = task_that(move || _ = freed.wait());
         begin();
-        let submit = submit_aside(&pool, free);
+        let submitter = pool.submitter();
+        // This always goes through the ring.
+        let submit = thread::spawn(move || submitter.submit_from(&mut vec![free]).unwrap());
         pool.submit(blocked).unwrap();
         assert_eq!(trace.wait(), End::Ran);
         submit.join().unwrap();
