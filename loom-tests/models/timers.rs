@@ -203,6 +203,7 @@ fn a_sooner_timer_against_a_new_timekeeper() {
         let_settle();
         pool.submit_after(task().0, 5 * SECOND).unwrap();
         begin();
+        let_settle();
         run_delayed(&pool);
         finish(pool);
     });
