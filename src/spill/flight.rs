@@ -23,6 +23,9 @@ pub(super) struct Context {
     hook_panics: AtomicU64,
     /// How many retries must run alone: one for each task that failed together with its batch.
     solo_retries: AtomicUsize,
+    /// How many flights there are, and the length of their bodies.
+    flights: AtomicUsize,
+    bytes: AtomicUsize,
 }
 
 impl Context {
@@ -33,11 +36,19 @@ impl Context {
             pool,
             hook_panics: AtomicU64::new(0),
             solo_retries: AtomicUsize::new(0),
+            flights: AtomicUsize::new(0),
+            bytes: AtomicUsize::new(0),
         }
     }
 
     pub(super) fn is_running(&self) -> bool {
         self.pool.state() == State::Running
+    }
+
+    /// Whether no record will be claimed until one of the flights has ended.
+    fn is_full(&self) -> bool {
+        self.flights.load(Relaxed) >= self.settings.in_flight
+            || self.bytes.load(Relaxed) >= self.settings.in_flight_bytes
     }
 
     fn take_solo_retry(&self) -> bool {
@@ -52,6 +63,7 @@ pub(super) struct Flight {
     context: Arc<Context>,
     /// How many attempts failed before this one.
     attempts: u32,
+    length: usize,
     /// Whether no other stored task may be in the pool with it.
     pub(super) alone: bool,
     /// At most the pool's `hook_panics` when it was replayed.
@@ -67,7 +79,11 @@ struct FlightState {
 
 impl Flight {
     pub(super) fn new(context: &Arc<Context>, delivery: &Delivery) -> Arc<Self> {
+        let length = delivery.record.body.len();
+        context.flights.fetch_add(1, Relaxed);
+        context.bytes.fetch_add(length, Relaxed);
         Arc::new(Self {
+            length,
             context: Arc::clone(context),
             attempts: delivery.attempts,
             alone: delivery.interrupted || (delivery.attempts > 0 && context.take_solo_retry()),
@@ -103,7 +119,12 @@ impl Flight {
 
     pub(super) fn receipt(self: &Arc<Self>) -> Receipt {
         let flight = Arc::clone(self);
-        Receipt::new(move |ending| flight.end(ending)).retained()
+        let receipt = Receipt::new(move |ending| flight.end(ending)).retained();
+        if self.alone || self.context.is_full() {
+            receipt.awaited()
+        } else {
+            receipt
+        }
     }
 
     fn end(&self, ending: Ending) {
@@ -114,6 +135,12 @@ impl Flight {
                 self.decide(Outcome::Done { remember }, None);
             }
             Ending::Panicked(error) => self.fail(error),
+            // The worker does the backing off.
+            Ending::SinkDown(error) => self.postpone(Duration::ZERO, Some(error)),
+            Ending::Undeliverable(error) => {
+                let (attempts, error) = (self.attempts.saturating_add(1), shorten(error));
+                self.decide(Outcome::Dead { attempts, error }, None);
+            }
             // Evicted, shed or abandoned: no fault of the task's, so not an attempt.
             _ if self.context.is_running() => {
                 self.postpone(settings.backoff.pause(self.attempts), None);
@@ -164,6 +191,8 @@ impl Flight {
 
 impl Drop for Flight {
     fn drop(&mut self) {
+        self.context.flights.fetch_sub(1, Relaxed);
+        self.context.bytes.fetch_sub(self.length, Relaxed);
         let mut state = self.lock();
         if state.counted && state.settlement.outcome == Outcome::Release {
             // The attempt was never made.
@@ -179,7 +208,7 @@ impl Drop for Flight {
     }
 }
 
-fn shorten(mut error: String) -> String {
+pub(super) fn shorten(mut error: String) -> String {
     let end = (0..=LONGEST_ERROR).rfind(|&at| error.is_char_boundary(at));
     error.truncate(end.unwrap_or(0));
     error

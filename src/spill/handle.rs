@@ -28,7 +28,7 @@ impl Handle {
     ///
     /// A task is durable once the store has committed it, or has found its key already there. Callers
     /// that wait at the same time share a commit. This says nothing of tasks that were
-    /// [`Accepted`](crate::Admission::Accepted): they never reach the store.
+    /// [`Accepted`](crate::Admission::Accepted): they reach the store only if a sink fails on them.
     ///
     /// # Errors
     ///

@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::backlog::cost;
 use super::keys::Keys;
 use super::staging::{Staged, Staging};
-use super::store::{Arrival, Record};
-use super::{Error, ErrorKind, Handle, codec};
+use super::store::{Arrival, Record, Store};
+use super::{DeadLetter, Error, ErrorKind, Handle, KeyState, codec};
 use crate::Loss;
 use crate::policy::Link;
 
@@ -27,6 +27,8 @@ pub(super) struct Intake<T> {
     tasks: Vec<Staged<T>>,
     /// A ticket that callers wait for, and how many more tasks must leave the ring to reach it.
     awaited: Option<(u64, usize)>,
+    /// Tasks that were stored as dead letters, until the writer has reported them.
+    pub(super) dead: Vec<DeadLetter>,
 }
 
 impl<T: Serialize + Send + 'static> Intake<T> {
@@ -44,6 +46,7 @@ impl<T: Serialize + Send + 'static> Intake<T> {
             records: Vec::new(),
             tasks: Vec::new(),
             awaited: None,
+            dead: Vec::new(),
         }
     }
 
@@ -99,6 +102,7 @@ impl<T: Serialize + Send + 'static> Intake<T> {
             ref task,
             options,
             length,
+            ref arrival,
         } = *staged;
         let body = codec::encode(task, options, length, self.schema, self.staging.encoding)?;
         let delay = options
@@ -108,7 +112,8 @@ impl<T: Serialize + Send + 'static> Intake<T> {
             key: self.keys.next(task, &self.handle.shared),
             body,
             priority: options.get_priority(),
-            arrival: delay.map_or(Arrival::Ready, Arrival::After),
+            arrival: (arrival.as_deref().cloned())
+                .unwrap_or(delay.map_or(Arrival::Ready, Arrival::After)),
         })
     }
 
@@ -131,6 +136,9 @@ impl<T: Serialize + Send + 'static> Intake<T> {
                 shared.counts.stored.add(added.into());
                 shared.backlog.unstage(cost(staged.length), added);
             }
+            let records = self.records.iter().zip(&added).filter(|(_, added)| **added);
+            self.dead
+                .extend(records.filter_map(|(record, _)| dead_letter(record, store)));
             Ok(added)
         })?;
         self.records.clear();
@@ -147,6 +155,7 @@ impl<T: Serialize + Send + 'static> Intake<T> {
 
     /// Reports every task that is still here as lost, and releases all waiters for good.
     pub(super) fn close(&mut self, cause: &str, link: &Link<T>) {
+        self.staging.seal();
         let group = std::mem::take(&mut self.tasks);
         for staged in group
             .into_iter()
@@ -166,4 +175,14 @@ impl<T: Serialize + Send + 'static> Intake<T> {
             .unstage(cost(staged.length), false);
         link.lose(staged.task, Loss::SpillFailed);
     }
+}
+
+/// The dead letter that `record` has just become. A store may make it pending instead, and then it
+/// is reported when it has failed again.
+fn dead_letter(record: &Record, store: &mut dyn Store) -> Option<DeadLetter> {
+    let Arrival::Dead { attempts, error } = &record.arrival else {
+        return None;
+    };
+    let is_pending = matches!(store.state(&record.key), Ok(KeyState::Pending { .. }));
+    (!is_pending).then(|| DeadLetter::new(&record.key, *attempts, error))
 }

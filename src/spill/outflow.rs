@@ -76,6 +76,13 @@ impl Outflow {
         Ok(())
     }
 
+    /// Counts a dead letter that the store has recorded, and tells the hook.
+    pub(super) fn report(&self, letter: &DeadLetter) {
+        let shared = &self.handle.shared;
+        shared.counts.dead_lettered.add(1);
+        shared.guard(|| (self.on_dead_letter)(letter));
+    }
+
     fn settle(&mut self) -> Result<(), Error> {
         let Handle { shared, store } = &self.handle;
         self.settlements
@@ -87,15 +94,14 @@ impl Outflow {
         shared.inbox.recorded(&self.settlements);
         for Settlement {
             id, key, outcome, ..
-        } in self.settlements.drain(..)
+        } in std::mem::take(&mut self.settlements)
         {
             match outcome {
                 Outcome::Started { .. } => continue,
                 Outcome::Done { .. } => shared.counts.completed.add(1),
                 Outcome::Retry { .. } => shared.counts.retries.add(1),
                 Outcome::Dead { attempts, error } => {
-                    shared.counts.dead_lettered.add(1);
-                    shared.guard(|| (self.on_dead_letter)(&DeadLetter::new(key, attempts, error)));
+                    self.report(&DeadLetter::new(key, attempts, error));
                 }
                 Outcome::Release => {}
             }

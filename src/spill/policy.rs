@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::codec::Schema;
-use super::flight::Context;
+use super::flight::{Context, shorten};
 use super::intake::Intake;
 use super::keys::Keys;
 use super::outflow::{DeadLetterHook, Outflow};
@@ -14,10 +14,11 @@ use super::replayer::Replayer;
 use super::settings::Settings;
 use super::shared::{Shared, SharedStore};
 use super::staging::{Slot, Staging};
+use super::store::Arrival;
 use super::writer::Writer;
 use super::{DeadLetter, Encoding, Handle, Mode, Store, figures};
-use crate::policy::{Backoff, Compose, Figure, Link, Pending, Policy, Verdict};
-use crate::{BuildError, Reason};
+use crate::policy::{Backoff, Compose, Ending, Figure, Link, Pending, Policy, Verdict};
+use crate::{BuildError, Options, Reason};
 
 /// Both threads recurse through tasks, which may have been built on a main thread's stack.
 const STACK: usize = 8 << 20;
@@ -163,10 +164,12 @@ impl<T> Spill<T> {
     }
 
     /// How many stored tasks may be out of the store and unacknowledged. This bounds how many run
-    /// at once, and how many run again after a crash. The default is 256.
+    /// at once, and how many run again after a crash. The default is 256, or in a batched pool
+    /// a batch for each worker and one more, if that is more.
     #[must_use]
     pub fn in_flight(mut self, tasks: usize) -> Self {
         self.settings.in_flight = tasks;
+        self.settings.is_in_flight_set = true;
         self
     }
 
@@ -255,6 +258,20 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
         }
     }
 
+    fn on_failure(&self, task: T, options: Options, ending: &Ending) -> Result<(), T> {
+        let arrival = match ending {
+            Ending::Undeliverable(error) => Some(Arrival::Dead {
+                attempts: 1,
+                error: shorten(error.clone()),
+            }),
+            _ => None,
+        };
+        match &self.staging {
+            Some(staging) => staging.keep(task, options, arrival),
+            None => Err(task),
+        }
+    }
+
     fn wants_receipts(&self) -> bool {
         true
     }
@@ -262,6 +279,9 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
     fn attach(&mut self, link: &Link<T>) -> Result<(), BuildError> {
         let failed =
             |problem: &dyn fmt::Display| BuildError::new("policy", "Spill", problem.to_string());
+        if let Some(size) = link.batch_size() {
+            self.settings.fit_batches(size, link.remote().stats().max);
+        }
         self.settings.check(size_of::<Slot<T>>())?;
         let Parts {
             store,

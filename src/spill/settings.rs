@@ -7,6 +7,8 @@ use crate::policy::Backoff;
 const LARGEST_TASK: usize = 256 << 20;
 const LARGEST_STAGING_BYTES: u64 = 4 << 30;
 const MOST_IN_FLIGHT: usize = 1 << 20;
+/// The most that the default `in_flight` rises to for a batched pool.
+const MOST_FOR_BATCHES: usize = 1 << 16;
 /// The default for each of `staging_bytes` and `in_flight_bytes`.
 const MEMORY: usize = 32 << 20;
 
@@ -34,6 +36,7 @@ pub(super) struct Settings {
     pub(super) quota: u64,
     pub(super) max_task_size: usize,
     pub(super) in_flight: usize,
+    pub(super) is_in_flight_set: bool,
     pub(super) in_flight_bytes: usize,
     pub(super) max_attempts: u32,
     pub(super) backoff: Backoff,
@@ -50,6 +53,7 @@ impl Default for Settings {
             quota: 1 << 30,
             max_task_size: 1 << 20,
             in_flight: 256,
+            is_in_flight_set: false,
             in_flight_bytes: MEMORY,
             max_attempts: 5,
             backoff: Backoff::exponential(Duration::from_millis(100), Duration::from_secs(30)),
@@ -91,6 +95,14 @@ impl Settings {
             }
         }
         Ok(())
+    }
+
+    /// Raises the default `in_flight`, so that a batch can be on its way while each worker has one.
+    pub(super) fn fit_batches(&mut self, batch_size: usize, workers: usize) {
+        if !self.is_in_flight_set {
+            let wanted = batch_size.saturating_mul(workers + 1);
+            self.in_flight = wanted.clamp(self.in_flight, MOST_FOR_BATCHES);
+        }
     }
 
     /// Whoever asks for a very long ring means it to be used, so the default grows with it.

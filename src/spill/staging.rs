@@ -1,6 +1,6 @@
 //! The submitter's side of the spill: a bounded ring of tasks that wait for the writer.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use crossbeam_queue::ArrayQueue;
@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::settings::Settings;
 use super::shared::Shared;
+use super::store::Arrival;
 use super::{Encoding, backlog, codec};
 use crate::policy::{Pending, Room, Settled, Verdict};
 use crate::{BuildError, Options, Reason};
@@ -22,6 +23,8 @@ pub(super) struct Staged<T> {
     pub(super) options: Options,
     /// The length of its payload, as the submitter measured it.
     pub(super) length: usize,
+    /// For a task that is a dead letter already. It is boxed to keep the ring small.
+    pub(super) arrival: Option<Box<Arrival>>,
 }
 
 /// A slot of an `ArrayQueue` also holds a stamp.
@@ -34,6 +37,8 @@ pub(super) struct Staging<T> {
     max_task_size: usize,
     quota: u64,
     bytes: u64,
+    /// Whether the writer has gone. It guards `keep`, which can be called after the pool has closed.
+    is_sealed: Mutex<bool>,
 }
 
 impl<T: Serialize> Staging<T> {
@@ -54,6 +59,7 @@ impl<T: Serialize> Staging<T> {
             max_task_size: settings.max_task_size,
             quota: settings.quota,
             bytes: settings.staging_bytes(),
+            is_sealed: Mutex::new(false),
         })
     }
 
@@ -75,24 +81,64 @@ impl<T: Serialize> Staging<T> {
 
     #[inline]
     fn push<'a>(&self, task: Pending<'a, T>, length: usize) -> Verdict<'a, T> {
-        let (options, cost) = (task.options(), backlog::cost(length));
+        let options = task.options();
+        let staged = |task| Staged {
+            task,
+            options,
+            length,
+            arrival: None,
+        };
+        task.defer(|task| self.stage(staged(task)))
+            .map(Settled::stored)
+    }
+
+    #[inline]
+    fn stage(&self, staged: Staged<T>) -> Result<(), (T, Reason)> {
         let Shared { backlog, bell, .. } = &*self.shared;
-        task.defer(|task| {
-            if let Err(reason) = backlog.reserve(cost, self.quota, self.bytes) {
-                return Err((task, reason));
-            }
-            if let Err(staged) = self.ring.push(Staged {
+        let cost = backlog::cost(staged.length);
+        if let Err(reason) = backlog.reserve(cost, self.quota, self.bytes) {
+            return Err((staged.task, reason));
+        }
+        if let Err(staged) = self.ring.push(staged) {
+            backlog.cancel(cost);
+            return Err((staged.task, Reason::SpillFull));
+        }
+        bell.ring();
+        Ok(())
+    }
+
+    /// Stages a task that a sink failed on, or hands it back and counts that.
+    pub(super) fn keep(
+        &self,
+        task: T,
+        options: Options,
+        arrival: Option<Arrival>,
+    ) -> Result<(), T> {
+        let length = codec::measure(&task, self.encoding);
+        let arrival = arrival.map(Box::new);
+        let is_sealed = self
+            .is_sealed
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        match length.filter(|&length| length <= self.max_task_size && !*is_sealed) {
+            Some(length) => (self.stage(Staged {
                 task,
                 options,
                 length,
-            }) {
-                backlog.cancel(cost);
-                return Err((staged.task, Reason::SpillFull));
-            }
-            bell.ring();
-            Ok(())
-        })
-        .map(Settled::stored)
+                arrival,
+            }))
+            .map_err(|(task, _)| task),
+            None => Err(task),
+        }
+        .inspect_err(|_| self.shared.counts.refused.add(1))
+    }
+
+    /// Has `keep` hand every later task back.
+    pub(super) fn seal(&self) {
+        *self
+            .is_sealed
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner) = true;
     }
 }
 

@@ -17,6 +17,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// How long a closed pool goes on trying a store that fails.
 const GRACE: Duration = Duration::from_secs(2);
+/// How often it looks whether the workers of a closed pool, whose sinks may yet fail, have gone.
+const WORKER_CHECK: Duration = Duration::from_millis(10);
 
 pub(super) struct Writer<T> {
     pub(super) shared: Arc<Shared>,
@@ -52,7 +54,15 @@ impl<T: Serialize + Send + 'static> Writer<T> {
             shared.nudged.swap(false, SeqCst);
             // Read before the ring is: once this is set, nothing more is staged.
             let closed_at = shared.closed_at.get().copied();
+            // Likewise, once this is false.
+            let may_fail = closed_at.is_some() && link.batch_size().is_some() && {
+                let stats = pool.stats();
+                stats.workers + stats.queued > 0
+            };
             inward.attempt(&shared, || self.intake.step(link));
+            for letter in self.intake.dead.drain(..) {
+                self.outflow.report(&letter);
+            }
             // Checked between the steps too, since each can take a store's whole time limit.
             inward.check_patience(closed_at)?;
             let open = pool.state() == State::Running;
@@ -62,13 +72,14 @@ impl<T: Serialize + Send + 'static> Writer<T> {
             shared.progress.pass(error.cloned());
             shared.backlog.set_health(error);
             if closed_at.is_some() && self.intake.is_idle() {
-                if self.outflow.holds_nothing() {
+                if self.outflow.holds_nothing() && !may_fail {
                     return Ok(());
                 }
                 outward.check_patience(closed_at)?;
             }
 
             let wake_at = [
+                may_fail.then(|| Instant::now() + WORKER_CHECK),
                 inward.retry_at,
                 outward.retry_at.or(self.outflow.next_step()),
             ];

@@ -7,4 +7,6 @@ mod control;
 mod failing;
 mod policies;
 mod rig;
+#[cfg(feature = "spill")]
+mod spill;
 mod threads;

@@ -1,5 +1,5 @@
-//! Lives of one program under a seeded mix of kills, store errors and bad tasks. In the end each
-//! confirmed task was delivered, or is a dead letter.
+//! Lives of one program under a seeded mix of kills, store errors, sink failures and bad tasks. In
+//! the end each confirmed task was delivered, or is a dead letter.
 //!
 //! `RINGPOOL_SEED` and `RINGPOOL_LIVES` choose another or a longer run. The seed fixes the mix, but
 //! not the timing. A new kind of trouble is a field of [`Life`] or a variant of [`Nature`].
@@ -13,7 +13,7 @@ use fastrand::Rng;
 use ringpool::policy::Backoff;
 use ringpool::spill::store::Store;
 use ringpool::spill::{Encoding, Mode, Spill, fallible};
-use ringpool::{Admission, Options, Pool};
+use ringpool::{Admission, Batch, Failure, Loss, Options, Pool};
 use serde::{Deserialize, Serialize};
 
 use crate::backend::Backend;
@@ -31,6 +31,8 @@ struct Life {
     first_id: Option<u32>,
     /// The share of store calls that fail.
     store_errors: f64,
+    /// The share of calls that find the sink down. With `None` the pool has handlers, not sinks.
+    sink_errors: Option<f64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -59,6 +61,19 @@ fn deliver(id: u32, random: &mut Rng) -> Result<(), &'static str> {
         _ => Journal("delivered".into()).add(id),
     }
     Ok(())
+}
+
+/// Takes the batch up to its first task that fails.
+fn write(ids: &[u32], sink_errors: f64, random: &mut Rng) -> Result<(), Failure> {
+    if random.f64() < sink_errors {
+        return Err(Failure::retry("the sink is down"));
+    }
+    ids.iter().try_for_each(|&id| {
+        deliver(id, random).map_err(|error| match nature(id) {
+            Nature::AlwaysFails => Failure::permanent(error),
+            _ => Failure::retry(error),
+        })
+    })
 }
 
 fn live(store: Box<dyn Store>) {
@@ -97,10 +112,28 @@ fn live(store: Box<dyn Store>) {
         .priorities(2)
         .delays(true)
         .policy(spill);
-    let pool = pool.build_with(move |worker| {
-        let mut random = Rng::with_seed(life.seed + worker.index() as u64);
-        fallible(move |id| deliver(id, &mut random))
-    });
+    let pool = match life.sink_errors {
+        None => pool.build_with(move |worker| {
+            let mut random = Rng::with_seed(life.seed + worker.index() as u64);
+            fallible(move |id| deliver(id, &mut random))
+        }),
+        Some(errors) => {
+            let pause = Duration::from_millis(2);
+            let batch = Batch::new(random.usize(1..8))
+                .linger(pause)
+                .backoff(Backoff::fixed(pause));
+            // A spill whose store is failing cannot make a dead letter of an accepted task.
+            let pool = pool.on_loss(|id, why| {
+                if why == Loss::Undeliverable {
+                    Journal("undeliverable".into()).add(id);
+                }
+            });
+            pool.build_batched(batch, move |worker| {
+                let mut random = Rng::with_seed(life.seed + worker.index() as u64);
+                move |ids: &[u32]| write(ids, errors, &mut random)
+            })
+        }
+    };
     let pool = pool.unwrap();
 
     let Some(first_id) = life.first_id else {
@@ -109,12 +142,15 @@ fn live(store: Box<dyn Store>) {
         });
     };
     for group in (first_id..).step_by(16) {
+        // A flush of a batched pool leaves each accepted task delivered or on its way to the store.
+        let flushes = life.sink_errors.is_some() && random.bool();
         let spills = |&id: &u32| {
             let options = Options::new().priority(random.u8(..2));
             pool.submit_with(id, options)
-                .is_ok_and(|how| how == Admission::Deferred)
+                .is_ok_and(|how| flushes || how == Admission::Deferred)
         };
         let spilled: Vec<u32> = (group..group + 16).filter(spills).collect();
+        assert!(!flushes || pool.flush(PATIENCE));
         handle.wait_durable(PATIENCE).unwrap();
         spilled
             .into_iter()
@@ -140,6 +176,9 @@ fn each_confirmed_task_is_delivered_or_dead(backend: &impl Backend, place: &str)
             seed: random.u64(..1 << 60),
             first_id: Some(number * 100_000),
             store_errors: random.choice([0.0, 0.05, 0.3]).unwrap(),
+            sink_errors: random
+                .choice([None, None, None, Some(0.0), Some(0.3), Some(0.9)])
+                .unwrap(),
         };
         let before = confirmed.read().len();
         let mut child = start(life, place, directory.path());
@@ -171,7 +210,9 @@ fn each_confirmed_task_is_delivered_or_dead(backend: &impl Backend, place: &str)
         dead.extend(page.iter().map(|entry| entry.decode::<u32>().unwrap()));
         last = page.pop();
     }
-    let lost = &(&confirmed.read() - &delivered.read()) - &dead;
+    let reported = Journal(directory.path().join("undeliverable")).read();
+    assert!(reported.iter().all(|&id| nature(id) == Nature::AlwaysFails));
+    let lost = &(&confirmed.read() - &delivered.read()) - &(&dead | &reported);
     assert_eq!(
         lost,
         BTreeSet::new(),

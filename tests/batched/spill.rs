@@ -1,0 +1,309 @@
+//! Sinks that fail, in a pool with a spill.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use ringpool::policy::Backoff;
+use ringpool::spill::store::{Claim, Record, Settlement, Store};
+use ringpool::spill::{DeadLetter, Error, Handle, KeyState, Mode, RedbStore, Spill, Usage};
+use ringpool::{Admission, Batch, Failure, Loss, Pool};
+use tempfile::TempDir;
+
+use crate::common::{Latch, Log, PATIENCE, assert_ledger, wait_until};
+use crate::rig::{HOUR, ms};
+
+/// The sink refuses this task for good, and panics on the next.
+const BAD: u32 = 9000;
+const POISON: u32 = 9001;
+
+struct Shipper {
+    pool: Pool<u32, Spill<u32>>,
+    store: Handle,
+    is_down: Arc<AtomicBool>,
+    /// Calls of the sink wait for it.
+    latch: Latch,
+    written: Log<Vec<u32>>,
+    lost: Log<(u32, Loss)>,
+    alerts: Log<DeadLetter>,
+}
+
+fn open(directory: &TempDir) -> RedbStore {
+    RedbStore::open(directory.path().join("spill.redb")).unwrap()
+}
+
+fn spill(store: impl Store) -> Spill<u32> {
+    Spill::new(store, |task: &u32| *task)
+}
+
+fn quick(most: usize) -> Batch {
+    Batch::new(most).backoff(Backoff::fixed(ms(1)))
+}
+
+impl Shipper {
+    fn held(spill: Spill<u32>, batch: Batch) -> Self {
+        let (is_down, latch) = (Arc::<AtomicBool>::default(), Latch::default());
+        let (written, lost, alerts) = (Log::new(), Log::new(), Log::new());
+        let (on_loss, on_dead) = (lost.clone(), alerts.clone());
+        let spill = spill.on_dead_letter(move |letter| on_dead.push(letter.clone()));
+        let (store, parts) = (
+            spill.handle(),
+            (is_down.clone(), latch.clone(), written.clone()),
+        );
+        let builder = Pool::single("shipper", 64).policy(spill);
+        let builder = builder.on_loss(move |task, why| on_loss.push((task, why)));
+        let pool = builder.build_batched(batch, move |_| {
+            let (is_down, latch, written) = parts.clone();
+            move |batch: &[u32]| {
+                latch.wait();
+                assert!(!batch.contains(&POISON), "poison");
+                if is_down.load(SeqCst) {
+                    return Err(Failure::retry("down"));
+                }
+                if batch.contains(&BAD) {
+                    return Err(Failure::permanent("bad"));
+                }
+                written.push(batch.to_vec());
+                Ok(())
+            }
+        });
+        let pool = pool.unwrap();
+        Self {
+            pool,
+            store,
+            is_down,
+            latch,
+            written,
+            lost,
+            alerts,
+        }
+    }
+
+    fn new(spill: Spill<u32>, batch: Batch) -> Self {
+        let shipper = Self::held(spill, batch);
+        shipper.latch.open();
+        shipper
+    }
+
+    #[track_caller]
+    fn submit(&self, tasks: impl IntoIterator<Item = u32>, admission: Admission) {
+        for task in tasks {
+            assert_eq!(self.pool.submit(task).unwrap(), admission);
+        }
+    }
+
+    fn make_durable(&self) {
+        assert!(self.pool.flush(PATIENCE));
+        self.store.wait_durable(PATIENCE).unwrap();
+    }
+
+    /// Waits for the store to drain, ends the pool, and returns what was written, sorted.
+    fn finish(&self) -> Vec<u32> {
+        self.make_durable();
+        wait_until("the store is drained", || {
+            self.store.usage().unwrap().pending == 0
+        });
+        self.close();
+        let mut written = self.written.items().concat();
+        written.sort_unstable();
+        written
+    }
+
+    fn close(&self) {
+        self.pool.shutdown();
+        self.latch.open();
+        assert!(self.pool.await_termination(PATIENCE));
+        assert_ledger(&self.pool.stats());
+    }
+}
+
+const MODES: [(Mode, Admission); 2] = [
+    (Mode::Overflow, Admission::Accepted),
+    (Mode::Always, Admission::Deferred),
+];
+
+#[test]
+fn an_outage_stores_every_task_and_uses_no_attempt() {
+    for (mode, admission) in MODES {
+        let directory = tempfile::tempdir().unwrap();
+        let spill = spill(open(&directory)).mode(mode).max_attempts(1);
+        let shipper = Shipper::held(spill, quick(8).retry_for(Duration::ZERO));
+        shipper.is_down.store(true, SeqCst);
+        shipper.submit(0..20, admission);
+        shipper.latch.open();
+        shipper.make_durable();
+        wait_until("the tasks have failed often", || {
+            shipper.pool.stats().panicked > 200
+        });
+        assert_eq!(shipper.store.usage().unwrap().pending, 20);
+        assert_eq!(
+            shipper.store.state("0").unwrap(),
+            KeyState::Pending { attempts: 0 }
+        );
+        shipper.is_down.store(false, SeqCst);
+        assert_eq!(shipper.finish(), Vec::from_iter(0..20));
+        assert_eq!((shipper.lost.len(), shipper.alerts.len()), (0, 0));
+    }
+}
+
+/// A store that ignores how a record arrives, as one written for 0.1 does.
+struct Plain(RedbStore);
+
+impl Store for Plain {
+    fn append(&mut self, records: &[Record]) -> Result<Vec<bool>, Error> {
+        let plain = |record: &Record| Record::new(&record.key, record.body.clone());
+        self.0.append(&Vec::from_iter(records.iter().map(plain)))
+    }
+    fn claim(&mut self, max: usize) -> Result<Claim, Error> {
+        self.0.claim(max)
+    }
+    fn settle(&mut self, settlements: &[Settlement]) -> Result<(), Error> {
+        self.0.settle(settlements)
+    }
+    fn state(&mut self, key: &str) -> Result<KeyState, Error> {
+        self.0.state(key)
+    }
+    fn usage(&mut self) -> Result<Usage, Error> {
+        self.0.usage()
+    }
+    fn dead_letters(
+        &mut self,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<DeadLetter>, Error> {
+        self.0.dead_letters(after, limit)
+    }
+    fn requeue(&mut self, key: &str) -> Result<bool, Error> {
+        self.0.requeue(key)
+    }
+    fn remove_dead_letter(&mut self, key: &str) -> Result<bool, Error> {
+        self.0.remove_dead_letter(key)
+    }
+}
+
+#[test]
+fn only_the_bad_task_becomes_a_dead_letter() {
+    for ((mode, admission), is_plain) in [(MODES[0], false), (MODES[1], false), (MODES[0], true)] {
+        let directory = tempfile::tempdir().unwrap();
+        let store = open(&directory);
+        let spill = if is_plain {
+            spill(Plain(store))
+        } else {
+            spill(store)
+        };
+        let shipper = Shipper::new(spill.mode(mode), quick(8).linger(ms(20)));
+        shipper.submit([0, 1, BAD, 2, 3], admission);
+        assert_eq!(shipper.finish(), [0, 1, 2, 3]);
+        let letters = [DeadLetter::new(BAD.to_string(), 1, "bad")];
+        assert_eq!(shipper.store.dead_letters(None, 9).unwrap(), letters);
+        assert_eq!(shipper.alerts.items(), letters);
+        assert_eq!(shipper.pool.stats().panicked, 1 + u64::from(is_plain));
+        assert_eq!(shipper.lost.len(), 0);
+    }
+}
+
+#[test]
+fn a_task_that_makes_the_sink_panic_uses_up_its_attempts() {
+    for (mode, admission) in MODES {
+        let directory = tempfile::tempdir().unwrap();
+        let spill = spill(open(&directory)).mode(mode).max_attempts(2);
+        let shipper = Shipper::new(
+            spill.backoff(Backoff::fixed(ms(1))),
+            quick(8).linger(ms(20)),
+        );
+        shipper.submit([0, POISON, 1], admission);
+        assert_eq!(shipper.finish(), [0, 1]);
+        assert_eq!(
+            shipper.alerts.items(),
+            [DeadLetter::new(POISON.to_string(), 2, "poison")]
+        );
+    }
+}
+
+#[test]
+fn tasks_that_fail_during_a_shutdown_are_stored_for_the_next_start() {
+    let directory = tempfile::tempdir().unwrap();
+    let shipper = Shipper::held(
+        spill(open(&directory)),
+        Batch::new(8).backoff(Backoff::fixed(HOUR)),
+    );
+    shipper.is_down.store(true, SeqCst);
+    shipper.submit(0..40, Admission::Accepted);
+    shipper.pool.shutdown();
+    // Time for a writer that does not wait for the workers to leave.
+    assert!(!shipper.pool.await_termination(ms(100)));
+    shipper.close();
+    assert_eq!(shipper.lost.len(), 0);
+    drop(shipper);
+    let shipper = Shipper::new(spill(open(&directory)), quick(8));
+    assert_eq!(shipper.finish(), Vec::from_iter(0..40));
+}
+
+#[test]
+fn the_worker_retries_what_a_full_spill_cannot_take() {
+    let directory = tempfile::tempdir().unwrap();
+    let shipper = Shipper::new(
+        spill(open(&directory)).quota(3 * 70),
+        quick(8).linger(ms(20)),
+    );
+    shipper.is_down.store(true, SeqCst);
+    shipper.submit(0..8, Admission::Accepted);
+    wait_until("the tasks have failed often", || {
+        shipper.pool.stats().panicked > 50
+    });
+    assert!(!shipper.pool.flush(ms(20)));
+    shipper.store.wait_durable(PATIENCE).unwrap();
+    assert_eq!(shipper.store.usage().unwrap().pending, 3);
+    shipper.is_down.store(false, SeqCst);
+    assert_eq!(shipper.finish(), Vec::from_iter(0..8));
+    assert_eq!(shipper.lost.len(), 0);
+}
+
+#[test]
+fn a_large_batch_fills_from_the_store() {
+    let directory = tempfile::tempdir().unwrap();
+    let shipper = Shipper::new(
+        spill(open(&directory)).mode(Mode::Always),
+        quick(600).linger(HOUR),
+    );
+    shipper.submit(0..600, Admission::Deferred);
+    wait_until("a batch is written", || shipper.written.len() > 0);
+    assert_eq!(shipper.written.items(), [Vec::from_iter(0..600)]);
+}
+
+#[test]
+fn a_batch_does_not_linger_for_tasks_that_cannot_be_in_flight() {
+    let limits: [fn(Spill<u32>) -> Spill<u32>; 2] =
+        [|spill| spill.in_flight(1), |spill| spill.in_flight_bytes(1)];
+    for limit in limits {
+        let directory = tempfile::tempdir().unwrap();
+        let spill = limit(spill(open(&directory))).mode(Mode::Always);
+        let shipper = Shipper::new(spill, quick(8).linger(HOUR));
+        shipper.submit(0..5, Admission::Deferred);
+        wait_until("every task is written", || shipper.written.len() == 5);
+    }
+}
+
+#[test]
+fn after_a_crash_tasks_go_alone_and_do_not_linger() {
+    let directory = tempfile::tempdir().unwrap();
+    let shipper = Shipper::new(
+        spill(open(&directory)).mode(Mode::Always),
+        quick(8).linger(HOUR),
+    );
+    shipper.submit(0..5, Admission::Deferred);
+    wait_until("they are in a batch", || shipper.pool.stats().running == 5);
+    // The files of a store in use are what a crash leaves.
+    let crashed = tempfile::tempdir().unwrap();
+    for file in std::fs::read_dir(&directory).unwrap().map(Result::unwrap) {
+        std::fs::copy(file.path(), crashed.path().join(file.file_name())).unwrap();
+    }
+    let shipper = Shipper::new(spill(open(&crashed)), quick(8).linger(HOUR));
+    wait_until("every task is written", || {
+        shipper.pool.stats().completed == 5
+    });
+    let alone = BTreeSet::from_iter((0..5).map(|task| vec![task]));
+    assert_eq!(BTreeSet::from_iter(shipper.written.items()), alone);
+}
