@@ -105,6 +105,8 @@ mod manual {
     struct Control;
     #[doc = include_str!("../docs/testing.md")]
     struct Testing;
+    #[doc = include_str!("../docs/batches.md")]
+    struct Batches;
     #[doc = include_str!("../docs/latency.md")]
     struct Latency;
     #[cfg(all(feature = "monitor", feature = "prometheus"))]

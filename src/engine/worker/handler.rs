@@ -11,7 +11,8 @@
 ///
 /// A task counts as completed when [`handle`](Self::handle) returns. So a panic drops whatever the
 /// handler had buffered for [`end_of_batch`](Self::end_of_batch), and those tasks are not reported
-/// as lost. Only spilled tasks are replayed.
+/// as lost. Only spilled tasks are replayed. [`build_batched`](crate::Builder::build_batched) has
+/// no such gap.
 ///
 /// Its destructor must not wait for a task of its own pool. That can deadlock, because the worker
 /// that takes this one's place does not begin until the destructor has returned.
@@ -58,6 +59,8 @@ pub trait Handler<T> {
     fn end_of_batch(&mut self) {}
 
     /// Called every [`tick_every`](crate::Builder::tick_every), busy or idle, between tasks.
+    ///
+    /// Do not leave writes for it: by then their tasks count as completed, and a spill has deleted them.
     fn tick(&mut self) {}
 
     /// Called on each poll that finds no task, for work such as reading a socket. Its answer can keep
