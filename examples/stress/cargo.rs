@@ -12,6 +12,8 @@ pub(crate) trait Cargo: Send + Sized + 'static {
     fn pack(ticket: Ticket) -> Self;
     fn pack_with_handle(ticket: Ticket) -> (Self, Option<JoinHandle<u32>>);
     fn run(self);
+    /// The number that its weight and its key are made from.
+    fn mark(&self) -> u32;
     fn caller_runs() -> Box<dyn Policy<Self>>;
     fn degrade() -> Box<dyn Policy<Self>>;
 }
@@ -27,6 +29,10 @@ impl Cargo for Ticket {
 
     fn run(self) {
         Ticket::run(self);
+    }
+
+    fn mark(&self) -> u32 {
+        self.id
     }
 
     fn caller_runs() -> Box<dyn Policy<Self>> {
@@ -55,6 +61,11 @@ impl Cargo for Job {
 
     fn run(self) {
         Job::run(self);
+    }
+
+    /// Nothing can look into a job, so it has another weight and key at each attempt.
+    fn mark(&self) -> u32 {
+        fastrand::u32(..)
     }
 
     fn caller_runs() -> Box<dyn Policy<Self>> {

@@ -13,7 +13,7 @@ use ringpool::policy::{
     Abort, Backoff, Block, Breaker, Compose, Discard, DiscardOldest, KeepsOrder, Policy, Retry,
     Sample,
 };
-use ringpool::{Lanes, Reason, Wait};
+use ringpool::{Lanes, Reason, Wait, WorkerInfo};
 
 use crate::book::{Ending, Tally, Ticket};
 use crate::life::{check_sums, final_stats};
@@ -43,12 +43,7 @@ pub(crate) fn live(rng: &mut Rng, share: u64) -> Result<Tally> {
     }
 }
 
-fn live_with<P>(policy: P, rng: &mut Rng, share: u64) -> Result<Tally>
-where
-    P: Policy<Keyed> + KeepsOrder + Clone,
-{
-    let capacity = pick(rng, [0, 1, 7, 1000]);
-    let tasks = tasks_for(share, capacity < 1000) / PRODUCERS as u32;
+fn factory() -> impl Fn(&WorkerInfo) -> Box<dyn FnMut(Keyed)> + Send + Sync {
     let progress = Arc::<[Progress; KEYS]>::default();
     let handler = move |task: Keyed| {
         let mut next = (progress[task.key].try_lock()).expect("a key's tasks never overlap");
@@ -58,12 +53,21 @@ where
         drop(next);
         task.ticket.run();
     };
+    move |_| Box::new(handler.clone())
+}
+
+fn live_with<P>(policy: P, rng: &mut Rng, share: u64) -> Result<Tally>
+where
+    P: Policy<Keyed> + KeepsOrder + Clone,
+{
+    let capacity = pick(rng, [0, 1, 7, 1000]);
+    let tasks = tasks_for(share, capacity < 1000) / PRODUCERS as u32;
     let lanes = Lanes::builder("stress", rng.usize(1..=MOST_WORKERS))
         .capacity(capacity)
         .wait(pick(rng, [Wait::Park, Wait::default()]))
         .policy(policy)
         .on_loss(|task, _| Ending::Lost.end(task))
-        .build_with(move |_| handler.clone())?;
+        .build_with(factory())?;
 
     let (issued, now) = (AtomicU32::new(0), rng.bool());
     let closer = rng.usize(..2 * PRODUCERS);
@@ -94,7 +98,11 @@ where
         ("ran", tally[Ending::Ran], s.completed),
         ("panicked", tally[Ending::Panicked], s.panicked),
         ("returned", tally[Ending::Returned], s.rejected),
-        ("lost", tally[Ending::Lost], s.discarded + s.evicted),
+        (
+            "lost",
+            tally[Ending::Lost],
+            s.discarded + s.evicted + s.abandoned,
+        ),
         ("drained", tally[Ending::Drained], s.drained),
     ];
     check_sums(&sums, &s)?;
@@ -107,7 +115,16 @@ fn produce<P: Policy<Keyed>>(
     ids: Range<u32>,
     mut rng: Rng,
 ) {
+    // There is no order between a feed and the shared queue, so a producer keeps to one.
+    let capacity = pick(&mut rng, [1, 7, 1000]);
+    let mut feeds = rng.bool().then(|| lanes.feed(capacity).ok()).flatten();
+    let calm = ids.len() as u32;
     for id in ids {
+        if one_in(&mut rng, calm) {
+            lanes.pause();
+            Ending::Drained.end(rng.bool().then(|| lanes.drain()));
+            lanes.resume();
+        }
         let (key, mut ticket) = (rng.usize(..KEYS), Ticket::new(id));
         ticket.panics = one_in(&mut rng, 1024);
         let task = Keyed {
@@ -115,7 +132,11 @@ fn produce<P: Policy<Keyed>>(
             key,
             ticket,
         };
-        if let Err(refused) = lanes.submit(key, task) {
+        let outcome = match &mut feeds {
+            Some(feeds) => feeds.try_submit(key, task),
+            None => lanes.submit(key, task).map(drop),
+        };
+        if let Err(refused) = outcome {
             if refused.reason() == Reason::Saturated && one_in(&mut rng, 8) {
                 thread::yield_now();
             }

@@ -8,17 +8,20 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use fastrand::Rng;
-use ringpool::{JoinError, JoinHandle, Loss, Pool, Remote, State, Stats};
+use ringpool::{AfterPanic, JoinError, JoinHandle, Loss, Pool, Remote, State, Stats};
 
 use crate::book::{Ending, Tally, planned_panic};
 use crate::cargo::{Cargo, STAND_IN};
-use crate::producer::{Producer, close};
-use crate::scenario::{Close, Rule, Scenario};
+use crate::operator::close;
+use crate::producer::Producer;
+use crate::scenario::{Close, MOST_WORKERS, Rule, Scenario};
 
 /// How often `on_loss` was called, by the counters that should account for it.
 #[derive(Default)]
 struct Heard {
     evicted: AtomicU64,
+    superseded: AtomicU64,
+    drained: AtomicU64,
     shed: AtomicU64,
     discarded_or_expired: AtomicU64,
     given_up: AtomicU64,
@@ -28,6 +31,8 @@ impl Heard {
     fn note(&self, why: Loss) {
         let count = match why {
             Loss::Evicted => &self.evicted,
+            Loss::Superseded => &self.superseded,
+            Loss::Drained => &self.drained,
             Loss::Shed => &self.shed,
             Loss::Discarded | Loss::Expired => &self.discarded_or_expired,
             _ => &self.given_up,
@@ -48,7 +53,10 @@ pub(crate) fn live<T: Cargo>(scenario: &Scenario, rng: &mut Rng) -> Result<Tally
     let hears = Arc::clone(&heard);
     let on_loss = move |task, why| {
         hears.note(why);
-        Ending::Lost.end(task);
+        match why {
+            Loss::Drained => Ending::Drained.end(task),
+            _ => Ending::Lost.end(task),
+        }
         sometimes_panic();
     };
     let pool = scenario
@@ -66,6 +74,10 @@ pub(crate) fn live<T: Cargo>(scenario: &Scenario, rng: &mut Rng) -> Result<Tally
         }));
         Vec::from_iter(threads.into_iter().flat_map(|thread| thread.join()))
     });
+    ensure!(
+        outputs.len() == scenario.producers as usize,
+        "a producer panicked"
+    );
     let mut drained: u64 = outputs.iter().map(|output| output.drained).sum();
     if scenario.close != Close::Drop {
         drained += close(&pool, scenario.close);
@@ -99,8 +111,13 @@ pub(crate) fn live<T: Cargo>(scenario: &Scenario, rng: &mut Rng) -> Result<Tally
         ("begun", begun, handled + s.ran_in_caller),
         ("forwarded", spare.accepted, s.forwarded),
         ("deferred", s.replayed + s.deferred_lost, s.deferred),
-        ("drained", drained, s.drained),
-        ("evicted", heard.evicted.load(Relaxed), s.evicted),
+        ("drained", drained + heard.drained.load(Relaxed), s.drained),
+        (
+            "evicted",
+            heard.evicted.load(Relaxed),
+            s.evicted - s.superseded,
+        ),
+        ("superseded", heard.superseded.load(Relaxed), s.superseded),
         ("shed", heard.shed.load(Relaxed), s.shed),
         (
             "dropped",
@@ -114,6 +131,11 @@ pub(crate) fn live<T: Cargo>(scenario: &Scenario, rng: &mut Rng) -> Result<Tally
         ),
     ];
     check_sums(&sums, &s)?;
+    let stops = scenario.after_panic == AfterPanic::Stop && s.panicked > 0;
+    ensure!(
+        remotes.0.stop_cause().is_some() == stops && (!stops || s.panicked <= MOST_WORKERS as u64),
+        "it did not stop at the first panic, and only then: {s:?}"
+    );
     ensure!(
         flaky || s.hook_panics == 0,
         "a panic outside a task, in {s:?}"
@@ -132,19 +154,18 @@ pub(crate) fn check_sums(sums: &[(&str, u64, u64)], stats: &Stats) -> Result<()>
     Ok(())
 }
 
-/// The figures of a pool that has terminated, if both equations of its ledger hold.
+/// The figures of a pool that has terminated, if its ledger has an ending for each task.
 pub(crate) fn final_stats(pool: &Remote) -> Result<Stats> {
     let s = pool.stats();
-    let empty = (s.workers, s.running, s.queued) == (0, 0, 0);
+    let empty = (s.workers, s.running, s.queued, s.queued_bytes) == (0, 0, 0, 0);
     ensure!(
         pool.state() == State::Terminated && empty,
         "it is still at work: {s:?}"
     );
-    let turned_away = s.rejected + s.ran_in_caller + s.discarded + s.forwarded + s.deferred;
     let taken = s.completed + s.panicked + s.cancelled;
     let lost = s.evicted + s.expired + s.shed + s.abandoned + s.drained;
     ensure!(
-        s.submitted == s.accepted + turned_away && s.accepted + s.replayed == taken + lost,
+        s.accepted + s.replayed == taken + lost,
         "the ledger does not add up: {s:?}"
     );
     Ok(s)

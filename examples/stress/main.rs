@@ -13,6 +13,8 @@ mod cargo;
 mod heap;
 mod lanes;
 mod life;
+mod limits;
+mod operator;
 mod producer;
 mod scenario;
 #[cfg(feature = "spill")]

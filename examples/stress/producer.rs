@@ -10,17 +10,19 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use futures_executor::block_on;
 use ringpool::policy::Policy;
-use ringpool::{JoinHandle, Options, Pool, Reason, Rejected, State, Stats};
+use ringpool::{Feed, JoinHandle, Options, Pool, Reason, Rejected, State};
 
 use crate::book::{Ending, Ticket};
 use crate::cargo::Cargo;
-use crate::scenario::{Close, MOST_WORKERS, Rule, Scenario, draw_keep_alive, draw_sizes, one_in};
+use crate::operator::{Operator, close};
+use crate::scenario::{Rule, Scenario, one_in, pick};
 
 pub(crate) struct Producer<'a, T> {
     pool: &'a Pool<T, Box<dyn Policy<T>>>,
     scenario: &'a Scenario,
     rng: Rng,
-    last_stats: Stats,
+    feed: Option<Feed<T>>,
+    operator: Operator<'a, T>,
     told_closing: bool,
     output: Output,
 }
@@ -30,18 +32,6 @@ pub(crate) struct Output {
     pub(crate) issued: Range<u32>,
     pub(crate) handles: Vec<(u32, JoinHandle<u32>)>,
     pub(crate) drained: u64,
-}
-
-/// Closes the pool, and returns how many tasks that drained.
-pub(crate) fn close<T, P>(pool: &Pool<T, P>, how: Close) -> u64 {
-    if how != Close::ShutdownNow {
-        pool.shutdown();
-        return 0;
-    }
-    let drained = pool.shutdown_now();
-    let count = drained.len() as u64;
-    Ending::Drained.end(drained);
-    count
 }
 
 impl<'a, T: Cargo> Producer<'a, T> {
@@ -55,7 +45,8 @@ impl<'a, T: Cargo> Producer<'a, T> {
             pool,
             scenario,
             rng,
-            last_stats: Stats::default(),
+            feed: None,
+            operator: Operator::new(pool, scenario),
             told_closing: false,
             output: Output {
                 issued: first_id..first_id,
@@ -83,19 +74,24 @@ impl<'a, T: Cargo> Producer<'a, T> {
         } else {
             Ending::Vanished
         };
+        if self.scenario.feeds {
+            self.open_feed();
+        }
         cause.during(|| {
             // A short lifetime has as much meddling as a long one.
             let calm = (tasks / 8).max(16);
             while self.output.issued.len() < stop_after as usize && !self.told_closing {
                 if one_in(&mut self.rng, calm) {
                     self.meddle();
+                } else if one_in(&mut self.rng, 32) {
+                    self.submit_many(stop_after as usize - self.output.issued.len());
                 } else {
                     self.submit();
                 }
             }
         });
         if closes_early {
-            self.output.drained = close(self.pool, self.scenario.close);
+            self.output.drained += close(self.pool, self.scenario.close);
         }
         self.output
     }
@@ -135,8 +131,12 @@ impl<'a, T: Cargo> Producer<'a, T> {
         } else {
             (T::pack(ticket), None)
         };
+        let feed = self.feed.as_mut().filter(|_| (16..48).contains(&way));
         // A task that the caller runs may panic here.
         let outcome = catch_unwind(AssertUnwindSafe(|| match (way, options) {
+            (48, Some(options)) => pool.submit_timeout_with(task, options, Duration::MAX),
+            (49, Some(options)) => block_on(pool.submit_async_with(task, options)),
+            (50, Some(options)) => pool.try_submit_with(task, options),
             (_, Some(options)) => pool.submit_with(task, options).map(drop),
             (0, _) => pool.submit_timeout(task, Duration::MAX),
             (1, _) => pool.submit_timeout(task, Duration::from_micros(20)),
@@ -147,10 +147,14 @@ impl<'a, T: Cargo> Producer<'a, T> {
                 .submit_batch(&mut [task].into_iter())
                 .1
                 .map_or(Ok(()), Err),
-            _ => pool.submit(task).map(drop),
+            _ => match feed {
+                Some(feed) if way == 16 => feed.submit_timeout(task, Duration::MAX),
+                Some(feed) => feed.try_submit(task),
+                None => pool.submit(task).map(drop),
+            },
         }));
         if let Ok(Err(refused)) = outcome {
-            self.take_back(refused);
+            self.take_back(refused.reason(), refused);
         }
         if let Some(handle) = handle {
             if one_in(&mut self.rng, 4) {
@@ -160,8 +164,22 @@ impl<'a, T: Cargo> Producer<'a, T> {
         }
     }
 
-    fn take_back(&mut self, refused: Rejected<T>) {
-        match refused.reason() {
+    /// Submits up to `most` tasks from a vector, each of them once.
+    fn submit_many(&mut self, most: usize) {
+        let count = self.rng.usize(1..=most.min(24));
+        let mut tasks = Vec::from_iter((0..count).map(|_| T::pack(self.ticket())));
+        while let Err(reason) = match self.feed.as_mut().filter(|_| self.rng.bool()) {
+            Some(feed) => feed.submit_from(&mut tasks),
+            None => self.pool.submit_from(&mut tasks),
+        } {
+            self.take_back(reason, tasks.remove(0));
+        }
+    }
+
+    fn take_back<R>(&mut self, reason: Reason, refused: R) {
+        match reason {
+            Reason::TooLarge if self.scenario.limits.max_bytes.is_some() => {}
+            Reason::KeyOutOfRange if self.scenario.limits.conflates => {}
             Reason::Closing => self.told_closing = true,
             Reason::Saturated if one_in(&mut self.rng, 8) => thread::yield_now(),
             Reason::Saturated | Reason::BreakerOpen => {}
@@ -171,53 +189,39 @@ impl<'a, T: Cargo> Producer<'a, T> {
     }
 
     fn meddle(&mut self) {
-        let pool = self.pool;
         match self.rng.u32(..8) {
-            0 | 1 if self.scenario.resizes => {
-                let (core, max) = draw_sizes(&mut self.rng);
-                pool.resize(core, max).expect("the sizes are valid");
-            }
-            2 if self.scenario.resizes => pool.set_keep_alive(draw_keep_alive(&mut self.rng)),
-            3 => self.flush(),
-            4 if self.scenario.latency => drop(pool.latency()),
-            _ => self.read_stats(),
+            0 => self.flush(),
+            1 if self.scenario.feeds => self.open_feed(),
+            2 if self.scenario.resizes => self.feed = None,
+            _ => self.output.drained += self.operator.act(&mut self.rng),
         }
+    }
+
+    /// Drops the feed that it has, with any tasks in it.
+    fn open_feed(&mut self) {
+        let opened = self.pool.feed(pick(&mut self.rng, [1, 3, 64, 1000]));
+        let may_fail = self.scenario.resizes || self.pool.state() != State::Running;
+        assert!(opened.is_ok() || may_fail, "{opened:?}");
+        self.feed = opened.ok();
     }
 
     fn flush(&mut self) {
         let ticket = self.ticket();
-        let id = ticket.id;
-        if let Err(refused) = self.pool.try_submit(T::pack(ticket)) {
-            return self.take_back(refused);
+        let (id, task) = (ticket.id, T::pack(ticket));
+        let outcome = match &mut self.feed {
+            Some(feed) => feed.try_submit(task),
+            None => self.pool.try_submit(task),
+        };
+        if let Err(refused) = outcome {
+            return self.take_back(refused.reason(), refused);
         }
         assert!(self.pool.flush(Duration::MAX));
-        // Another producer may have evicted or drained it, and not yet have dropped it.
-        let evicts = self.scenario.uses(Rule::DiscardOldest) || self.scenario.uses(Rule::Sample);
-        let excused = evicts || self.pool.state() != State::Running;
+        // Another thread may have taken it out of the queue, and not yet have dropped it.
+        let excused = self.scenario.producers_remove_tasks() || self.pool.state() != State::Running;
         assert!(
             excused || Ending::of(id).is_some(),
             "a flush returned before task {id} ended"
         );
-    }
-
-    fn read_stats(&mut self) {
-        let (now, before) = (self.pool.stats(), &self.last_stats);
-        let fell = now
-            .counters()
-            .zip(before.counters())
-            .any(|(now, before)| now < before);
-        assert!(!fell, "a counter fell from {before:?} to {now:?}");
-        let max = if self.scenario.resizes {
-            MOST_WORKERS
-        } else {
-            self.scenario.max
-        };
-        let fits = now.capacity.is_none_or(|capacity| now.queued <= capacity);
-        assert!(
-            fits && now.largest_workers <= max,
-            "a bound was passed: {now:?}"
-        );
-        self.last_stats = now;
     }
 }
 

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use ringpool::policy::*;
-use ringpool::{Builder, Pool, Wait};
+use ringpool::{AfterPanic, Builder, Pool, Wait};
 
 use crate::book::PAGES;
 use crate::cargo::Cargo;
+use crate::limits::Limits;
 
 pub(crate) const MOST_WORKERS: usize = 6;
 pub(crate) const BRIEF: Duration = Duration::from_micros(50);
@@ -20,6 +21,7 @@ pub(crate) enum Rule {
     CallerRuns,
     Discard,
     DiscardOldest,
+    EvictLower,
     Block,
     Retry,
     RetryLater,
@@ -38,6 +40,7 @@ impl Rule {
             CallerRuns,
             Discard,
             DiscardOldest,
+            EvictLower,
             Block,
             Retry,
             RetryLater,
@@ -57,6 +60,7 @@ impl Rule {
             Self::CallerRuns => T::caller_runs(),
             Self::Discard => Box::new(Discard),
             Self::DiscardOldest => Box::new(DiscardOldest),
+            Self::EvictLower => Box::new(EvictLower),
             Self::Block => Box::new(Block::up_to(Duration::MAX)),
             Self::Retry => Box::new(Retry::new(2, backoff)),
             Self::RetryLater => Box::new(RetryLater::new(3, backoff, 64)),
@@ -91,6 +95,9 @@ pub(crate) struct Scenario {
     pub(crate) max: usize,
     /// `None` is unbounded.
     pub(crate) capacity: Option<usize>,
+    pub(crate) limits: Limits,
+    /// Whether producers open feeds.
+    pub(crate) feeds: bool,
     pub(crate) keep_alive: Duration,
     pub(crate) wait: Wait,
     pub(crate) lazy: bool,
@@ -100,9 +107,13 @@ pub(crate) struct Scenario {
     pub(crate) deadlines: bool,
     pub(crate) max_wait: bool,
     pub(crate) shed: bool,
-    pub(crate) latency: bool,
+    /// One task in so many has its latency recorded.
+    pub(crate) latency: Option<u32>,
     pub(crate) ticks: bool,
     pub(crate) resizes: bool,
+    pub(crate) pauses: bool,
+    pub(crate) drains: bool,
+    pub(crate) after_panic: AfterPanic,
     /// Whether the handler factory and `on_loss` panic now and then.
     pub(crate) flaky: bool,
     pub(crate) close: Close,
@@ -142,7 +153,8 @@ impl Scenario {
     /// Draws settings, for `share` tasks on average.
     pub(crate) fn draw(rng: &mut Rng, share: u64) -> Self {
         let cpus = thread::available_parallelism().map_or(1, NonZero::get) as u32;
-        let (core, max) = draw_sizes(rng);
+        let feeds = one_in(rng, 5);
+        let (core, max) = if feeds { (1, 1) } else { draw_sizes(rng) };
         let capacity = rng
             .choice([0, 1, 2, 7, 64, 1000, 4096])
             .filter(|_| !one_in(rng, 10));
@@ -154,6 +166,12 @@ impl Scenario {
             _ => Wait::default(),
         };
         let flaky = one_in(rng, 16);
+        let levels = if has_queue && !feeds && one_in(rng, 4) {
+            rng.u8(2..=4)
+        } else {
+            1
+        };
+        let limits = Limits::draw(rng, capacity, levels, feeds);
         let mut scenario = Self {
             producers: rng.u32(1..=(2 * cpus).clamp(4, 48)),
             tasks: 0,
@@ -169,22 +187,27 @@ impl Scenario {
             core,
             max,
             capacity,
+            limits,
+            feeds,
             keep_alive: draw_keep_alive(rng),
             wait,
             lazy: rng.bool() || flaky,
             eager: one_in(rng, 6),
-            levels: if has_queue && one_in(rng, 5) {
-                rng.u8(2..=4)
-            } else {
-                1
-            },
-            delays: has_queue && one_in(rng, 6),
+            levels,
+            delays: has_queue && !limits.conflates && one_in(rng, 6),
             deadlines: one_in(rng, 8),
             max_wait: one_in(rng, 10),
             shed: one_in(rng, 10),
-            latency: one_in(rng, 10),
+            latency: one_in(rng, 5).then(|| pick(rng, [1, 2, 64])),
             ticks: one_in(rng, 10),
             resizes: one_in(rng, 3),
+            pauses: one_in(rng, 4),
+            drains: one_in(rng, 4),
+            after_panic: if one_in(rng, 12) {
+                AfterPanic::Stop
+            } else {
+                AfterPanic::Replace
+            },
             flaky,
             close: pick(rng, [Close::Shutdown, Close::ShutdownNow, Close::Drop]),
             closes_early: rng.bool(),
@@ -198,6 +221,15 @@ impl Scenario {
         self.rules.contains(&rule)
     }
 
+    /// Whether a producer may take another's task out of the queue.
+    pub(crate) fn producers_remove_tasks(&self) -> bool {
+        let evicting = [Rule::DiscardOldest, Rule::EvictLower, Rule::Sample];
+        evicting.into_iter().any(|rule| self.uses(rule))
+            || self.limits.conflates
+            || self.max_wait
+            || self.drains
+    }
+
     pub(crate) fn builder<T: Cargo>(&self, fallback: &Pool<T>) -> Builder<T, Box<dyn Policy<T>>> {
         let mut builder = Pool::builder("stress")
             .core(self.core)
@@ -209,13 +241,20 @@ impl Scenario {
             .priorities(self.levels.into())
             .delays(self.delays)
             .deadlines(self.deadlines)
-            .record_latency(self.latency);
+            .after_panic(self.after_panic);
+        builder = match self.latency {
+            None | Some(1) => builder.record_latency(self.latency.is_some()),
+            Some(one_in) => builder.sample_latency(one_in),
+        };
         builder = match self.capacity {
             Some(capacity) => builder.capacity(capacity),
             None => builder.unbounded(),
         };
         if self.max_wait {
             builder = builder.max_wait(20 * BRIEF);
+            if self.levels > 1 {
+                builder = builder.max_wait_for(1, 4 * BRIEF);
+            }
         }
         if self.shed {
             builder = builder.shed(2 * BRIEF, 4 * BRIEF);
@@ -224,6 +263,8 @@ impl Scenario {
             builder = builder.tick_every(4 * BRIEF);
         }
         let [first, second] = self.rules.map(|rule| rule.policy(fallback));
-        builder.policy(Box::new(first.or(second)))
+        self.limits
+            .apply(builder)
+            .policy(Box::new(first.or(second)))
     }
 }
