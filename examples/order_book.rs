@@ -1,25 +1,25 @@
-//! A feed handler that keeps order books for many symbols on lanes.
+//! A market-data handler that keeps order books for many symbols on lanes.
 //!
-//! Each update changes the book that the one before left, so none may be lost or reordered. One
-//! lane is made to stall, to show what the feed does when a lane is full. At the end the books are
-//! compared with those of a single-threaded run.
+//! Each of two exchange lines has a thread, which takes its packets to the lanes through feeds of
+//! its own. Each update changes the book that the one before left, so none may be lost or
+//! reordered. One lane is made to stall, to show what a line does when a feed is full. At the end
+//! the books are compared with those of a single-threaded run.
 //!
 //! Run it with `cargo run --example order_book`.
 
 use std::collections::BTreeMap;
 use std::error::Error;
-use std::sync::mpsc::{self, Sender};
+use std::thread;
 use std::time::Duration;
-use std::{mem, thread};
 
-use ringpool::policy::Block;
-use ringpool::{Handler, Lanes, Reason};
+use ringpool::{AfterPanic, Finished, Handler, Lanes, LanesFeed, Reason, Rejected};
 
+const LINES: u16 = 2;
 const LANES: usize = 4;
-const SYMBOLS: u16 = 200;
-const UPDATES: u32 = 200_000;
-/// A third of the feed is for this symbol.
-const HOT: u16 = 0;
+/// For each line, as is `PACKETS`.
+const SYMBOLS: u16 = 100;
+const PACKETS: u32 = 5_000;
+const UPDATES_IN_A_PACKET: u32 = 20;
 
 #[derive(Clone, Copy)]
 struct Update {
@@ -58,77 +58,83 @@ fn apply(books: &mut Books, update: Update) {
         .wrapping_add(update.sequence.into());
 }
 
-/// A made-up feed, the same on every call.
-fn feed() -> impl Iterator<Item = Update> {
-    let mut random = fastrand::Rng::with_seed(1);
-    (1..=UPDATES).map(move |sequence| {
-        let is_bid = random.bool();
+/// A line's made-up packets, the same on every call. A third of its updates are for its first symbol.
+fn packets(line: u16) -> impl Iterator<Item = Vec<Update>> {
+    let mut random = fastrand::Rng::with_seed(line.into());
+    let mut update = move |sequence: u32| {
+        let (is_hot, is_bid) = (sequence.is_multiple_of(3), random.bool());
         Update {
             sequence,
-            symbol: if sequence % 3 == 0 {
-                HOT
-            } else {
-                random.u16(..SYMBOLS)
-            },
+            symbol: line * SYMBOLS + if is_hot { 0 } else { random.u16(..SYMBOLS) },
             is_bid,
-            price: random.u32(if is_bid {
-                9_980..10_000
-            } else {
-                10_000..10_020
-            }),
+            price: random.u32(..20) + if is_bid { 9_980 } else { 10_000 },
             size: 100 * random.u32(..5),
         }
+    };
+    let firsts = (0..PACKETS).map(|packet| packet * UPDATES_IN_A_PACKET + 1);
+    firsts.map(move |first| {
+        (first..first + UPDATES_IN_A_PACKET)
+            .map(&mut update)
+            .collect()
     })
 }
 
 /// One lane's books. No other thread sees them, so they need no lock.
-struct Keeper {
-    books: Books,
-    done: Sender<Books>,
-}
+struct Keeper(Books);
 
 impl Handler<Update> for Keeper {
     fn handle(&mut self, update: Update) {
-        if update.sequence == 3_000 {
+        if (update.symbol, update.sequence) == (0, 3_000) {
             // The stall: say, a snapshot written to a slow disk.
             thread::sleep(Duration::from_millis(200));
         }
-        apply(&mut self.books, update);
+        apply(&mut self.0, update);
     }
 }
 
-impl Drop for Keeper {
-    fn drop(&mut self) {
-        // Nobody listens if `main` has already failed.
-        _ = self.done.send(mem::take(&mut self.books));
+/// Splits each packet by lane, and sends each part in one call.
+fn receive(line: u16, mut feeds: LanesFeed<Update>) -> Result<(), Rejected<Update>> {
+    let mut parts = [const { Vec::new() }; LANES];
+    for packet in packets(line) {
+        for update in packet {
+            parts[feeds.index_of(update.symbol)].push(update);
+        }
+        for (lane, part) in parts.iter_mut().enumerate() {
+            let feed = feeds.lane_at(lane);
+            // What does not fit stays in `part`. Hold up the line rather than leave a gap in a book.
+            while feed.submit_from(part).is_err() {
+                // A short wait rides out a burst. After that, the lane has stalled.
+                match feed.submit_timeout(part.remove(0), Duration::from_millis(50)) {
+                    Err(full) if full.reason() == Reason::Saturated => {
+                        println!("lane {lane} has stalled; line {line} waits for it");
+                        feed.submit_timeout(full.into_inner(), Duration::from_secs(30))?;
+                    }
+                    outcome => outcome?,
+                }
+            }
+        }
     }
+    Ok(())
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let (done, finished) = mpsc::channel();
+    let finished = Finished::new();
+    let keepers = finished.clone();
     // On a machine with CPUs to spare, add `.pin([2, 3, 4, 5]).wait(Wait::Spin)`.
     let lanes = Lanes::builder("books", LANES)
-        .capacity(1024)
-        .policy(Block::up_to(Duration::from_millis(20)))
-        .build_with(move |_| Keeper {
-            books: Books::new(),
-            done: done.clone(),
-        })?;
-    println!("symbol {HOT} is hot, and on lane {}", lanes.index_of(HOT));
+        // Every update comes through a feed, so the shared queue needs no room.
+        .capacity(0)
+        // A new keeper would start from empty books.
+        .after_panic(AfterPanic::Stop)
+        .build_with(move |_| keepers.track(Keeper(Books::new())))?;
 
-    for update in feed() {
-        // The policy rides out a burst. If the update comes back, the lane has stalled: raise the
-        // alarm, and hold up the feed rather than leave a gap in a book.
-        match lanes.submit(update.symbol, update) {
-            Ok(_) => {}
-            Err(full) if full.reason() == Reason::Saturated => {
-                let (lane, depths) = (lanes.index_of(update.symbol), lanes.depths());
-                println!("lane {lane} is full (depths {depths:?}); the feed waits for it");
-                let lane = lanes.lane(update.symbol);
-                lane.submit_timeout(full.into_inner(), Duration::from_secs(30))?;
-            }
-            Err(refused) => return Err(refused.into()),
-        }
+    let mut lines = Vec::new();
+    for line in 0..LINES {
+        let feeds = lanes.feed(1024)?;
+        lines.push(thread::spawn(move || receive(line, feeds)));
+    }
+    for line in lines {
+        line.join().map_err(|_| "a line's thread panicked")??;
     }
     lanes.shutdown();
     if !lanes.await_termination(Duration::from_secs(30)) {
@@ -137,20 +143,20 @@ fn main() -> Result<(), Box<dyn Error>> {
     for lane in lanes.remotes() {
         let (name, stats) = (lane.name(), lane.stats());
         println!(
-            "{name}: {:>6} updates, found full {} times",
+            "{name}: {:>6} updates, a feed was full {} times",
             stats.completed, stats.saturated
         );
     }
 
-    let books: Books = finished.try_iter().flatten().collect();
+    let books: Books = finished.take().into_iter().flat_map(|k| k.0).collect();
     let mut expected = Books::new();
-    feed().for_each(|update| apply(&mut expected, update));
+    for update in (0..LINES).flat_map(packets).flatten() {
+        apply(&mut expected, update);
+    }
     if books != expected {
         return Err("the books differ from those of a single-threaded run".into());
     }
-    println!(
-        "all {} books match a single-threaded run of {UPDATES} updates",
-        books.len()
-    );
+    let (books, updates) = (books.len(), lanes.stats().completed);
+    println!("all {books} books match a single-threaded run of {updates} updates");
     Ok(())
 }
