@@ -1,12 +1,20 @@
 //! A pool's settings, and what is done to it.
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use arbitrary::Arbitrary;
-use ringpool::policy::{Abort, CallerRuns, Discard, DiscardOldest, Policy};
-use ringpool::{Builder, Job, Options, Pool, Wait};
+use ringpool::policy::{Abort, CallerRuns, Discard, DiscardOldest, EvictLower, Policy};
+use ringpool::{AfterPanic, Builder, Job, Options, Pool, Wait};
 
 const HOUR: Duration = Duration::from_secs(3600);
+pub(crate) const MAX_CAPACITY: usize = 6;
+const KEYS: usize = 2;
+
+thread_local! {
+    /// The key of the job that is being submitted, since nothing can look into one.
+    pub(crate) static KEY: Cell<Option<usize>> = const { Cell::new(None) };
+}
 
 #[derive(Arbitrary, Debug)]
 pub(crate) struct Setup {
@@ -19,6 +27,9 @@ pub(crate) struct Setup {
     deadlines: bool,
     lazy: bool,
     eager: bool,
+    limit: Limit,
+    live_capacity: bool,
+    pub(crate) stops: bool,
     /// How many operations pass before a shutdown counts.
     pub(crate) open_for: u8,
 }
@@ -29,6 +40,17 @@ enum Rule {
     CallerRuns,
     Discard,
     DiscardOldest,
+    EvictLower,
+}
+
+#[derive(Arbitrary, Debug)]
+enum Limit {
+    None,
+    /// Room for three tasks.
+    Bytes,
+    /// One slot, for priority 1 and above.
+    Reserve,
+    Conflate,
 }
 
 impl Setup {
@@ -43,20 +65,40 @@ impl Setup {
             .deadlines(self.deadlines)
             .lazy_start(self.lazy)
             .eager_growth(self.eager)
+            .after_panic(match self.stops {
+                true => AfterPanic::Stop,
+                false => AfterPanic::Replace,
+            })
             .policy::<Box<dyn Policy<Job>>>(match self.rule {
                 Rule::Abort => Box::new(Abort),
                 Rule::CallerRuns => Box::new(CallerRuns),
                 Rule::Discard => Box::new(Discard),
                 Rule::DiscardOldest => Box::new(DiscardOldest),
+                Rule::EvictLower => Box::new(EvictLower),
             });
-        let builder = match self.capacity.map(|capacity| capacity % 6) {
+        let builder = match self.capacity() {
             Some(0) => return builder.capacity(0),
-            Some(capacity) => builder.capacity(capacity.into()),
+            Some(slots) if self.live_capacity => builder.capacity(slots).max_capacity(MAX_CAPACITY),
+            Some(slots) => builder.capacity(slots),
             None => builder.unbounded(),
         };
-        builder
-            .priorities(1 + usize::from(self.levels % 3))
-            .delays(self.delays)
+        let builder = builder.priorities(1 + usize::from(self.levels % 3));
+        match self.limit {
+            Limit::Conflate => return builder.priorities(1).conflate(KEYS, |_| KEY.get()),
+            Limit::Bytes => builder.max_bytes(35, |_| 10),
+            Limit::Reserve if self.reserved() > 0 => builder.priorities(3).reserve(1, 1),
+            Limit::Reserve | Limit::None => builder,
+        }
+        .delays(self.delays)
+    }
+
+    fn capacity(&self) -> Option<usize> {
+        (self.capacity).map(|slots| usize::from(slots) % MAX_CAPACITY)
+    }
+
+    /// How many slots a task of priority 0 must leave free.
+    pub(crate) fn reserved(&self) -> usize {
+        usize::from(matches!(self.limit, Limit::Reserve) && self.capacity() > Some(1))
     }
 }
 
@@ -85,6 +127,14 @@ pub(crate) enum Op {
     KeepAlive {
         zero: bool,
     },
+    SetCapacity(u8),
+    /// Sets the key of the tasks that follow.
+    Key(Option<bool>),
+    Pause,
+    Resume,
+    Drain {
+        as_lost: bool,
+    },
     Flush,
     Shutdown,
     ShutdownNow,
@@ -97,6 +147,7 @@ pub(crate) enum Way {
     Try,
     Timeout,
     Batch,
+    From,
 }
 
 /// Times are long past or far off, so that the pool has a state of rest.
@@ -108,6 +159,10 @@ pub(crate) struct Terms {
 }
 
 impl Terms {
+    pub(crate) fn is_urgent(&self) -> bool {
+        !self.priority.is_multiple_of(3)
+    }
+
     pub(crate) fn options(&self) -> Options {
         let mut options = Options::new().priority(self.priority % 3);
         if self.delayed {

@@ -16,34 +16,56 @@ use ringpool::policy::Policy;
 use ringpool::{Admission, Executor, Job, Loss, Reason, State, Stats};
 use ringpool_fuzz::Script;
 
-use crate::input::{Op, Setup, Way};
+use crate::input::{KEY, Op, Setup, Way};
 use crate::task::Task;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const MOST_OPS: usize = 64;
 
-struct Driver {
+struct Session {
     pool: Executor<Box<dyn Policy<Job>>>,
     tasks: Vec<Task>,
     answers: Vec<Result<Admission, Reason>>,
     losses: Arc<Mutex<Vec<Loss>>>,
     drained: usize,
     closed: bool,
+    stops: bool,
+    reserved: usize,
+    /// The largest capacity that it has had.
+    ceiling: Option<usize>,
+    /// If it is paused, how many tasks workers had begun by then.
+    paused_at: Option<usize>,
 }
 
-impl Driver {
+impl Session {
     fn new(setup: &Setup) -> Self {
         let losses = Arc::<Mutex<Vec<_>>>::default();
         let heard = Arc::clone(&losses);
         let on_loss = move |_, why| heard.lock().unwrap().push(why);
+        let pool = setup.builder().on_loss(on_loss).build().unwrap();
+        KEY.set(None);
         Self {
-            pool: setup.builder().on_loss(on_loss).build().unwrap(),
+            stops: setup.stops,
+            reserved: setup.reserved(),
+            ceiling: pool.stats().capacity,
+            paused_at: None,
+            pool,
             tasks: Vec::new(),
             answers: Vec::new(),
             losses,
             drained: 0,
             closed: false,
         }
+    }
+
+    fn is_closed(&self) -> bool {
+        let has_panicked = |task: &Task| task.has_left_a_worker() && task.panics;
+        self.closed || self.stops && self.tasks.iter().any(has_panicked)
+    }
+
+    fn begun(&self) -> usize {
+        let on_workers = self.tasks.iter().filter(|task| !task.in_caller);
+        on_workers.filter(|task| task.has_begun()).count()
     }
 
     fn apply(&mut self, op: &Op, before: &Stats) {
@@ -73,6 +95,26 @@ impl Driver {
                 let keep_alive = if zero { Duration::ZERO } else { Duration::MAX };
                 self.pool.set_keep_alive(keep_alive);
             }
+            Op::SetCapacity(slots) => {
+                let slots = usize::from(slots % 8);
+                if self.pool.set_capacity(slots).is_ok() {
+                    self.ceiling = self.ceiling.max(Some(slots));
+                }
+            }
+            Op::Key(key) => KEY.set(key.map(usize::from)),
+            Op::Pause => {
+                self.pool.pause();
+                self.paused_at = Some(self.begun());
+            }
+            Op::Resume => {
+                self.pool.resume();
+                self.paused_at = None;
+            }
+            Op::Drain { as_lost: true } => assert_eq!(self.pool.remote().drain(), before.queued),
+            Op::Drain { as_lost: false } => {
+                assert_eq!(self.pool.drain().len(), before.queued);
+                self.drained += before.queued;
+            }
             Op::Flush => {
                 let is_done = before.running + before.queued == 0;
                 let timeout = if is_done { PATIENCE } else { Duration::ZERO };
@@ -100,25 +142,35 @@ impl Driver {
     fn submit(&mut self, way: &Way, panics: bool, before: &Stats) {
         let (pool, (mut task, job)) = (&self.pool, Task::new(panics));
         let accepted = |()| Admission::Accepted;
-        let answer = catch_unwind(AssertUnwindSafe(|| match way {
-            Way::Plain => pool.submit(job),
-            Way::With(terms) => pool.submit_with(job, terms.options()),
-            Way::Try => pool.try_submit(job).map(accepted),
-            Way::Timeout => pool.submit_timeout(job, Duration::ZERO).map(accepted),
-            Way::Batch => {
-                let (_, refused) = pool.submit_batch(&mut [job].into_iter());
-                refused.map_or(Ok(Admission::Accepted), Err)
+        let submit = || -> Result<_, Reason> {
+            match way {
+                Way::From => return pool.submit_from(&mut vec![job]).map(accepted),
+                Way::Plain => pool.submit(job),
+                Way::With(terms) => pool.submit_with(job, terms.options()),
+                Way::Try => pool.try_submit(job).map(accepted),
+                Way::Timeout => pool.submit_timeout(job, Duration::ZERO).map(accepted),
+                Way::Batch => {
+                    let (_, refused) = pool.submit_batch(&mut [job].into_iter());
+                    refused.map_or(Ok(Admission::Accepted), Err)
+                }
             }
-        }));
-        let answer = answer.unwrap_or(Ok(Admission::RanInCaller));
-        let answer = answer.map_err(|refused| refused.reason());
+            .map_err(|refused| refused.reason())
+        };
+        let answer = catch_unwind(AssertUnwindSafe(submit)).unwrap_or(Ok(Admission::RanInCaller));
 
-        assert_eq!(answer == Err(Reason::Closing), self.closed, "{answer:?}");
+        assert_eq!(
+            answer == Err(Reason::Closing),
+            self.is_closed(),
+            "{answer:?}"
+        );
         if matches!(
             answer,
             Err(Reason::Saturated) | Ok(Admission::RanInCaller) | Ok(Admission::Discarded)
         ) {
-            assert_eq!(Some(before.queued), before.capacity, "there was room");
+            let is_urgent = matches!(way, Way::With(terms) if terms.is_urgent());
+            let taken = before.queued + if is_urgent { 0 } else { self.reserved };
+            let is_full = before.capacity.is_some_and(|slots| taken >= slots);
+            assert!(is_full || before.queued_bytes == 30, "there was room");
         }
         task.in_caller = answer == Ok(Admission::RanInCaller);
         task.barred = !matches!(answer, Ok(Admission::Accepted | Admission::RanInCaller));
@@ -172,12 +224,13 @@ impl Driver {
                 tasks(|t| t.has_left_a_worker() && t.panics),
                 s.panicked,
             ),
-            ("evicted", lost(Loss::Evicted), s.evicted),
+            ("evicted", lost(Loss::Evicted), s.evicted - s.superseded),
+            ("superseded", lost(Loss::Superseded), s.superseded),
             ("abandoned", lost(Loss::Closing), s.abandoned),
-            ("drained", self.drained, s.drained),
+            ("drained", self.drained + lost(Loss::Drained), s.drained),
             (
                 "on_loss",
-                losses.len(),
+                losses.len() - lost(Loss::Drained),
                 s.discarded + s.evicted + s.expired + s.abandoned,
             ),
             ("hook_panics", 0, s.hook_panics),
@@ -191,15 +244,23 @@ impl Driver {
             ("the ledger", s.accepted == taken + gone + held),
             (
                 "the capacity",
-                s.capacity.is_none_or(|most| s.queued <= most),
+                self.ceiling.is_none_or(|most| s.queued <= most),
+            ),
+            (
+                "the bytes",
+                s.queued_bytes == s.max_bytes.map_or(0, |_| 10 * s.queued) && s.queued_bytes <= 30,
+            ),
+            (
+                "the pause",
+                self.paused_at.is_none_or(|begun| begun == self.begun()),
             ),
             ("max", s.workers <= s.max.max(s.running)),
             ("a task with no worker", s.queued == 0 || s.workers > 0),
             (
                 "a task beside an idle worker",
-                s.queued == not_due || s.running == s.workers,
+                s.paused || s.queued == not_due || s.running == s.workers,
             ),
-            ("termination", terminated == (self.closed && held == 0)),
+            ("termination", terminated == (self.is_closed() && held == 0)),
         ];
         let sums = sums.map(|(name, seen, counted)| (name, seen as u64 == counted));
         let broken = sums.into_iter().chain(rules).find(|(_, holds)| !holds);
@@ -218,7 +279,7 @@ impl Driver {
 }
 
 fuzz_target!(|script: Script<Setup, Op>| {
-    let mut driver = Driver::new(&script.setup);
+    let mut session = Session::new(&script.setup);
     for (index, op) in script.ops.iter().take(MOST_OPS).enumerate() {
         // Most scripts would otherwise spend their length on a closed pool.
         if matches!(op, Op::Shutdown | Op::ShutdownNow)
@@ -226,9 +287,9 @@ fuzz_target!(|script: Script<Setup, Op>| {
         {
             continue;
         }
-        let before = driver.settle();
-        driver.apply(op, &before);
+        let before = session.settle();
+        session.apply(op, &before);
     }
-    driver.settle();
-    driver.finish();
+    session.settle();
+    session.finish();
 });

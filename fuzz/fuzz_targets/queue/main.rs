@@ -1,176 +1,202 @@
-//! Runs a sequence of operations on a queue of any kind and on a model, and compares every answer.
+//! Runs a sequence of operations on a driven pool with any kind of queue and on a model, and
+//! compares every answer, ending and gauge.
 
 #![no_main]
 
-mod engine;
+mod input;
 mod model;
 
-use std::cell::RefCell;
-use std::rc::Rc;
+use std::time::Duration;
 
-use arbitrary::Arbitrary;
 use libfuzzer_sys::fuzz_target;
-use ringpool_fuzz::Script;
+use ringpool::policy::{DiscardOldest, EvictLower, Policy, Route};
+use ringpool::{Builder, Driver, Options, Pool};
+use ringpool_fuzz::{Census, Endings, Script, Token};
 
-use crate::engine::clock::{Clock, NEVER, NOW};
-use crate::engine::queue::{Entry, Meta, Queue};
-use crate::engine::settings::Settings;
-use crate::model::Model;
+use crate::input::{KEYS, Kind, Op, Terms, WhenFull};
+use crate::model::{Item, Model, RUN_TIME};
 
-#[derive(Arbitrary, Debug)]
-struct Kind {
-    /// `None` is unbounded, and 0 is the hand-off.
-    capacity: Option<u8>,
-    levels: u8,
-    delays: bool,
-    deadlines: bool,
+struct Task {
+    item: Item,
+    when_full: WhenFull,
+    token: Token,
 }
 
-impl Kind {
-    fn settings(&self) -> Settings {
-        let mut settings = Settings::new("fuzz".to_owned());
-        settings.capacity = self.capacity.map(|capacity| usize::from(capacity % 40));
-        settings.deadlines = self.deadlines;
-        if settings.capacity != Some(0) {
-            settings.levels = 1 + usize::from(self.levels % 4);
-            settings.delays = self.delays;
-        }
-        settings
+fn builder(kind: &Kind) -> Builder<Task> {
+    let mut builder = Pool::single("fuzz", 0)
+        .priorities(kind.reserved.len())
+        .delays(kind.delays)
+        .deadlines(kind.deadlines);
+    builder = match kind.capacity {
+        Some(slots) => builder.capacity(slots),
+        None => builder.unbounded(),
+    };
+    for (level, &slots) in (0..).zip(&kind.reserved).filter(|(_, slots)| **slots > 0) {
+        builder = builder.reserve(level, slots);
     }
-}
-
-#[derive(Arbitrary, Debug)]
-enum Op {
-    Push(Terms),
-    PushEvicting(Terms),
-    Pop,
-    PopDelayed,
-    ReleaseDue,
-    PassTime(u8),
-    /// Notes what is queued, as a flush does.
-    Mark,
-}
-
-#[derive(Arbitrary, Debug)]
-struct Terms {
-    priority: u8,
-    delay: Option<u8>,
-}
-
-/// How many times each task has been dropped.
-type Drops = Rc<RefCell<Vec<u8>>>;
-
-struct Task(usize, Drops);
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.1.borrow_mut()[self.0] += 1;
+    if let Some(ceiling) = kind.max_capacity {
+        builder = builder.max_capacity(ceiling);
     }
-}
-
-fn id(entry: Entry<Task>) -> usize {
-    entry.task.0
-}
-
-/// The queue's marks, and the tasks that they stand for.
-struct Mark {
-    ready: (Vec<u64>, Vec<usize>),
-    delayed: (u64, Vec<usize>),
+    if let Some(limit) = kind.max_bytes {
+        builder = builder.max_bytes(limit, |task: &Task| task.item.bytes);
+    }
+    if kind.conflates {
+        builder = builder.conflate(KEYS, |task| task.item.key);
+    }
+    if let Some(seconds) = kind.max_wait {
+        builder = builder.max_wait(Duration::from_secs(seconds));
+    }
+    if kind.samples {
+        builder = builder.sample_latency(2);
+    }
+    builder
 }
 
 struct Pair {
-    settings: Settings,
-    queue: Queue<Task>,
+    driver: Driver,
+    pool: Pool<Task, Box<dyn Policy<Task>>>,
+    endings: Endings,
+    census: Census,
     model: Model,
-    drops: Drops,
-    mark: Option<Mark>,
 }
 
 impl Pair {
-    /// A new task, with its level and when it is due.
-    fn entry(&self, terms: &Terms) -> (Entry<Task>, usize, Option<u64>) {
-        let task = Task(self.drops.borrow().len(), Rc::clone(&self.drops));
-        self.drops.borrow_mut().push(0);
-        let level = usize::from(terms.priority) % self.settings.levels;
-        let delay = terms.delay.filter(|_| self.settings.delays);
-        let due = delay.map(|delay| NOW.get() + 1 + u64::from(delay));
-        let meta = self.settings.needs_meta().then(|| Meta {
-            ready: due.unwrap_or(NOW.get()),
-            deadline: NEVER,
-            priority: level as u8,
-            delayed: due.is_some(),
-            receipt: None,
-        });
-        (Entry { task, meta }, level, due)
+    fn new(kind: Kind) -> Self {
+        let (driver, endings) = (Driver::new(), Endings::default());
+        let (clock, runs, losses) = (driver.clone(), endings.clone(), endings.clone());
+        let handler = move |task: Task| {
+            runs.push((task.token.0, None));
+            clock.spend(Duration::from_secs(RUN_TIME));
+        };
+        let is_lower = |task: &Task| task.when_full == WhenFull::EvictLower;
+        let policy = Route::when(is_lower, EvictLower).otherwise(DiscardOldest);
+        let pool = builder(&kind)
+            .driver(&driver)
+            .policy(Box::new(policy) as _)
+            .on_loss(move |task, why| losses.push((task.token.0, Some(why))))
+            .build_with(move |_| handler.clone());
+        Self {
+            driver,
+            pool: pool.unwrap(),
+            endings,
+            census: Census::default(),
+            model: Model::new(kind),
+        }
+    }
+
+    fn task(&self, terms: &Terms, when_full: WhenFull, has_options: bool) -> (Task, Options) {
+        let (token, kind, now) = (self.census.token(), &self.model.kind, self.model.now);
+        let level = usize::from(terms.priority) % kind.reserved.len() * usize::from(has_options);
+        let ahead = |seconds: Option<u8>, is_allowed: bool| {
+            (seconds.filter(|_| is_allowed && has_options)).map(|seconds| u64::from(seconds % 64))
+        };
+        let delay = ahead(terms.delay, kind.delays);
+        let deadline = ahead(terms.deadline, kind.takes_deadlines());
+        let item = Item {
+            id: token.0,
+            level,
+            bytes: kind.max_bytes.map_or(0, |_| usize::from(terms.bytes % 16)),
+            key: (terms.key.filter(|_| kind.conflates)).map(|key| usize::from(key) % (KEYS + 1)),
+            ready: now + delay.unwrap_or(0),
+            deadline: deadline.map(|seconds| now + seconds),
+        };
+        let time = |seconds| self.driver.now() + Duration::from_secs(seconds);
+        let options = Options::new().priority(level as u8);
+        let options = delay.map_or(options, |seconds| options.at(time(seconds)));
+        let options = deadline.map_or(options, |seconds| options.deadline(time(seconds)));
+        let task = Task {
+            item,
+            when_full,
+            token,
+        };
+        (task, options)
     }
 
     fn apply(&mut self, op: &Op) {
-        match op {
-            Op::Push(terms) => {
-                let (entry, level, due) = self.entry(terms);
-                let expected = self.model.push(entry.task.0, level, due);
-                assert_eq!(self.queue.push(entry).map_err(id), expected);
+        match *op {
+            Op::Submit(ref terms, when_full) => {
+                let (task, options) = self.task(terms, when_full, true);
+                let expected = self.model.submit(task.item, when_full);
+                let answer = match when_full {
+                    WhenFull::HandBack => self.pool.try_submit_with(task, options),
+                    _ => self.pool.submit_with(task, options).map(drop),
+                };
+                assert_eq!(answer.map_err(|refused| refused.reason()), expected);
             }
-            Op::PushEvicting(terms) => {
-                let (entry, level, due) = self.entry(terms);
-                let expected = self.model.push_evicting(entry.task.0, level, due);
-                let pushed = self.queue.push_evicting(entry);
-                assert_eq!(pushed.map(|victim| victim.map(id)).map_err(id), expected);
-            }
-            Op::Pop => assert_eq!(self.queue.pop().map(id), self.model.pop(NOW.get())),
-            Op::PopDelayed => {
-                assert_eq!(self.queue.pop_delayed().map(id), self.model.pop_delayed());
-            }
-            Op::ReleaseDue => {
-                self.queue.release_due();
-                self.model.release_due(NOW.get());
-            }
-            Op::PassTime(span) => NOW.set(NOW.get() + u64::from(*span)),
-            Op::Mark => {
-                self.mark = self.queue.ranked().map(|ranked| Mark {
-                    ready: (ranked.marks(), self.model.ready().collect()),
-                    delayed: (ranked.delayed_mark(), self.model.delayed().collect()),
+            // An idle worker is not stepped between a batch's tasks, and the model's would be.
+            Op::SubmitFrom(_) if self.model.busy_until.is_none() && !self.model.is_paused => {}
+            Op::SubmitFrom(ref all) => {
+                let task = |terms| self.task(terms, WhenFull::HandBack, false).0;
+                let (mut tasks, mut left) = (Vec::from_iter(all.iter().map(task)), all.len());
+                let expected = tasks.iter().try_for_each(|task| {
+                    (self.model.submit(task.item, task.when_full)).map(|()| left -= 1)
                 });
+                let answer = self.pool.submit_from(&mut tasks);
+                assert_eq!((answer, tasks.len()), (expected, left));
+            }
+            Op::PassTime(seconds) => {
+                (0..seconds % 32).for_each(|_| self.model.pass_a_second());
+                self.driver
+                    .advance(Duration::from_secs((seconds % 32).into()));
+            }
+            Op::Flush(seconds) => {
+                let deadline = self.model.now + u64::from(seconds % 64);
+                while !self.model.is_at_rest() && self.model.now < deadline {
+                    self.model.pass_a_second();
+                }
+                let flushed = self.pool.flush(Duration::from_secs((seconds % 64).into()));
+                assert_eq!(flushed, self.model.is_at_rest());
+            }
+            Op::SetCapacity(slots) => {
+                let (slots, kind) = (usize::from(slots % 24), &mut self.model.kind);
+                let is_valid =
+                    slots > kind.reserved.iter().sum() && Some(slots) <= kind.max_capacity;
+                assert_eq!(self.pool.set_capacity(slots).is_ok(), is_valid);
+                kind.capacity = if is_valid { Some(slots) } else { kind.capacity };
+            }
+            Op::SetMaxWait(seconds) => {
+                let (seconds, kind) = (u64::from(seconds % 64), &mut self.model.kind);
+                kind.max_wait = kind.max_wait.map(|_| seconds);
+                let changed = self.pool.set_max_wait(Duration::from_secs(seconds));
+                assert_eq!(changed.is_ok(), kind.max_wait.is_some());
+            }
+            Op::Pause(is_paused) => {
+                self.model.is_paused = is_paused;
+                match is_paused {
+                    true => self.pool.pause(),
+                    false => self.pool.resume(),
+                }
+            }
+            Op::Drain => {
+                let drained = self.pool.drain().into_iter().map(|task| task.token.0);
+                assert_eq!(Vec::from_iter(drained), self.model.drain());
             }
         }
+        self.driver.run_until_idle();
+        self.model.work();
     }
 
-    fn compare(&self) {
-        let Self { queue, model, .. } = self;
-        let ready = model.ready().count();
-        assert_eq!((queue.len(), queue.ready_len()), (model.len(), ready));
-        assert_eq!(queue.is_empty(), model.len() == 0);
-        assert_eq!(queue.has_ready(), ready > 0);
-        let next_due = model.timers.first().map_or(NEVER, |timer| timer.due);
-        assert_eq!(queue.next_due(), next_due);
-
-        if let Some((ranked, Mark { ready, delayed })) = queue.ranked().zip(self.mark.as_ref()) {
-            let passed = !model.ready().any(|id| ready.1.contains(&id));
-            assert_eq!(ranked.has_passed(&ready.0), passed);
-            let released = !model.delayed().any(|id| delayed.1.contains(&id));
-            assert_eq!(ranked.has_released(delayed.0), released);
-        }
-
-        let mut drops = vec![1; self.drops.borrow().len()];
-        (model.ready().chain(model.delayed())).for_each(|id| drops[id] = 0);
-        assert_eq!(*self.drops.borrow(), drops, "drops, by task");
+    fn compare(&mut self) {
+        let (model, stats) = (&mut self.model, self.pool.stats());
+        assert_eq!(self.endings.take(), std::mem::take(&mut model.endings));
+        assert_eq!(self.driver.elapsed().as_secs(), model.now);
+        assert_eq!(stats.queued, model.queued().count());
+        assert_eq!(stats.queued_bytes, model.bytes_from(0));
+        assert_eq!(stats.running, usize::from(model.busy_until.is_some()));
+        assert_eq!(stats.capacity, model.kind.capacity);
+        let lost = stats.evicted + stats.expired + stats.drained;
+        let held = (stats.queued + stats.running) as u64;
+        assert_eq!(stats.accepted, stats.completed + lost + held);
+        self.census.check(model.queued().map(|item| item.id));
     }
 }
 
 fuzz_target!(|script: Script<Kind, Op>| {
-    let (settings, ops) = (script.setup.settings(), script.ops);
-    NOW.set(0);
-    let mut pair = Pair {
-        queue: Queue::new(&settings, Clock).unwrap(),
-        model: Model::new(settings.capacity, settings.levels),
-        settings,
-        drops: Drops::default(),
-        mark: None,
-    };
-    for op in &ops {
+    let mut pair = Pair::new(script.setup);
+    for op in &script.ops {
         pair.apply(op);
         pair.compare();
     }
-    drop(pair.queue);
-    assert!(pair.drops.borrow().iter().all(|&drops| drops == 1));
+    drop(pair.pool);
+    pair.census.check([]);
 });

@@ -1,89 +1,178 @@
-//! What any kind of queue should do, in the plainest terms. Tasks are ids, given in rising order.
+//! What a pool of one worker should do with any kind of queue, in the plainest terms.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Timer {
-    pub(crate) due: u64,
+use ringpool::{Loss, Reason};
+use ringpool_fuzz::Ending;
+
+use crate::input::{KEYS, Kind, WhenFull};
+
+/// How many seconds a task takes.
+pub(crate) const RUN_TIME: u64 = 8;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Item {
+    /// They are given in rising order.
     pub(crate) id: usize,
-    level: usize,
+    pub(crate) level: usize,
+    pub(crate) bytes: usize,
+    pub(crate) key: Option<usize>,
+    /// When it may first run.
+    pub(crate) ready: u64,
+    pub(crate) deadline: Option<u64>,
 }
 
 pub(crate) struct Model {
-    capacity: Option<usize>,
+    /// With the capacity and `max_wait` as they are now.
+    pub(crate) kind: Kind,
+    pub(crate) now: u64,
+    pub(crate) is_paused: bool,
+    pub(crate) busy_until: Option<u64>,
     /// Least important first.
-    levels: Vec<VecDeque<usize>>,
-    pub(crate) timers: BTreeSet<Timer>,
+    levels: Vec<VecDeque<Item>>,
+    timers: BTreeMap<(u64, usize), Item>,
+    pub(crate) endings: Vec<Ending>,
 }
 
 impl Model {
-    pub(crate) fn new(capacity: Option<usize>, levels: usize) -> Self {
+    pub(crate) fn new(kind: Kind) -> Self {
         Self {
-            capacity,
-            levels: vec![VecDeque::new(); levels],
-            timers: BTreeSet::new(),
+            now: 0,
+            is_paused: false,
+            busy_until: None,
+            levels: vec![VecDeque::new(); kind.reserved.len()],
+            timers: BTreeMap::new(),
+            endings: Vec::new(),
+            kind,
         }
     }
 
-    pub(crate) fn ready(&self) -> impl Iterator<Item = usize> {
-        self.levels.iter().flatten().copied()
+    /// In running order.
+    pub(crate) fn queued(&self) -> impl Iterator<Item = &Item> {
+        (self.levels.iter().rev().flatten()).chain(self.timers.values())
     }
 
-    pub(crate) fn delayed(&self) -> impl Iterator<Item = usize> {
-        self.timers.iter().map(|timer| timer.id)
+    pub(crate) fn bytes_from(&self, level: usize) -> usize {
+        let items = self.queued().filter(|item| item.level >= level);
+        items.map(|item| item.bytes).sum()
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.levels.iter().map(VecDeque::len).sum::<usize>() + self.timers.len()
+    pub(crate) fn is_at_rest(&self) -> bool {
+        self.busy_until.is_none() && self.queued().next().is_none()
     }
 
-    fn is_full(&self) -> bool {
-        self.capacity == Some(self.len())
-    }
-
-    pub(crate) fn push(&mut self, id: usize, level: usize, due: Option<u64>) -> Result<(), usize> {
-        match due {
-            _ if self.is_full() => return Err(id),
-            Some(due) => _ = self.timers.insert(Timer { due, id, level }),
-            None => self.levels[level].push_back(id),
+    pub(crate) fn submit(&mut self, item: Item, when_full: WhenFull) -> Result<(), Reason> {
+        if self.kind.max_bytes.is_some_and(|most| item.bytes > most) {
+            return Err(Reason::TooLarge);
+        } else if item.key >= Some(KEYS) {
+            return Err(Reason::KeyOutOfRange);
+        }
+        let mut ready = self.levels.iter_mut().flatten();
+        if let Some(older) = ready.find(|older| item.key.is_some() && older.key == item.key) {
+            let older = std::mem::replace(older, item);
+            self.endings.push((older.id, Some(Loss::Superseded)));
+        } else if self.busy_until.is_none() && !self.is_paused && item.ready <= self.now {
+            self.start(item);
+        } else if self.fits(&item) || self.clear_dead_for(&item) || self.evict_for(&item, when_full)
+        {
+            match item.ready > self.now {
+                true => _ = self.timers.insert((item.ready, item.id), item),
+                false => self.levels[item.level].push_back(item),
+            }
+        } else if when_full == WhenFull::DiscardOldest {
+            self.endings.push((item.id, Some(Loss::Discarded)));
+        } else {
+            return Err(Reason::Saturated);
         }
         Ok(())
     }
 
-    pub(crate) fn push_evicting(
-        &mut self,
-        id: usize,
-        level: usize,
-        due: Option<u64>,
-    ) -> Result<Option<usize>, usize> {
-        let mut victim = None;
-        if self.is_full() {
-            victim = (0..=level).find_map(|level| self.evict(level));
-        }
-        self.push(id, level, due).map(|()| victim)
+    fn fits(&self, item: &Item) -> bool {
+        let kept: usize = self.kind.reserved[item.level + 1..].iter().sum();
+        let has_slot = |slots| self.queued().count() + kept < slots;
+        self.kind.capacity.is_none_or(has_slot) && self.has_bytes_beside(0, item)
     }
 
-    fn evict(&mut self, level: usize) -> Option<usize> {
+    /// Whether its bytes fit beside the tasks of `level` and above.
+    fn has_bytes_beside(&self, level: usize, item: &Item) -> bool {
+        (self.kind.max_bytes).is_none_or(|most| self.bytes_from(level) + item.bytes <= most)
+    }
+
+    fn is_dead(&self, item: &Item) -> bool {
+        let limit = self.kind.max_wait.map(|wait| item.ready + wait);
+        (limit.into_iter().chain(item.deadline)).any(|last| self.now > last)
+    }
+
+    fn clear_dead_for(&mut self, item: &Item) -> bool {
+        for level in 0..self.levels.len() {
+            while let Some(&head) = self.levels[level].front().filter(|head| self.is_dead(head)) {
+                self.levels[level].pop_front();
+                self.endings.push((head.id, Some(Loss::Expired)));
+            }
+        }
+        self.fits(item)
+    }
+
+    /// A victim's slot goes to the task, whatever the capacity and the reserves say.
+    fn evict_for(&mut self, item: &Item, when_full: WhenFull) -> bool {
+        let spared = match when_full {
+            WhenFull::HandBack => 0,
+            WhenFull::EvictLower => item.level,
+            WhenFull::DiscardOldest => item.level + 1,
+        };
+        while self.has_bytes_beside(spared, item)
+            && let Some(victim) = (0..spared).find_map(|level| self.evict(level))
+        {
+            self.endings.push((victim.id, Some(Loss::Evicted)));
+            if self.has_bytes_beside(0, item) {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn evict(&mut self, level: usize) -> Option<Item> {
         self.levels[level].pop_front().or_else(|| {
-            let soonest = *self.timers.iter().find(|timer| timer.level == level)?;
-            self.timers.remove(&soonest);
-            Some(soonest.id)
+            let (&soonest, _) = self.timers.iter().find(|(_, item)| item.level == level)?;
+            self.timers.remove(&soonest)
         })
     }
 
-    pub(crate) fn release_due(&mut self, now: u64) {
-        while let Some(&timer) = self.timers.first().filter(|timer| timer.due <= now) {
-            self.timers.remove(&timer);
-            self.levels[timer.level].push_back(timer.id);
+    fn start(&mut self, item: Item) {
+        let loss = self.is_dead(&item).then_some(Loss::Expired);
+        self.endings.push((item.id, loss));
+        self.busy_until = loss.is_none().then_some(self.now + RUN_TIME);
+    }
+
+    fn release_due(&mut self) {
+        while let Some(due) = self.timers.first_entry().filter(|e| e.key().0 <= self.now) {
+            let item = due.remove();
+            self.levels[item.level].push_back(item);
         }
     }
 
-    pub(crate) fn pop(&mut self, now: u64) -> Option<usize> {
-        self.release_due(now);
-        self.levels.iter_mut().rev().find_map(VecDeque::pop_front)
+    /// Has the worker do all that it can at this time.
+    pub(crate) fn work(&mut self) {
+        self.busy_until.take_if(|until| *until <= self.now);
+        while self.busy_until.is_none() && !self.is_paused {
+            self.release_due();
+            match self.levels.iter_mut().rev().find_map(VecDeque::pop_front) {
+                Some(item) => self.start(item),
+                None => break,
+            }
+        }
     }
 
-    pub(crate) fn pop_delayed(&mut self) -> Option<usize> {
-        self.timers.pop_first().map(|timer| timer.id)
+    pub(crate) fn pass_a_second(&mut self) {
+        self.now += 1;
+        self.work();
+    }
+
+    pub(crate) fn drain(&mut self) -> Vec<usize> {
+        self.release_due();
+        let ids = self.queued().map(|item| item.id).collect();
+        self.levels.iter_mut().for_each(VecDeque::clear);
+        self.timers.clear();
+        ids
     }
 }
