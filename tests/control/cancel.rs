@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Waker};
 
-use ringpool::{Driver, Executor, JoinError, Lanes, Loss, Pool, cancelled};
+use ringpool::policy::DiscardOldest;
+use ringpool::{Driver, Executor, Job, JoinError, Lanes, Loss, Pool, cancelled};
 
 use crate::common::{Latch, Log, assert_ledger, comes_true, wait_until};
 use crate::recorder::*;
@@ -109,4 +110,28 @@ fn lanes_have_terminated_when_the_last_has() {
     assert!(poll().is_pending());
     driver.advance(MS);
     assert!(poll().is_ready());
+}
+
+#[test]
+fn a_job_inside_another_task_type_ends_as_the_limit_on_job_says() {
+    let builder = Pool::single("test", 2).policy(DiscardOldest);
+    let builder = builder.driver(&Driver::new());
+    let pool = builder.build_with(|_| |(_, job): (u8, Job)| job.run());
+    let pool = pool.unwrap();
+    let spawn = || {
+        let (job, handle) = Job::with_handle(|| 7);
+        pool.try_submit((0, job)).map(|()| handle).unwrap()
+    };
+    pool.pause();
+    let (evicted, drained) = (spawn(), spawn());
+    pool.submit((0, Job::new(|| {}))).unwrap();
+    assert_eq!(evicted.join(), Err(JoinError::Lost(Loss::Discarded)));
+    let jobs = pool.drain();
+    assert!(!drained.is_finished());
+    jobs.into_iter().for_each(|(_, job)| job.run());
+    assert_eq!(drained.join(), Ok(7));
+    assert!(spawn().cancel());
+    pool.resume();
+    assert!(pool.flush(HOUR));
+    assert_eq!((pool.stats().completed, pool.stats().cancelled), (1, 0));
 }

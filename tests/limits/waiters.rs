@@ -107,6 +107,10 @@ fn a_waiting_thread_is_passed_at_most_32_times_by_one_that_spins() {
             }
         });
         let rounds = [(); 8].map(|()| {
+            let refused = pool.stats().saturated;
+            wait_until("the other finds it full", || {
+                pool.stats().saturated > refused
+            });
             let before = passes.load(SeqCst);
             let got_in = pool.submit_timeout(1, PATIENCE / 8).is_ok();
             (got_in, passes.load(SeqCst) - before)
