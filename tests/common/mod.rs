@@ -28,11 +28,10 @@ pub(crate) fn wait_until(what: &str, condition: impl FnMut() -> bool) {
     assert!(comes_true(condition), "gave up waiting until {what}");
 }
 
-/// Checks both equations of the ledger, for a pool at rest.
+/// Checks that a pool at rest accounts for each task that it took in. `submitted` is defined by the
+/// ledger's other equation, so check that against a count of your own.
 #[track_caller]
 pub(crate) fn assert_ledger(s: &Stats) {
-    let answered = s.accepted + s.rejected + s.ran_in_caller + s.discarded + s.forwarded;
-    assert_eq!(s.submitted, answered + s.deferred, "{s:#?}");
     let taken = s.completed + s.panicked + s.cancelled;
     let lost = s.evicted + s.expired + s.shed + s.abandoned + s.drained;
     let held = (s.queued + s.running) as u64;

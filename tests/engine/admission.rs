@@ -190,6 +190,7 @@ fn a_batch_leaves_the_rest_in_its_iterator() {
     assert_eq!(refused.map(refusal), Some((4, Reason::Saturated)));
     assert_eq!(ids(tasks.by_ref().collect()), [5, 6, 7]);
     assert!(matches!(rig.submit_batch(&mut tasks), (0, None)));
+    rig.expect_submits(5);
     assert_eq!(rig.finish().ran, [0, 1, 2, 3]);
 }
 

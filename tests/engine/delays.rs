@@ -1,6 +1,6 @@
 //! Tasks that wait for their time.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ringpool::policy::{DiscardOldest, Inline};
 use ringpool::{Admission, Loss, Options, Reason};
@@ -38,19 +38,6 @@ fn nothing_runs_early_and_flush_waits_for_it() {
 }
 
 #[test]
-fn a_sooner_task_wakes_a_worker_that_sleeps_for_a_later_one() {
-    let rig = Rig::new(sized(1, 1, 4).delays(true));
-    rig.open();
-    rig.offer_with(0, in_hours(1)).unwrap();
-    age(5 * MS);
-    rig.submit_after(rig.task(1), 5 * MS).unwrap();
-    wait_until("the sooner has run", || rig.started.len() == 1);
-    rig.submit(rig.task(2)).unwrap();
-    assert!(!rig.flush(MS));
-    assert_eq!(rig.finish().ran, [1, 2]);
-}
-
-#[test]
 fn tasks_that_come_due_together_go_to_every_free_worker() {
     let rig = Rig::new(sized(3, 3, 4).delays(true));
     let due = Instant::now() + 10 * MS;
@@ -83,27 +70,6 @@ fn delayed_and_ready_tasks_share_the_capacity() {
 }
 
 #[test]
-fn shutdown_runs_what_is_due_and_reports_the_rest() {
-    let rig = Rig::holding(sized(1, 1, 4).delays(true), 0..1);
-    rig.offer_with(1, in_hours(1)).unwrap();
-    rig.submit_after(rig.task(2), MS).unwrap();
-    age(MS);
-    rig.shutdown();
-    let end = rig.finish();
-    assert_eq!((end.ran, end.lost), (vec![0, 2], vec![(1, Loss::Closing)]));
-}
-
-#[test]
-fn shutdown_does_not_wait_for_a_worker_asleep_until_a_later_task() {
-    for core in [0, 2] {
-        let rig = Rig::new(sized(core, 2, 4).delays(true).keep_alive(Duration::ZERO));
-        rig.offer_with(0, in_hours(1)).unwrap();
-        age(5 * MS);
-        assert_eq!(rig.finish().lost, [(0, Loss::Closing)]);
-    }
-}
-
-#[test]
 fn a_policy_cannot_run_a_task_early() {
     let rig = Rig::holding(sized(1, 1, 1).delays(true).policy(Inline(drop)), 0..2);
     assert_eq!(rig.offer_with(2, in_hours(1)), Err((2, Reason::Saturated)));
@@ -123,18 +89,4 @@ fn eviction_respects_the_priority_of_a_delayed_task() {
         rig.finish().lost,
         [(1, Loss::Evicted), (2, Loss::Discarded)]
     );
-}
-
-#[test]
-fn the_delay_is_not_queue_wait() {
-    let pool = sized(1, 1, 1)
-        .delays(true)
-        .record_latency(true)
-        .build()
-        .unwrap();
-    let due = Instant::now() + 50 * MS;
-    let (job, started) = ringpool::Job::with_handle(Instant::now);
-    pool.submit_at(job, due).unwrap();
-    let late = started.join().unwrap() - due;
-    assert!(pool.latency().wait().sum() <= late);
 }

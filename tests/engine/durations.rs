@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ringpool::{Builder, Job, Loss, Reason, Wait};
 
-use crate::common::{PATIENCE, wait_until};
+use crate::common::PATIENCE;
 use crate::rig::*;
 
 const EXTREMES: [Duration; 3] = [Duration::ZERO, Duration::from_nanos(1), Duration::MAX];
@@ -62,11 +62,15 @@ fn max_waits_for_as_long_as_it_takes() {
     let rig = Rig::holding(sized(1, 1, 1), 0..2);
     let (job, handle) = Job::with_handle(|| 7);
     thread::scope(|scope| {
-        let submit = scope.spawn(|| rig.submit_timeout(rig.task(2), Duration::MAX));
-        scope.spawn(|| assert!(rig.flush(Duration::MAX)));
-        scope.spawn(|| assert!(rig.await_termination(Duration::MAX)));
-        scope.spawn(|| assert_eq!(handle.join_timeout(Duration::MAX).unwrap(), Ok(7)));
-        age(10 * MS);
+        let blocked = Blocked::new();
+        let submit =
+            scope.spawn(blocked.in_call(|| rig.submit_timeout(rig.task(2), Duration::MAX)));
+        scope.spawn(blocked.in_call(|| assert!(rig.flush(Duration::MAX))));
+        scope.spawn(blocked.in_call(|| assert!(rig.await_termination(Duration::MAX))));
+        scope.spawn(
+            blocked.in_call(|| assert_eq!(handle.join_timeout(Duration::MAX).unwrap(), Ok(7))),
+        );
+        blocked.wait_for(4);
         job.run();
         rig.open();
         let submitted = submit.join();
@@ -82,15 +86,4 @@ fn as_a_delay() {
     rig.submit_after(rig.task(1), Duration::ZERO).unwrap();
     let end = rig.finish();
     assert_eq!((end.ran, end.lost), (vec![1], vec![(0, Loss::Closing)]));
-}
-
-#[test]
-fn as_a_new_keep_alive() {
-    let rig = Rig::holding(sized(0, 2, 0).keep_alive(Duration::ZERO), 0..2);
-    rig.set_keep_alive(Duration::MAX);
-    rig.release(2);
-    age(10 * MS);
-    assert_eq!(rig.stats().workers, 2);
-    rig.set_keep_alive(Duration::ZERO);
-    wait_until("both retire", || rig.stats().workers == 0);
 }

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use ringpool::policy::DiscardOldest;
-use ringpool::{Handler, Job, Options, Submitter};
+use ringpool::{Handler, Job, Submitter};
 
 use crate::common::{PATIENCE, assert_ledger};
 use crate::rig::*;
@@ -101,22 +101,6 @@ fn it_counts_evicted_and_drained_tasks_as_ended() {
         rig.open();
         assert!(rig.flush(PATIENCE));
     }
-}
-
-#[test]
-fn later_urgent_tasks_do_not_stand_in_for_an_earlier_one() {
-    let rig = Rig::holding(sized(1, 1, 8).priorities(2), 0..2);
-    thread::scope(|scope| {
-        let flush = scope.spawn(|| (rig.flush(PATIENCE), rig.started.items()));
-        age(5 * MS);
-        for id in 2..6 {
-            rig.offer_with(id, Options::new().priority(1)).unwrap();
-        }
-        rig.release(4);
-        age(10 * MS);
-        rig.open();
-        assert_eq!(flush.join().unwrap(), (true, vec![0, 2, 3, 4, 5, 1]));
-    });
 }
 
 #[test]

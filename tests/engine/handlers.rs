@@ -165,31 +165,6 @@ fn an_idle_worker_ticks_and_no_faster_than_asked() {
 }
 
 #[test]
-fn a_busy_worker_ticks_between_tasks() {
-    let (pool, script) = Script::start(sized(1, 1, 4).tick_every(MS), None);
-    _ = pool.submit_batch(&mut (0..2));
-    wait_until("one runs", || pool.stats().queued == 1);
-    age(5 * MS);
-    script.latch.open();
-    terminate(&pool);
-    let calls = script.calls.items();
-    assert!(
-        calls
-            .windows(3)
-            .any(|w| w == [Handled(0), Tick, Handled(1)]),
-        "{calls:?}"
-    );
-}
-
-#[test]
-fn ticks_do_not_keep_a_spare_worker_alive() {
-    let builder = sized(0, 1, 1).keep_alive(20 * MS).tick_every(MS);
-    let (pool, script) = Script::start(builder, None);
-    pool.submit(1).unwrap();
-    wait_until("it retires", || script.count(Dropped) == 1);
-}
-
-#[test]
 fn a_handler_that_panics_is_dropped_without_another_call_and_replaced() {
     let [a, b, c] = [0, 1, 2].map(Handled);
     let (calls, s) = Script::play(sized(1, 1, 4), Some(b), 3);

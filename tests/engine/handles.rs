@@ -8,7 +8,7 @@ use futures_executor::block_on;
 use ringpool::policy::{CallerRuns, Discard, DiscardOldest};
 use ringpool::{Job, JoinError, JoinHandle, Loss, Options};
 
-use crate::common::{Latch, Log, PATIENCE};
+use crate::common::{Latch, Log, PATIENCE, wait_until};
 use crate::rig::*;
 
 type Outcome = Result<u32, JoinError>;
@@ -38,8 +38,9 @@ fn resolves(expected: Outcome, end: impl Fn(Job)) {
 
         let (job, handle) = spawn();
         let (send, joined) = mpsc::channel();
-        thread::spawn(move || send.send(join(handle)));
-        age(MS);
+        let blocked = Blocked::new();
+        thread::spawn(blocked.in_call(move || send.send(join(handle))));
+        blocked.wait_for(1);
         end(job);
         assert_eq!(joined.recv_timeout(PATIENCE), Ok(expected));
     }
@@ -98,7 +99,9 @@ fn when_it_expires() {
     resolves(Err(JoinError::Lost(Loss::Expired)), |job| {
         let pool = sized(1, 1, 1).deadlines(true).build().unwrap();
         let options = Options::new().deadline(Instant::now());
-        age(MS);
+        wait_until("it has passed", || {
+            options.get_deadline() < Some(Instant::now())
+        });
         pool.submit_with(job, options).unwrap();
     });
 }

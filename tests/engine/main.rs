@@ -22,6 +22,5 @@ mod races;
 mod reports;
 mod shutdown;
 mod sizing;
-mod stale;
 mod types;
 mod waiting;

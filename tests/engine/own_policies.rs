@@ -151,6 +151,7 @@ fn a_forwarded_task_is_on_both_ledgers_and_the_targets_policy_is_not_asked() {
     let rig = full(on_full(move |task| task.forward(&target)));
     assert_eq!(rig.offer(2), Ok(Admission::Forwarded));
     assert_eq!(rig.offer(3), Err((3, Reason::Saturated)));
+    spare.expect_submits(2);
     let end = spare.finish();
     assert_eq!(
         (end.ran, end.lost, end.stats.rejected),
@@ -477,6 +478,7 @@ fn a_receipt_that_panics_is_contained() {
         .take_link()
         .replay(rig.task(0), Options::new(), Some(receipt), HOUR);
     replayed.unwrap();
+    rig.expect_submits(0);
     let s = rig.finish().stats;
     assert_eq!((s.completed, s.hook_panics), (1, 1));
 }

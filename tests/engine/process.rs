@@ -211,13 +211,24 @@ fn an_idle_pool_uses_no_cpu_and_never_wakes() {
     };
     let spare = sized(0, 1, 1).keep_alive(HOUR);
     let builders = kinds(2, 2, 4).chain([sized(2, 2, 0), spare, sized(1, 1, 4).shed(MS, MS)]);
-    let _pools = Vec::from_iter(builders.map(busy_once));
-    let read = || Vec::from_iter(threads.items().iter().map(|task| usage(task)));
-    wait_until("a whole second passes with no worker on a CPU", || {
+    let pools = Vec::from_iter(builders.map(busy_once));
+    pools[1].pause();
+    pools[1].submit(()).unwrap();
+    let _feed = pools[6].feed(4).unwrap();
+    let is_quiet_for = |span| {
+        let read = || Vec::from_iter(threads.items().iter().map(|task| usage(task)));
         let before = read();
-        age(1000 * MS);
+        thread::sleep(span);
         read() == before
+    };
+    let sleeps = |task| {
+        let status = fs::read_to_string(format!("/proc/{task}/status"));
+        status.unwrap().contains("(sleeping)")
+    };
+    wait_until("the workers have gone to sleep", || {
+        threads.items().into_iter().all(sleeps) && is_quiet_for(20 * MS)
     });
+    assert!(is_quiet_for(2000 * MS), "a worker was on a CPU");
 }
 
 #[test]

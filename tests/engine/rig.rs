@@ -1,10 +1,11 @@
 //! A pool whose tasks block until the test lets them through, and which records how each ends.
 
+use std::fs;
 use std::ops::{Deref, Range};
-use std::sync::atomic::AtomicIsize;
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicIsize, AtomicU64};
 use std::sync::{Arc, Condvar, Mutex};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use ringpool::policy::{Abort, Discard, DiscardOldest, Inline, Policy};
@@ -108,6 +109,8 @@ pub(crate) struct Rig<P = Abort> {
     pool: Pool<Task, P>,
     turnstile: Turnstile,
     census: Census,
+    /// How many submits the pool should count: one for each task that the rig has made.
+    submits: AtomicU64,
     pub(crate) started: Log<u32>,
     pub(crate) lost: Log<(u32, Loss)>,
 }
@@ -132,6 +135,7 @@ impl<P: Policy<Task>> Rig<P> {
             pool: builder.build_with(move |_| handler.clone()).unwrap(),
             turnstile,
             census: Census::default(),
+            submits: AtomicU64::new(0),
             started,
             lost,
         }
@@ -146,6 +150,7 @@ impl<P: Policy<Task>> Rig<P> {
     }
 
     pub(crate) fn task(&self, id: u32) -> Task {
+        self.submits.fetch_add(1, SeqCst);
         Task {
             id,
             _token: self.census.token(),
@@ -191,6 +196,11 @@ impl<P: Policy<Task>> Rig<P> {
         wait_until("the tasks have ended", || self.stats().completed == goal);
     }
 
+    /// For a test that submits other tasks than those that the rig has made.
+    pub(crate) fn expect_submits(&self, submits: u64) {
+        self.submits.store(submits, SeqCst);
+    }
+
     /// Stops holding tasks.
     pub(crate) fn open(&self) {
         self.turnstile.allow(usize::MAX);
@@ -201,6 +211,7 @@ impl<P: Policy<Task>> Rig<P> {
     pub(crate) fn finish(self) -> Endings {
         self.open();
         let stats = terminate(&self.pool);
+        assert_eq!(stats.submitted, self.submits.load(SeqCst), "{stats:#?}");
         assert_eq!(self.census.alive(), 0, "tasks not dropped exactly once");
         Endings {
             ran: self.started.items(),
@@ -263,11 +274,31 @@ pub(crate) fn occupy<P: Policy<Job>>(pool: &Executor<P>) -> Latch {
     latch
 }
 
-/// Lets time pass, for tests in which time is the input.
-pub(crate) fn age(span: Duration) {
-    let start = Instant::now();
-    thread::sleep(span);
-    wait_until("the clock has moved", || start.elapsed() > span);
+/// Tells when threads have gone to sleep inside their calls. Where there is no /proc, it tells only
+/// that they are about to make them.
+pub(crate) struct Blocked(Log<Option<PathBuf>>);
+
+impl Blocked {
+    pub(crate) fn new() -> Self {
+        Self(Log::new())
+    }
+
+    /// Wraps the body of a thread.
+    pub(crate) fn in_call<R, F: FnOnce() -> R>(&self, call: F) -> impl FnOnce() -> R + use<R, F> {
+        let threads = self.0.clone();
+        move || {
+            threads.push(fs::canonicalize("/proc/thread-self/status").ok());
+            call()
+        }
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_for(&self, threads: usize) {
+        let sleeps = |path| fs::read_to_string(path).is_ok_and(|text| text.contains("(sleeping)"));
+        wait_until("they are blocked", || {
+            self.0.len() == threads && self.0.items().into_iter().flatten().all(sleeps)
+        });
+    }
 }
 
 /// Runs `call`, which was told to wait for [`PATIENCE`], and checks that it did not sit that out.

@@ -154,7 +154,9 @@ fn a_pool_dropped_by_another_pools_worker_is_waited_for() {
         sized(1, 1, 1).build().unwrap(),
     );
     let remote = inner.remote();
-    inner.execute(|| age(5 * MS)).unwrap();
+    let own = inner.remote();
+    let outlast_the_drop = move || wait_until("it is dropped", || own.state() != State::Running);
+    inner.execute(outlast_the_drop).unwrap();
     let state = outer.spawn(move || {
         drop(inner);
         remote.state()

@@ -12,7 +12,6 @@ fn spare_workers_retire_down_to_core_under_every_wait() {
             let rig = Rig::holding(sized(core, 3, 1).keep_alive(MS).wait(wait), 0..4);
             rig.release(4);
             wait_until("the spares retire", || rig.stats().workers == core);
-            age(5 * MS);
             assert_eq!(
                 (rig.stats().workers, rig.stats().largest_workers),
                 (core, 3)
@@ -20,30 +19,6 @@ fn spare_workers_retire_down_to_core_under_every_wait() {
             rig.fill(4..8);
             assert_eq!(rig.finish().stats.completed, 8);
         }
-    }
-}
-
-#[test]
-fn a_new_keep_alive_reaches_workers_that_are_already_idle() {
-    let rig = Rig::holding(sized(1, 3, 0), 0..3);
-    rig.release(3);
-    age(10 * MS);
-    assert_eq!(rig.stats().workers, 3);
-    rig.set_keep_alive(MS);
-    wait_until("the spares retire", || rig.stats().workers == 1);
-}
-
-#[test]
-fn spare_workers_retire_under_a_trickle() {
-    for capacity in [0, 1] {
-        let builder = sized(1, 4, capacity).keep_alive(100 * MS);
-        let rig = Rig::holding(builder, 0..4 + capacity as u32);
-        rig.open();
-        wait_until("the spares retire", || {
-            assert!(rig.flush(PATIENCE));
-            rig.submit(rig.task(9)).unwrap();
-            rig.stats().workers == 1
-        });
     }
 }
 

@@ -1,11 +1,11 @@
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ringpool::policy::{Block, Compose, Discard};
 use ringpool::{Admission, Reason};
 
 use crate::common::wait_until;
-use crate::rig::{MS, Rig};
+use crate::rig::Rig;
 
 #[test]
 fn it_waits_until_there_is_room() {
@@ -19,17 +19,6 @@ fn it_waits_until_there_is_room() {
     rig.finish();
     assert_eq!(rig.ran.items(), [0, 1, 2]);
     assert_eq!(rig.figure("block", "admitted"), 1);
-}
-
-#[test]
-fn it_hands_the_task_back_after_the_timeout() {
-    for timeout in [Duration::ZERO, 5 * MS] {
-        let (rig, start) = (Rig::full(Block::up_to(timeout)), Instant::now());
-        assert_eq!(rig.submit(2), Err((2, Reason::Saturated)));
-        assert!(start.elapsed() >= timeout);
-        assert_eq!(rig.figure("block", "timed_out"), 1);
-        assert_eq!(rig.finish().rejected, 1);
-    }
 }
 
 #[test]

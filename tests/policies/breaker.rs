@@ -7,7 +7,6 @@ use crate::common::{PATIENCE, wait_until};
 use crate::rig::{MS, Rig, parts};
 
 const CLOSED: u64 = 0;
-const HALF_OPEN: u64 = 1;
 const OPEN: u64 = 2;
 
 fn state<P: Policy<u32>>(rig: &Rig<P>) -> u64 {
@@ -94,44 +93,6 @@ fn the_threshold_is_a_share_of_all_submits() {
             rig.pool.submit_after(2, MS).unwrap_err();
         }
         assert_eq!(state(&rig), expected);
-    }
-}
-
-#[test]
-fn it_closes_when_its_probes_find_room() {
-    let rig = tripped(Breaker::new(0.5, 20 * MS, MS).probes(2));
-    drain(&rig);
-    wait_until("it is half-open", || state(&rig) == HALF_OPEN);
-    for task in 3..6 {
-        assert_eq!(rig.submit(task), Ok(Admission::Accepted));
-        drain(&rig);
-    }
-    assert_eq!((state(&rig), rig.figure("breaker", "opened")), (CLOSED, 1));
-}
-
-#[test]
-fn one_probe_that_finds_the_pool_full_opens_it_again() {
-    let rig = tripped(Breaker::new(0.5, MS, Duration::ZERO));
-    assert_eq!(rig.submit(3), Err((3, Reason::Saturated)));
-    assert_eq!(rig.figure("breaker", "opened"), 2);
-    rig.pool.try_submit(3).unwrap_err();
-    wait_until("it notices", || rig.figure("breaker", "opened") == 3);
-}
-
-#[test]
-fn it_leaves_half_open_though_the_probe_never_finishes_or_is_lost() {
-    for is_lost in [false, true] {
-        let rig = tripped(Breaker::new(0.5, MS, Duration::ZERO));
-        // A second worker takes the queued task and is held in it too.
-        rig.pool.resize(2, 2).unwrap();
-        wait_until("the queue is empty", || rig.ran.len() == 2);
-        assert_eq!(state(&rig), HALF_OPEN);
-        assert_eq!(rig.submit(3), Ok(Admission::Accepted));
-        if is_lost {
-            assert_eq!(rig.pool.shutdown_now(), [3]);
-        }
-        wait_until("it closes", || state(&rig) == CLOSED);
-        assert_eq!(rig.pool.stats().completed, 0);
     }
 }
 

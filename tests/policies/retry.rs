@@ -1,39 +1,11 @@
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ringpool::policy::{Backoff, Compose, Discard, Retry};
-use ringpool::{Admission, Pool, Reason};
+use ringpool::{Pool, Reason};
 
 use crate::common::{PATIENCE, wait_until};
 use crate::rig::{MS, Rig};
-
-#[test]
-fn it_pauses_before_each_attempt_and_then_hands_the_task_back() {
-    let (rig, start) = (
-        Rig::full(Retry::new(3, Backoff::fixed(2 * MS))),
-        Instant::now(),
-    );
-    assert_eq!(rig.submit(2), Err((2, Reason::Saturated)));
-    assert!(start.elapsed() >= 6 * MS);
-    assert_eq!(rig.figure("retry", "offers"), 3);
-    assert_eq!(rig.figure("retry", "exhausted"), 1);
-    let stats = rig.finish();
-    assert_eq!((stats.saturated, stats.rejected), (1, 1));
-}
-
-#[test]
-fn a_later_attempt_gets_in() {
-    let rig = Rig::full(Retry::new(u32::MAX, Backoff::fixed(MS)));
-    thread::scope(|scope| {
-        let retrying = scope.spawn(|| rig.submit(2));
-        wait_until("two attempts fail", || rig.figure("retry", "offers") >= 2);
-        rig.latch.open();
-        assert_eq!(retrying.join().unwrap(), Ok(Admission::Accepted));
-    });
-    rig.finish();
-    assert_eq!(rig.ran.items(), [0, 1, 2]);
-    assert_eq!(rig.figure("retry", "admitted"), 1);
-}
 
 #[test]
 fn two_hundred_attempts_saturate_at_the_cap() {

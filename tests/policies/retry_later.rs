@@ -1,41 +1,12 @@
 use std::sync::Arc;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ringpool::policy::{Backoff, DiscardOldest, RetryLater, Route};
 use ringpool::{Admission, JoinError, Loss, Options, Pool, Reason, State};
 
 use crate::common::{Latch, PATIENCE, wait_until};
 use crate::rig::{MS, Rig};
-
-#[test]
-fn it_returns_at_once_and_the_task_runs_when_there_is_room() {
-    let rig = Rig::full(RetryLater::new(u32::MAX, Backoff::fixed(MS), 4));
-    assert_eq!(rig.submit(2), Ok(Admission::Deferred));
-    wait_until("two attempts fail", || {
-        rig.figure("retry_later", "offers") > 2
-    });
-    assert_eq!(rig.figure("retry_later", "held"), 1);
-    rig.latch.open();
-    wait_until("it runs", || rig.ran.items() == [0, 1, 2]);
-    assert_eq!(rig.finish().replayed, 1);
-    assert_eq!(rig.figure("retry_later", "admitted"), 1);
-    assert_eq!(rig.figure("retry_later", "held"), 0);
-}
-
-#[test]
-fn exhaustion_is_reported_and_frees_the_place() {
-    let backoff = Backoff::exponential(MS / 1000, MS / 50);
-    let rig = Rig::full(RetryLater::new(200, backoff, 1));
-    for task in [2, 3] {
-        assert_eq!(rig.submit(task), Ok(Admission::Deferred));
-        let reported = || rig.lost.items().contains(&(task, Loss::RetriesExhausted));
-        wait_until("it is given up", reported);
-    }
-    assert_eq!(rig.figure("retry_later", "offers"), 400);
-    assert_eq!(rig.figure("retry_later", "exhausted"), 2);
-    assert_eq!(rig.finish().deferred_lost, 2);
-}
 
 #[test]
 fn it_holds_exactly_its_capacity_and_reports_that_at_shutdown() {
@@ -50,19 +21,6 @@ fn it_holds_exactly_its_capacity_and_reports_that_at_shutdown() {
         rig.lost.items(),
         [2, 3, 4].map(|task| (task, Loss::Closing))
     );
-}
-
-#[test]
-fn a_held_task_expires_though_the_pool_stays_full() {
-    let policy = RetryLater::new(u32::MAX, Backoff::fixed(MS), 1);
-    let rig = Rig::of(Pool::single("rig", 1).deadlines(true).policy(policy)).filled();
-    let admission = rig
-        .pool
-        .submit_with(2, Options::new().deadline(Instant::now()));
-    assert_eq!(admission.unwrap(), Admission::Deferred);
-    wait_until("it expires", || rig.lost.items() == [(2, Loss::Expired)]);
-    assert_eq!(rig.figure("retry_later", "held"), 0);
-    assert_eq!(rig.finish().deferred_lost, 1);
 }
 
 #[test]

@@ -70,6 +70,7 @@ impl<P: Policy<u32>> Rig<P> {
         assert!(self.pool.await_termination(PATIENCE));
         let stats = self.pool.stats();
         assert_ledger(&stats);
+        assert_eq!(stats.completed, self.ran.len() as u64);
         assert_eq!(stats.deferred, stats.replayed + stats.deferred_lost);
         stats
     }
