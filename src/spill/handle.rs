@@ -118,7 +118,7 @@ impl Handle {
         found
     }
 
-    /// [Requeues](Self::requeue) every dead letter once, one by one, and says how many there were.
+    /// [Requeues](Self::requeue) every dead letter once, with a commit for each, and says how many there were.
     pub fn requeue_all(&self) -> Result<u64, Error> {
         self.for_each_dead_letter(Self::requeue)
     }
