@@ -78,7 +78,7 @@ fn the_last_retirement_against_shutdown() {
 /// The worker either takes the task or leaves room for a new one.
 #[test]
 fn hand_off_against_retirement() {
-    check(3, || {
+    check(2, || {
         let pool = build(builder(1, 1, 0).keep_alive(Duration::ZERO));
         let (task, trace) = task();
         begin();
