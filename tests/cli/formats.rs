@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{Dir, warned_of};
 
-const POOL: &str = "--workers 1 --capacity 4 --speed 1e4";
+const POOL: &str = "--workers 1 --capacity 4";
 
 const JSONL: &str = r#"{"timestamp": 0, "tokens": 10, "http": {"ms": "30"}}
 {"tokens": 20, "timestamp": 500, "http": {"ms": 60.0}}

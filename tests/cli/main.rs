@@ -1,5 +1,6 @@
 //! The `ringpool` command, run as a user runs it.
 
+mod fit;
 mod formats;
 mod manual;
 mod plan;

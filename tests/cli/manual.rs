@@ -31,6 +31,7 @@ fn every_option_and_json_key_is_named() {
     let dir = Dir::with_trace("timestamp\n0\n");
     for call in [
         "plan --rate 1 --service 1s",
+        "fit trace.csv --service 1ms",
         "replay trace.csv --service 1ms --capacity 1",
         "sweep --service 1ms --workers 1 --capacity 4 --tasks 100",
     ] {

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::{COLUMNS, Dir, trace};
+use crate::{COLUMNS, Dir, poisson, trace};
 
 const LOAD: &str = "plan --rate 400 --service 200ms";
 
@@ -70,4 +70,42 @@ fn bad_options_exit_with_2() {
     let error: Value = serde_json::from_str(&ended.stdout).unwrap();
     assert_eq!(ended.code, 2);
     assert!(error["error"].as_str().unwrap().contains("at most 4096"));
+}
+
+#[test]
+fn too_few_cpus_exit_with_1() {
+    let ended = Dir::new().run(&format!("{LOAD} --compute 20ms --cpus 7 --json"));
+    let plan: Value = serde_json::from_str(&ended.stdout).unwrap();
+    let cpus = json!({ "value": 8.0, "limit": 7.0, "holds": false });
+    assert_eq!((ended.code, &plan["limits"]["cpus"]), (1, &cpus));
+}
+
+#[test]
+fn every_plan_passes_a_replay_of_random_arrivals() {
+    const TASKS: usize = 20_000;
+    for (seed, (rate, service, options, limit)) in (1..).zip([
+        (0.5, 0.1, "", 0.001),
+        (5.0, 0.15, "", 0.001),
+        (100.0, 0.02, "", 0.001),
+        (100.0, 0.02, "--max-loss 2%", 0.02),
+        (100.0, 0.02, "--max-workers 4", 0.001),
+        (100.0, 0.02, "--wait 0s", 0.001),
+        (1000.0, 0.01, "--wait 2ms", 0.001),
+        (20_000.0, 0.0001, "--wait 1ms", 0.001),
+        (400.0, 0.2, "--slowdown 2s --timeout 1s", 0.001),
+    ]) {
+        let plan = format!("plan --rate {rate} --service {service}s {options}");
+        let mut rng = fastrand::Rng::with_seed(100 + seed);
+        let row = |due| format!("{due:.9},{:.9}\n", -(1.0 - rng.f64()).ln());
+        let rows: String = poisson(seed, rate, TASKS).map(row).collect();
+        let dir = Dir::with_trace(format!("timestamp,factor\n{rows}"))
+            .with("pool.toml", Dir::new().run(&plan).stdout);
+        for times in ["--service", "--service-column factor --service-scale"] {
+            let answer = dir.json(&format!(
+                "replay trace.csv --time-unit s {times} {service}s --config pool.toml --policy abort"
+            ));
+            let loss = answer["runs"][0]["loss"].as_f64().unwrap();
+            assert!(loss <= limit, "{plan}, {times}: {loss}");
+        }
+    }
 }

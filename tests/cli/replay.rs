@@ -8,7 +8,12 @@ use serde_json::{Value, json};
 use crate::{COLUMNS, Dir, REAL_TRACE, assert_close, trace};
 
 /// A queue on paper: the waits of the tasks that run, in the unit of `arrivals`.
-fn model(arrivals: &[(u64, u64)], workers: usize, capacity: usize, policy: &str) -> Vec<u64> {
+pub(crate) fn model(
+    arrivals: &[(u64, u64)],
+    workers: usize,
+    capacity: usize,
+    policy: &str,
+) -> Vec<u64> {
     let mut free: BinaryHeap<_> = (0..workers).map(|_| Reverse(0)).collect();
     let mut queue = VecDeque::new();
     let mut waits = Vec::new();
@@ -72,7 +77,7 @@ fn the_real_trace_gives_the_figures_of_a_queue_on_paper() {
     assert_matches_model(&answer["runs"][0], &arrivals, 1e6);
 }
 
-fn random_arrivals(seed: u64, rows: usize, gap: u64, service: u64) -> Vec<(u64, u64)> {
+pub(crate) fn random_arrivals(seed: u64, rows: usize, gap: u64, service: u64) -> Vec<(u64, u64)> {
     let (mut rng, mut due) = (fastrand::Rng::with_seed(seed), 0);
     let mut arrivals = vec![(0, service)];
     arrivals.resize_with(rows, || {
@@ -164,26 +169,49 @@ fn the_timeline_shows_when_the_queue_filled_and_tasks_were_lost() {
     );
 }
 
-#[test]
-fn the_pools_timers_are_compressed_too() {
-    // The second task waits 100 s, against a `max_wait` of 50 s.
-    let dir = Dir::with_trace(trace([(0, 100_000), (1, 1)]))
-        .with("pool.toml", "workers = 1\ncapacity = 8\nmax_wait = '50s'");
-    assert_eq!(on_schedule(&dir, 500.0)["stats"]["expired"], 1);
+/// The run of a pool with one worker, and these further lines in its config.
+fn with_config(rows: impl IntoIterator<Item = (u64, u64)>, lines: &str) -> Value {
+    let dir = Dir::with_trace(trace(rows)).with("pool.toml", format!("workers = 1\n{lines}"));
+    dir.json(&format!("replay {COLUMNS} --config pool.toml"))["runs"][0].take()
 }
 
-/// The run of a pool with timers, slowed down until this machine keeps up with it.
-fn on_schedule(dir: &Dir, speed: f64) -> Value {
-    for speed in [1.0, 3.0, 10.0, 30.0, 100.0].map(|divisor| speed / divisor) {
-        let ended = dir.run(&format!(
-            "replay {COLUMNS} --config pool.toml --speed {speed} --json"
-        ));
-        if ended.code != 3 {
-            assert_eq!(ended.code, 0, "{}", ended.stderr);
-            return serde_json::from_str::<Value>(&ended.stdout).unwrap()["runs"][0].take();
-        }
+#[test]
+fn max_wait_runs_in_the_traces_time() {
+    // The second task would wait 100 s.
+    for (max_wait, expired) in [("99s 999ms", 1), ("100s 1ms", 0)] {
+        let config = format!("capacity = 8\nmax_wait = '{max_wait}'");
+        let run = with_config([(0, 100_001), (1, 1)], &config);
+        assert_eq!(run["stats"]["expired"], expired);
     }
-    panic!("this machine kept up at no speed");
+}
+
+#[test]
+fn shedding_starts_after_its_interval_in_the_traces_time() {
+    // Twice what the worker can serve for an hour, which leaves an hour's backlog.
+    let shed = |interval| {
+        let config =
+            format!("capacity = 9999\nshed = {{ target = '5s', interval = '{interval}' }}");
+        with_config((0..3600).map(|i| (i * 1000, 2000)), &config)
+    };
+    assert_eq!(shed("3h")["lost"], 0);
+    let run = shed("10s");
+    assert!(
+        run["stats"]["shed"].as_u64().unwrap() > 1500,
+        "{}",
+        run["stats"]
+    );
+}
+
+#[test]
+fn a_breaker_cools_down_in_the_traces_time() {
+    // A burst opens it, and the pool is idle again long before the last task.
+    let lost = |last| {
+        let burst = (0..20).map(|i| (i * 100, 3000));
+        let config = "capacity = 0\npolicy.breaker = \
+                      { threshold = 0.5, window = '1s', cool_down = '1h', min_submits = 2 }";
+        with_config(burst.chain([(last, 1)]), config)["lost"].take()
+    };
+    assert_eq!([3_500_000, 3_700_000].map(lost), [20, 19]);
 }
 
 #[test]
@@ -199,55 +227,55 @@ fn spare_workers_retire_by_the_traces_time() {
 }
 
 #[test]
-fn a_schedule_that_cannot_be_kept_gives_no_figures() {
-    let dir = Dir::with_trace(REAL_TRACE).with(
-        "pool.toml",
-        "workers = 1\ncapacity = 16\nmax_wait = '100ms'",
-    );
-    let replay = "replay trace.csv --service 200ms --config pool.toml";
-    dir.fails(&format!("{replay} --speed 1e9"), 3, "cannot keep up");
-    dir.fails(&format!("{replay} --speed 300000"), 3, "`max_wait` lasts");
+fn timers_and_jitter_give_the_same_figures_at_any_speed() {
+    for lines in [
+        "max_wait = '100ms'",
+        "shed = { target = '50ms', interval = '500ms' }",
+        "policy.retry = { attempts = 3, pause = '20ms', max_pause = '1s' }",
+        "policy.retry_later = { attempts = 3, pause = '20ms', max_pause = '1s', capacity = 9 }",
+    ] {
+        let config = format!("core = 1\nmax = 2\nkeep_alive = '5s'\ncapacity = 16\n{lines}");
+        let dir = Dir::with_trace(REAL_TRACE).with("pool.toml", config);
+        let [slow, fast] = ["0.001", "1e9"].map(|speed| {
+            let replay = "replay trace.csv --service 200ms --config pool.toml";
+            dir.json(&format!("{replay} --speed {speed}"))["runs"][0].take()
+        });
+        assert_eq!(slow, fast, "{lines}");
+        let count = |value: &Value| value.as_u64().unwrap();
+        assert_eq!(
+            count(&slow["lost"]) + count(&slow["wait_ms"]["count"]),
+            8819
+        );
+        assert_ne!(slow["lost"], 0, "{lines}");
+        assert_eq!(slow["schedule"], json!({ "kept": true, "max_lag_ms": 0.0 }));
+    }
 }
 
 #[test]
-fn a_run_past_the_limits_is_refused() {
-    let dir = Dir::with_trace(trace([(0, 1), (86_400_000, 1)]));
-    dir.fails(
-        &format!("replay {COLUMNS} --capacity 1"),
-        2,
-        "--speed 13 or more",
-    );
+fn only_a_run_of_over_ten_years_is_refused() {
+    let dir = Dir::with_trace(trace([(0, 1), (365 * 86_400_000, 1)]));
+    let answer = dir.json(&format!("replay {COLUMNS} --capacity 1"));
+    assert_eq!(answer["runs"][0]["stats"]["completed"], 2);
     dir.fails(
         "replay trace.csv --time-unit ns --service 9999999h --capacity 1",
         2,
         "ten years",
     );
+    // Here the few tasks that are kept are the long ones.
+    let rows = (0..5000).map(|i| (i, if i < 200 { 365 * 86_400_000 } else { 0 }));
+    let replay = format!("replay {COLUMNS} --workers 1 --capacity 200");
+    Dir::with_trace(trace(rows)).fails(&replay, 2, "ten years");
 }
 
 #[test]
-fn timers_that_no_run_can_keep_are_refused() {
-    for (line, text) in [
-        ("max_wait = '0s'", "`max_wait` has a time of 0s"),
-        ("policy.retry = { attempts = 1, pause = '3h' }", "2 hours"),
-    ] {
-        Dir::with_trace(trace([(0, 1); 3]))
-            .with("pool.toml", format!("workers = 1\ncapacity = 0\n{line}"))
-            .fails(&format!("replay {COLUMNS} --config pool.toml"), 2, text);
-    }
-}
-
-#[test]
-#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
-fn workers_that_cannot_start_give_no_figures() {
-    let config = format!(
-        "core = 0\nmax = 2\ncapacity = 1\nstack_size = {}",
-        1_u64 << 60
-    );
-    let dir = Dir::with_trace(trace([(0, 1); 3])).with("pool.toml", config);
-    for policy in ["abort", "discard", "block"] {
-        let replay = format!("replay {COLUMNS} --config pool.toml --policy {policy}");
-        dir.fails(&replay, 3, "only 0 of the 2 workers");
-    }
+fn settings_of_the_target_machine_change_no_figure() {
+    let run = |lines| {
+        let mut run = with_config([(0, 10); 3], &format!("capacity = 1\n{lines}"));
+        run["config"].take();
+        run
+    };
+    let machine = "stack_size = 1_000_000_000\npin = [999]\nwait = 'spin'\ntick_every = '1ns'";
+    assert_eq!(run(machine), run(""));
 }
 
 #[test]
@@ -304,11 +332,8 @@ fn a_bad_pool_is_named() {
 fn policies_with_timers_run_in_the_traces_time() {
     // The worker is busy for 100 s when the second task arrives.
     let run = |policy| {
-        let dir = Dir::with_trace(trace([(0, 100_000), (0, 100_001)])).with(
-            "pool.toml",
-            format!("workers = 1\ncapacity = 0\npolicy.{policy}"),
-        );
-        on_schedule(&dir, 1000.0)
+        let config = format!("capacity = 0\npolicy.{policy}");
+        with_config([(0, 100_000), (0, 100_001)], &config)
     };
     assert_eq!(run("block.timeout = '30s'")["stats"]["rejected"], 1);
     assert_eq!(
@@ -321,9 +346,6 @@ fn policies_with_timers_run_in_the_traces_time() {
     ] {
         let run = run(policy);
         assert_eq!(run["stats"]["completed"], 2);
-        assert!(
-            run["wait_ms"]["max"].as_f64().unwrap() >= 199_000.0,
-            "{run}"
-        );
+        assert_eq!(run["wait_ms"]["max"], 200_000.0);
     }
 }

@@ -108,3 +108,41 @@ fn the_standard_log_processor_reads_the_logs() {
         assert_close(&figure.parse().unwrap(), expected);
     }
 }
+
+/// The labels on the axes of the section with this title.
+fn labels<'a>(page: &'a str, title: &str) -> Vec<&'a str> {
+    let (_, section) = page.split_once(&format!("<h2>{title}</h2>")).unwrap();
+    let (section, _) = section.split_once("</section>").unwrap();
+    let texts = section.split("<text").skip(1);
+    texts
+        .map(|text| text.split(['>', '<']).nth(1).unwrap().trim())
+        .collect()
+}
+
+#[test]
+fn a_replay_plots_the_arrival_rate() {
+    let dir = Dir::with_trace(trace((0..3000).map(|i| (i * 2, 1))));
+    dir.json(&format!(
+        "replay {COLUMNS} --workers 1 --capacity 1 --report page.html"
+    ));
+    let page = dir.read("page.html");
+    let labels = labels(&page, "Arrival rate and losses over time");
+    let top = labels.iter().rfind(|label| label.ends_with("/s"));
+    assert_eq!(top, Some(&"500/s"));
+}
+
+#[test]
+fn an_axis_is_logarithmic_when_one_pool_would_flatten_another() {
+    let dir = Dir::with_trace(trace([(0, 10); 2000]));
+    let waits = |capacities: &str| {
+        let pools = format!("--workers 1 --capacity {capacities}");
+        dir.json(&format!("replay {COLUMNS} {pools} --report page.html"));
+        labels(&dir.read("page.html"), "Wait by percentile").join(",")
+    };
+    let (wide, narrow) = (waits("2,2000"), waits("1000,2000"));
+    assert!(
+        wide.starts_with("0,1 ms,10 ms,100 ms,1 s,10 s,100 s,"),
+        "{wide}"
+    );
+    assert!(narrow.starts_with("0,5 s,10 s,15 s,20 s"), "{narrow}");
+}

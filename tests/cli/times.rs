@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{Dir, poisson, warned_of};
 
-const REPLAY: &str = "replay trace.csv --service 1ms --workers 1 --capacity 4 --speed 1e6";
+const REPLAY: &str = "replay trace.csv --service 1ms --workers 1 --capacity 4";
 
 #[track_caller]
 fn read(trace: &str, options: &str) -> Value {
@@ -164,7 +164,7 @@ const RATES: &str = "Time,req/s
 fn each_rate_holds_until_the_next_row() {
     let replay = "replay trace.csv --time-column Time --service 1s --workers 200 --capacity 0";
     let dir = Dir::with_trace(RATES);
-    let answer = dir.json(&format!("{replay} --rate-column req/s --speed 100"));
+    let answer = dir.json(&format!("{replay} --rate-column req/s"));
     assert_eq!(answer["arrivals"], (40 + 110) * 15);
     assert!((44_800.0..45_000.0).contains(&answer["span_ms"].as_f64().unwrap()));
     assert_eq!(answer["warnings"], json!([]));
@@ -210,7 +210,7 @@ fn spreading_undoes_the_bursts_that_rounding_made() {
         let row = |time: f64| format!("{:.decimals$}\n", (time * scale).floor() / scale);
         let rows: String = poisson(1, 50.0, 2000).map(row).collect();
         Dir::with_trace(format!("timestamp\n{rows}")).json(&format!(
-            "replay {options} trace.csv --time-unit s --service 20ms --workers 4 --capacity 12 --speed 100"
+            "replay {options} trace.csv --time-unit s --service 20ms --workers 4 --capacity 12"
         ))
     };
     let (exact, rounded, spread) = (replay(6, ""), replay(0, ""), replay(0, "--spread"));

@@ -9,8 +9,6 @@ pub(crate) const OVER_LIMIT: u8 = 1;
 pub(crate) enum Failure {
     /// An option, a config or a trace is wrong.
     Input(String),
-    /// This machine cannot keep the schedule.
-    Behind(String),
     /// A result could not be written.
     Output(String),
 }
@@ -27,7 +25,6 @@ impl Failure {
     pub(crate) fn exit_code(&self) -> u8 {
         match self {
             Self::Input(_) => 2,
-            Self::Behind(_) => 3,
             Self::Output(_) => 4,
         }
     }
@@ -35,7 +32,7 @@ impl Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Input(text) | Self::Behind(text) | Self::Output(text)) = self;
+        let (Self::Input(text) | Self::Output(text)) = self;
         f.write_str(text)
     }
 }

@@ -3,6 +3,7 @@
 
 mod answer;
 mod failure;
+mod fit;
 mod goals;
 mod plan;
 mod pools;
@@ -29,7 +30,6 @@ const EXIT_CODES: &str = "Exit codes:
   0  answered
   1  answered, and a limit is not met
   2  bad option, config, trace or store
-  3  this machine cannot keep up with the schedule
   4  a result could not be written";
 
 /// Size a worker pool: by arithmetic, by replaying your arrivals, or by raising the load
@@ -47,7 +47,9 @@ struct Cli {
 enum Command {
     /// Turn a rate and a service time into workers, capacity and a policy
     Plan(plan::Args),
-    /// Drive a pool with the arrivals in a CSV file, and compare policies or configs
+    /// Find the smallest pool that meets limits on loss and wait for the arrivals in a trace
+    Fit(fit::Args),
+    /// Drive a pool with the arrivals in a trace, and compare policies or configs
     Replay(replay::Args),
     /// Raise the load on a pool until it no longer keeps up
     Sweep(sweep::Args),
@@ -59,6 +61,7 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     let answer = match &cli.command {
         Command::Plan(args) => plan::run(args),
+        Command::Fit(args) => fit::run(args),
         Command::Replay(args) => replay::run(args),
         Command::Sweep(args) => sweep::run(args),
         Command::Spill(args) => spill::run(args),
@@ -83,8 +86,11 @@ fn show(answer: &Answer, json: bool) -> Result<u8, Failure> {
     } else {
         print(answer.text.trim_end())?;
     }
-    for remark in answer.notes.iter().chain(&answer.broken_limits) {
-        let _ = writeln!(io::stderr(), "{remark}");
+    for warning in &answer.warnings {
+        let _ = writeln!(io::stderr(), "warning: {warning}");
+    }
+    for limit in &answer.broken_limits {
+        let _ = writeln!(io::stderr(), "{limit}");
     }
     Ok(if answer.broken_limits.is_empty() {
         0

@@ -8,7 +8,11 @@ use ringpool::{
 };
 use serde_json::{Value, json};
 
-use crate::{answer::Answer, failure::Failure, units};
+use crate::{
+    answer::{self, Answer},
+    failure::Failure,
+    units,
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -76,16 +80,10 @@ impl Args {
 pub(crate) fn run(args: &Args) -> Result<Answer, Failure> {
     let plan = plan(&args.load()).map_err(|error| Failure::Input(error.to_string()))?;
     let config = config(&args.name, &plan);
-    let toml = toml::to_string(&config).map_err(|error| Failure::Output(error.to_string()))?;
-    let comments: String = plan
-        .steps
-        .iter()
-        .map(|step| format!("# {step}\n"))
-        .collect();
     let over = "a limit cannot be met: see the step marked OVER".to_owned();
     let rule = plan.rule_of_thumb;
     Ok(Answer {
-        text: format!("{comments}\n{toml}"),
+        text: answer::commented(plan.steps.iter().map(String::as_str), Some(&config))?,
         json: json!({
             "core": plan.core,
             "max": plan.max,
@@ -104,7 +102,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer, Failure> {
             "steps": plan.steps,
             "config": config,
         }),
-        notes: Vec::new(),
+        warnings: Vec::new(),
         broken_limits: Vec::from_iter((!plan.within_limits()).then_some(over)),
     })
 }

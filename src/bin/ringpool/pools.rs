@@ -142,10 +142,13 @@ fn vary<V>(configs: Vec<Config>, values: &[V], set: impl Fn(&mut Config, &V)) ->
         .collect()
 }
 
+pub(crate) fn workers(count: usize) -> String {
+    format!("{count} worker{}", if count == 1 { "" } else { "s" })
+}
+
 fn describe(config: &Config) -> Result<String, BuildError> {
     let workers = match config.sizes()? {
-        (1, 1) => "1 worker".to_owned(),
-        (core, max) if core == max => format!("{max} workers"),
+        (core, max) if core == max => workers(max),
         (core, max) => format!("{core}–{max} workers"),
     };
     let capacity = match config.capacity {

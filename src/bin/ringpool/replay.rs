@@ -17,8 +17,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Compress arrivals, service and the pool's timers by this factor. Figures are in the
-    /// trace's own time
+    /// Has no effect: a replay runs in virtual time, as fast as it can
     #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = units::positive)]
     speed: f64,
     /// Exit with 1 if a run loses more than this share of the arrivals, such as 0.1%
@@ -41,7 +40,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer, Failure> {
     let arrivals = &trace.arrivals;
     let runs = pools
         .into_iter()
-        .map(|(name, config)| Run::new(name, config, arrivals, args.speed));
+        .map(|(name, config)| Run::new(name, config, arrivals));
     let runs = runs.collect::<Result<Vec<_>, _>>()?;
     args.outputs
         .prepare(args.pools.files().chain([&args.trace.trace]))?;
@@ -52,7 +51,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer, Failure> {
 
     let span = trace::span(arrivals);
     let service = trace::mean_service(arrivals);
-    let summary = format!("{}, at {}× speed", trace.summary(), args.speed);
+    let summary = trace.summary();
     let table = report::table("pool", &outcomes);
     let goals = Goals {
         loss: args.max_loss,
@@ -61,17 +60,14 @@ pub(crate) fn run(args: &Args) -> Result<Answer, Failure> {
     let broken = |run: &run::Outcome| Some(format!("{}: {}", run.name, goals.broken_by(run)?));
     let broken_limits: Vec<_> = outcomes.iter().filter_map(broken).collect();
 
-    let warnings = trace.warnings.iter().map(|text| format!("warning: {text}"));
-    let notes: Vec<_> = warnings.chain(run::lag_note(&outcomes)).collect();
-
     let file = args.trace.title();
     args.outputs.write(&outcomes, || {
-        Page::new(&format!("Replay of {file}"))
+        Ok(Page::new(&format!("Replay of {file}"))
             .paragraph(&summary)
+            .warnings(&trace.warnings)
             .table(&table)
             .paragraphs(&broken_limits)
-            .paragraphs(&notes)
-            .runs(&outcomes.iter().collect::<Vec<_>>())
+            .runs(&outcomes.iter().collect::<Vec<_>>(), Some(arrivals)))
     })?;
     Ok(Answer {
         text: format!("{summary}\n\n{table}"),
@@ -83,7 +79,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer, Failure> {
             "warnings": trace.warnings,
             "runs": outcomes.iter().map(report::json).collect::<Vec<_>>(),
         }),
-        notes,
+        warnings: trace.warnings.clone(),
         broken_limits,
     })
 }

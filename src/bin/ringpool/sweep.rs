@@ -10,8 +10,8 @@ use crate::{
     failure::Failure,
     goals::Goals,
     pools::{self, Pools},
-    report::{self, Outputs, Page},
-    run::{self, Outcome, Run},
+    report::{self, Axis, Curve, Outputs, Page},
+    run::{Outcome, Run},
     trace::{self, Arrival},
     units,
 };
@@ -44,7 +44,7 @@ pub(crate) struct Args {
     /// Past the knee, the p99 wait is longer than this [default: 10 × the service time]
     #[arg(long, value_name = "TIME", value_parser = units::duration)]
     max_p99: Option<Duration>,
-    /// Compress time by this factor [default: as much as the pool's timers allow]
+    /// Has no effect: a sweep runs in virtual time, as fast as it can
     #[arg(long, value_name = "FACTOR", value_parser = units::positive)]
     speed: Option<f64>,
     /// The seed of the random gaps and service times
@@ -145,12 +145,8 @@ impl<'a> Sweep<'a> {
     }
 
     fn step(&self, rate: f64) -> Result<Step, Failure> {
-        let speed = self
-            .args
-            .speed
-            .unwrap_or_else(|| run::easy_speed(&self.config, rate));
         let (name, arrivals) = (format!("{}/s", units::figure(rate)), self.arrivals(rate));
-        let run = Run::new(name, self.config.clone(), &arrivals, speed)?;
+        let run = Run::new(name, self.config.clone(), &arrivals)?;
         let outcome = run.execute(self.args.outputs.wants_logs())?;
         // A step can be too short for a slowly growing backlog to break a limit.
         let unsustainable = || {
@@ -229,23 +225,25 @@ pub(crate) fn run(args: &Args) -> Result<Answer, Failure> {
             outcomes.len() - 1,
         ];
         shown.dedup();
-        Page::new("Load sweep")
+        let shown: Vec<_> = shown.into_iter().map(|index| &outcomes[index]).collect();
+        let point = |(&rate, run): (_, &Outcome)| (rate, run.loss(), run.p99_wait());
+        let curve = Curve {
+            name: name.clone(),
+            points: rates.iter().zip(&outcomes).map(point).collect(),
+        };
+        let mark = knee.map(|rate| ("knee", rate));
+        Ok(Page::new("Load sweep")
             .paragraph(&summary)
             .paragraph(&finding)
             .table(&table)
-            .against_rate(&rates, &outcomes, knee)
-            .runs(
-                &shown
-                    .into_iter()
-                    .map(|index| &outcomes[index])
-                    .collect::<Vec<_>>(),
-            )
+            .against("load", Axis::Rate, &[curve], mark, &sweep.goals)
+            .runs(&shown, None))
     })?;
     let no_knee = "no rate is within --max-loss and --max-p99".to_owned();
     Ok(Answer {
         text: format!("{summary}\n\n{table}\n{finding}"),
         json: json!({ "knee": knee, "ceiling": sweep.ceiling, "runs": runs }),
-        notes: Vec::from_iter(args.speed.and(run::lag_note(&outcomes))),
+        warnings: Vec::new(),
         broken_limits: Vec::from_iter(knee.is_none().then_some(no_knee)),
     })
 }

@@ -1,10 +1,11 @@
 //! Line plots, as SVG.
 
-use std::{ops::Range, time::Duration};
+use plotters::{
+    coord::{Shift, types::RangedCoordf64},
+    prelude::*,
+};
 
-use plotters::prelude::*;
-
-use crate::units;
+use super::axis::Scale;
 
 pub(super) type Line = Vec<(f64, f64)>;
 
@@ -32,122 +33,117 @@ pub(super) fn css_color(line: usize) -> String {
     format!("#{r:02x}{g:02x}{b:02x}")
 }
 
-/// What the values along an axis are.
-pub(super) enum Axis {
-    /// Seconds, shown in a unit of this length and name.
-    Time(f64, &'static str),
-    /// Nines: 2 is the 99th percentile.
-    Percentile,
-    Count,
-    Rate,
-    Share,
-}
+/// The colour of what is not one of the lines that are compared.
+const GREY: RGBColor = RGBColor(110, 120, 135);
+/// The place in the palette of an upright mark.
+pub(super) const MARK: usize = 6;
+const WIDTH: u32 = 920;
 
-impl Axis {
-    pub(super) fn time(longest: Duration) -> Self {
-        let (seconds, name) = units::unit_for(longest);
-        Self::Time(seconds, name)
-    }
-
-    /// Ticks fall on round numbers of this unit.
-    fn unit(&self) -> f64 {
-        match *self {
-            Self::Time(seconds, _) => seconds,
-            Self::Share => 0.01,
-            _ => 1.0,
-        }
-    }
-
-    /// The most ticks from 0 to `end`, so that none falls between whole numbers that must be whole.
-    fn ticks(&self, end: f64, room: usize) -> usize {
-        match self {
-            Self::Percentile | Self::Count => room.min(end as usize + 1),
-            _ => room,
-        }
-    }
-
-    fn label(&self, value: f64) -> String {
-        match self {
-            Self::Time(_, name) => format!("{} {name}", units::figure(value)),
-            Self::Percentile => {
-                let decimals = (value.round() as usize).saturating_sub(2);
-                format!("{:.decimals$}%", 100.0 - 10_f64.powf(2.0 - value))
-            }
-            Self::Count => format!("{value:.0}"),
-            Self::Rate => format!("{}/s", units::figure(value)),
-            Self::Share => format!("{}%", units::figure(value)),
-        }
-    }
-}
+type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
 
 /// Lines on shared axes. The colour of each comes from its place among them.
 pub(super) struct Plot {
-    pub(super) x: Axis,
-    pub(super) y: Axis,
+    pub(super) x: Scale,
+    pub(super) y: Scale,
     pub(super) lines: Vec<Line>,
 }
 
 impl Plot {
-    /// All the lines together. A `mark` is an upright line, in the colour after theirs.
-    pub(super) fn svg(&self, mark: Option<f64>) -> String {
-        self.render(280, 0..self.lines.len(), mark)
+    /// All the lines together.
+    pub(super) fn svg(&self) -> String {
+        render(280, |area| self.draw(area, |chart| self.draw_lines(chart)))
     }
 
     /// One line in a low plot, to the scale of them all.
     pub(super) fn strip(&self, line: usize) -> String {
-        self.render(120, line..line + 1, None)
+        render(130, |area| {
+            self.draw(area, |chart| {
+                self.draw_line(chart, &self.lines[line], color(line))
+            })
+        })
     }
 
-    fn render(&self, height: u32, shown: Range<usize>, mark: Option<f64>) -> String {
-        let mut svg = String::new();
-        self.draw(
-            SVGBackend::with_string(&mut svg, (920, height)),
-            shown,
-            mark,
-        )
-        .expect("drawing into a string does no I/O");
-        // Inline SVG needs no namespace, and the page then holds no address at all.
-        svg.replace(" xmlns=\"http://www.w3.org/2000/svg\"", "")
-    }
-
-    fn draw(
-        &self,
-        backend: SVGBackend<'_>,
-        shown: Range<usize>,
-        mark: Option<f64>,
-    ) -> Result<(), DrawingAreaErrorKind<std::io::Error>> {
-        let Self { x, y, lines } = self;
-        let scale = |&(across, up): &(f64, f64)| (across / x.unit(), up / y.unit());
-        let reach = |pick: fn((f64, f64)) -> f64| {
-            let points = lines.iter().flatten().map(scale);
-            let most = points.map(pick).fold(0.0, f64::max);
-            if most > 0.0 { most } else { 1.0 }
+    /// With a dot at each point, a dashed `limit`, and an upright `mark`.
+    pub(super) fn dotted(&self, limit: Option<f64>, mark: Option<f64>) -> String {
+        let draw = |chart: &mut Chart<'_, '_>| {
+            if let Some(y) = limit.map(|limit| self.y.position(limit)) {
+                let ends = [(0.0, y), (chart.x_range().end, y)];
+                chart.draw_series(DashedLineSeries::new(ends, 8, 6, GREY.stroke_width(2)))?;
+            }
+            if let Some(x) = mark.map(|mark| self.x.position(mark)) {
+                let ends = [(x, 0.0), (x, chart.y_range().end)];
+                chart.draw_series(LineSeries::new(ends, stroke(color(MARK))))?;
+            }
+            for (place, line) in self.lines.iter().enumerate() {
+                let dot = |point| Circle::new(self.position(point), 3, color(place).filled());
+                chart.draw_series(line.iter().map(dot))?;
+            }
+            self.draw_lines(chart)
         };
-        let (right, top) = (reach(|p| p.0), reach(|p| p.1) * 1.05);
-        let area = backend.into_drawing_area();
-        let mut chart = ChartBuilder::on(&area)
+        render(280, |area| self.draw(area, draw))
+    }
+
+    /// Below the one line of `cause`, in grey.
+    pub(super) fn below(&self, cause: &Self) -> String {
+        render(440, |area| {
+            let (upper, lower) = area.split_vertically(190);
+            cause.draw(&upper, |chart| {
+                cause.draw_line(chart, &cause.lines[0], GREY)
+            })?;
+            self.draw(&lower, |chart| self.draw_lines(chart))
+        })
+    }
+
+    fn draw(&self, area: &Area<'_>, content: impl FnOnce(&mut Chart<'_, '_>) -> Drawn) -> Drawn {
+        let Self { x, y, .. } = self;
+        let mut chart = ChartBuilder::on(area)
             .margin(10)
             .margin_right(36)
             .x_label_area_size(26)
-            .y_label_area_size(64)
-            .build_cartesian_2d(0.0..right, 0.0..top)?;
+            .y_label_area_size(72)
+            .build_cartesian_2d(0.0..x.end(), 0.0..y.end() * 1.05)?;
         chart
             .configure_mesh()
             .max_light_lines(0)
             .bold_line_style(RGBColor(229, 232, 237))
             .label_style(("sans-serif", 16))
-            .x_labels(x.ticks(right, 12))
-            .y_labels(y.ticks(top, area.dim_in_pixel().1 as usize / 60 + 3))
-            .x_label_formatter(&|&value| x.label(value))
-            .y_label_formatter(&|&value| y.label(value))
+            .x_labels(x.ticks(12))
+            .y_labels(y.ticks(area.dim_in_pixel().1 as usize / 40 + 2))
+            .x_label_formatter(&|&position| x.label(position))
+            .y_label_formatter(&|&position| y.label(position))
             .draw()?;
-        let style = |line| color(line).mix(0.8).stroke_width(2);
-        for line in shown {
-            chart.draw_series(LineSeries::new(lines[line].iter().map(scale), style(line)))?;
-        }
-        if let Some(at) = mark.map(|at| at / x.unit()) {
-            chart.draw_series(LineSeries::new([(at, 0.0), (at, top)], style(lines.len())))?;
-        }
-        area.present()
+        content(&mut chart)
     }
+
+    fn draw_lines(&self, chart: &mut Chart<'_, '_>) -> Drawn {
+        let mut lines = self.lines.iter().enumerate();
+        lines.try_for_each(|(place, line)| self.draw_line(chart, line, color(place)))
+    }
+
+    fn draw_line(&self, chart: &mut Chart<'_, '_>, line: &Line, color: RGBColor) -> Drawn {
+        let points = line.iter().map(|point| self.position(point));
+        chart.draw_series(LineSeries::new(points, stroke(color)))?;
+        Ok(())
+    }
+
+    fn position(&self, &(x, y): &(f64, f64)) -> (f64, f64) {
+        (self.x.position(x), self.y.position(y))
+    }
+}
+
+type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+type Chart<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
+
+fn stroke(color: RGBColor) -> ShapeStyle {
+    color.mix(0.8).stroke_width(2)
+}
+
+fn render(height: u32, draw: impl FnOnce(&Area<'_>) -> Drawn) -> String {
+    let mut svg = String::new();
+    let area = SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area();
+    let drawn = draw(&area).and_then(|()| area.present());
+    drawn.expect("drawing into a string does no I/O");
+    drop(area);
+    // Inline SVG needs no namespace, and the page then holds no address at all.
+    svg.replace(" xmlns=\"http://www.w3.org/2000/svg\"", "")
 }

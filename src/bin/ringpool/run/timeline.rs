@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::units;
+
 /// The arrivals span about this many intervals. A long drain adds as many before they are merged.
 const INTERVALS: u32 = 300;
 
@@ -42,6 +44,12 @@ impl Timeline {
         self.points.resize(index + 1, self.latest);
         self.points[index] = merge(self.points[index], point);
         self.latest = point;
+    }
+
+    /// The last instant of the interval that holds `time`.
+    pub(super) fn last_instant_with(&self, time: Duration) -> Duration {
+        let step = units::nanos(self.step);
+        time + Duration::from_nanos(step - 1 - units::nanos(time) % step)
     }
 
     pub(crate) fn step(&self) -> Duration {

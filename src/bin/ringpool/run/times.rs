@@ -49,6 +49,14 @@ impl Times {
         self.all.len()
     }
 
+    /// Leaves out those that are within the histogram's precision of `limit`.
+    pub(super) fn count_over(&self, limit: Duration) -> u64 {
+        if self.max <= limit {
+            return 0;
+        }
+        self.count() - self.all.count_between(0, units::nanos(limit))
+    }
+
     pub(crate) fn mean(&self) -> Duration {
         Duration::from_nanos(self.sum.checked_div(self.count().into()).unwrap_or(0) as u64)
     }

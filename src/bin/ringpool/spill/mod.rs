@@ -105,7 +105,7 @@ fn answer(text: String, json: serde_json::Value) -> Answer {
     Answer {
         text,
         json,
-        notes: Vec::new(),
+        warnings: Vec::new(),
         broken_limits: Vec::new(),
     }
 }
