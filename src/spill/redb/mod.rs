@@ -139,11 +139,33 @@ impl RedbStore {
         result.map_err(|fault| fault.at(&self.path))
     }
 
+    /// Like `with`, for work that writes nothing. The file is then still judged by what the last
+    /// write left, so one that is overwritten during a read is not taken for the store's own.
+    fn look<R>(
+        &mut self,
+        work: impl FnOnce(&ReadTransaction, &mut Claims) -> Result<R, Fault>,
+    ) -> Result<R, Error> {
+        let Some(database) = &self.database else {
+            return self.with(|database, claims| work(&database.begin_read()?, claims));
+        };
+        let unchanged = |witness: &Witness| witness.check_contents().map_err(|f| f.at(&self.path));
+        unchanged(&self.witness)?;
+        let read = database.begin_read().map_err(Fault::from);
+        let result = read.and_then(|read| work(&read, &mut self.claims));
+        if result.is_err() {
+            unchanged(&self.witness)?;
+            // As in `with`, the next call opens the file again.
+            self.witness.forget_contents();
+            self.database = None;
+        }
+        result.map_err(|fault| fault.at(&self.path))
+    }
+
     fn read<R>(
         &mut self,
         work: impl FnOnce(&ReadTransaction) -> Result<R, Fault>,
     ) -> Result<R, Error> {
-        self.with(|database, _| work(&database.begin_read()?))
+        self.look(|read, _| work(read))
     }
 
     fn write<R>(
@@ -182,8 +204,8 @@ impl Store for RedbStore {
     }
 
     fn claim_within(&mut self, max: usize, bytes: usize) -> Result<Claim, Error> {
-        self.with(|database, claims| {
-            let claim = read::due(&database.begin_read()?, claims, max, bytes)?;
+        self.look(|read, claims| {
+            let claim = read::due(read, claims, max, bytes)?;
             claims.add(&claim.deliveries);
             Ok(claim)
         })
