@@ -56,8 +56,7 @@ impl<T> Feed<T> {
     /// Submits a task, and returns it if the feed is full.
     #[inline(always)]
     pub fn try_submit(&mut self, task: T) -> Result<(), Rejected<T>> {
-        let task = self.screen(task)?;
-        (self.sender.offer(task)).inspect_err(|refused| self.count_refusal(refused.reason()))
+        (self.try_offer(task)).or_else(|task| self.screen_and_offer(task, None))
     }
 
     /// Like [`try_submit`](Self::try_submit), but blocks for up to `timeout` until there is room.
@@ -66,8 +65,7 @@ impl<T> Feed<T> {
     /// worker is refused at once.
     #[inline]
     pub fn submit_timeout(&mut self, task: T, timeout: Duration) -> Result<(), Rejected<T>> {
-        let task = self.screen(task)?;
-        (self.sender.offer(task)).or_else(|refused| self.wait_and_offer(refused, timeout))
+        (self.try_offer(task)).or_else(|task| self.screen_and_offer(task, Some(timeout)))
     }
 
     /// Moves tasks from the front of `tasks` until one is refused. That one, which counts as
@@ -80,7 +78,25 @@ impl<T> Feed<T> {
         barred.map_or(Ok(()), |reason| Err(self.bar(reason)))
     }
 
+    /// All else is one call away, so that this is small enough to be inlined into its caller's loop.
     #[inline(always)]
+    fn try_offer(&mut self, task: T) -> Result<(), T> {
+        match self.screen {
+            None => self.sender.try_offer(task),
+            Some(_) => Err(task),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn screen_and_offer(&mut self, task: T, wait: Option<Duration>) -> Result<(), Rejected<T>> {
+        let task = self.screen(task)?;
+        match (self.sender.offer(task), wait) {
+            (Err(refused), Some(wait)) => self.wait_and_offer(refused, wait),
+            (outcome, _) => outcome.inspect_err(|refused| self.count_refusal(refused.reason())),
+        }
+    }
+
     fn screen(&self, task: T) -> Result<T, Rejected<T>> {
         match &self.screen {
             None => Ok(task),

@@ -79,18 +79,30 @@ impl<T> FeedSender<T> {
         self.producer.ring().capacity()
     }
 
+    /// Sends the task if that is all there is to do. If not, it needs [`FeedSender::offer`].
     #[inline(always)]
+    pub(crate) fn try_offer(&mut self, task: T) -> Result<(), T> {
+        if self.producer.position() >= self.clear_until {
+            return Err(task);
+        }
+        self.send_if_ready(task)
+    }
+
     pub(crate) fn offer(&mut self, task: T) -> Result<(), Rejected<T>> {
         if self.producer.position() >= self.clear_until
             && let Err(reason) = self.reserve(1)
         {
             return Err(Rejected::new(task, reason));
         }
+        (self.send_if_ready(task)).or_else(|task| self.offer_slowly(task))
+    }
+
+    #[inline(always)]
+    fn send_if_ready(&mut self, task: T) -> Result<(), T> {
         let engine = &*self.engine;
         let sending = self.producer.begin();
         if !engine.lifecycle.ctl().load().is_ready() {
-            drop(sending);
-            return self.offer_slowly(task);
+            return Err(task);
         }
         sending.send(task);
         engine.wake_for_feed();

@@ -14,8 +14,8 @@ use crossbeam_utils::CachePadded;
 
 use super::{Entry, Meta, check_memory};
 use crate::error::BuildError;
-use crate::sys::prefetch;
 use crate::sys::sync::{AtomicBool, AtomicU64, Backoff, Mutex, UnsafeCell, barrier, copy_into};
+use crate::sys::{prefetch, prefetch_for_write};
 
 /// Positions count tasks since the ring was made, and never wrap.
 pub(crate) struct FeedRing<T> {
@@ -258,6 +258,9 @@ impl<T> Sending<'_, T> {
         assert!(tail < self.free_until);
         // SAFETY: the slot is free, as just checked, so it belongs to the producer.
         (self.ring.slot(tail)).with_mut(|slot| unsafe { slot.write(MaybeUninit::new(task)) });
+        // The worker had these lines last, and a store that waits for one holds up all behind it.
+        let ahead = const { 512_usize.div_ceil(size_of::<T>() | 1) as u64 + 1 };
+        prefetch_for_write(self.ring.slot(tail + ahead));
         self.publish(tail + 1);
     }
 
