@@ -196,7 +196,7 @@ fn parking_against_a_shorter_keep_alive() {
     check(3, move || parking_against(build(builder(0, 1, 1)), shorten));
 }
 
-/// The new worker may get the seat that the old one leaves after the submitter has read ctl.
+/// The new worker may get the slot that the old one leaves after the submitter has read ctl.
 #[test]
 fn growth_against_retirement() {
     check(2, || {
@@ -210,7 +210,7 @@ fn growth_against_retirement() {
     });
 }
 
-/// The submitter counts on one worker, and may hand its task to the next one in that seat.
+/// The submitter counts on one worker, and may hand its task to the next one in that slot.
 #[test]
 fn hand_off_against_a_change_of_worker() {
     check(2, || {
