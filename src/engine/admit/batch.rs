@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 
+use super::blank;
 use crate::engine::Engine;
-use crate::engine::queue::{Meta, Queue, Size, dispatch};
+use crate::engine::queue::{Queue, Size, dispatch};
+use crate::sys::sync::spin_for;
 
 /// The most tasks to a pass, which a shutdown, a flush and a sleeping worker all wait for.
 pub(crate) const LONGEST_PASS: usize = 1024;
@@ -35,7 +37,7 @@ impl<T> Engine<T> {
         while pushed < most
             && let Some(task) = tasks.pop_front()
         {
-            let mut meta = Meta::NONE;
+            let mut meta = blank();
             if !Q::BARE {
                 meta.ready = now.unwrap_or(meta.ready);
                 self.sample(&permit, &mut meta);
@@ -48,8 +50,12 @@ impl<T> Engine<T> {
             pushed += 1;
         }
         permit.pushed.at(0).add(pushed as u64);
+        // The next task alone would find the slot that a worker has freed by then, and never pace.
+        let has_caught_up = pushed < most && permit.ends_long_run() && !ctl.can_grow();
+        let spin = has_caught_up.then(|| self.end_run(&permit));
         drop(permit);
         self.wake_workers(pushed);
+        spin_for(spin.unwrap_or_default());
         pushed
     }
 }

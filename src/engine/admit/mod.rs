@@ -8,6 +8,9 @@ pub(crate) mod feed;
 mod slow;
 pub(crate) mod wait;
 
+use std::mem::ManuallyDrop;
+use std::time::Duration;
+
 use super::Engine;
 use super::hooks::is_nested_too_deep;
 use super::ledger::Event;
@@ -45,14 +48,26 @@ impl Attempt {
     }
 }
 
+/// A [`Meta`] that will never own anything. Dropping it would cost every submit a call.
+#[inline(always)]
+fn blank() -> ManuallyDrop<Meta> {
+    ManuallyDrop::new(Meta::NONE)
+}
+
 impl<T> Engine<T> {
     /// The first attempt for a task without options.
     #[inline(always)]
     pub(crate) fn offer(&self, task: T) -> Result<(), Rejected<T>> {
         match self.queue.plain() {
-            Some(ring) => self.admit(ring, task, &mut { Meta::NONE }, Attempt::First),
-            None => dispatch!(&self.queue, queue => self.offer_to(queue, task)),
+            Some(ring) => self.admit(ring, task, &mut blank(), Attempt::First),
+            None => self.offer_to_any(task),
         }
+    }
+
+    /// Out of line, so that a plain pool's submit has one test in place of a table of jumps.
+    #[inline(never)]
+    fn offer_to_any(&self, task: T) -> Result<(), Rejected<T>> {
+        dispatch!(&self.queue, queue => self.offer_to(queue, task))
     }
 
     #[inline(never)]
@@ -60,7 +75,7 @@ impl<T> Engine<T> {
         if self.settings.inspects_tasks() {
             return self.offer_with_to(queue, task, &const { Options::new() }, Attempt::First);
         }
-        let mut meta = Meta::NONE;
+        let mut meta = blank();
         if Q::KEYED {
             meta.key = match self.key_of(&task) {
                 Ok(key) => key,
@@ -310,6 +325,12 @@ impl<T> Engine<T> {
     #[inline(never)]
     fn report_superseded(&self, permit: Permit<'_>, older: Entry<T>) {
         self.report_outside(permit, || self.hooks.lose(older, Loss::Superseded));
+    }
+
+    /// How long a submitter that has filled the queue should let the workers pull ahead.
+    fn end_run(&self, permit: &Permit<'_>) -> Duration {
+        let (tasks, nanos) = permit.restart_run(self.settings.runtime.now());
+        (self.settings.pacing(self.settings.capacity)).spin(tasks, nanos)
     }
 
     /// Leaves the gate, where no user code may run, and keeps the pool alive until `report` ends.

@@ -145,9 +145,7 @@ impl<T> Engine<T> {
         if attempt == Attempt::First && budget.may_spin && !grows(latest) && permit.ends_long_run()
         {
             budget.may_spin = false;
-            let (tasks, nanos) = permit.restart_run(self.settings.runtime.now());
-            let pacing = self.settings.pacing(self.settings.capacity);
-            return Err((task, Next::Spin(pacing.spin(tasks, nanos))));
+            return Err((task, Next::Spin(self.end_run(&permit))));
         }
         let Err(permit) = self.clear_dead(permit, budget) else {
             return Err((task, Next::Retry));
