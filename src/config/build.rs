@@ -1,10 +1,10 @@
 //! From a config to a builder.
 
-use std::{num::NonZero, thread};
+use std::{any::Any, num::NonZero, sync::Arc, thread};
 
-use super::{Capacity, Config, Hooks};
+use super::{Capacity, Config, policy::InCaller};
 use crate::{
-    BuildError, Builder, Pool,
+    BuildError, Builder, Job, Pool,
     policy::{Abort, Compose, Policy},
 };
 
@@ -13,32 +13,64 @@ impl Config {
     ///
     /// # Errors
     ///
-    /// `workers` is set beside `core` or `max`, or a key needs one of the functions that
-    /// [`builder_with`](Self::builder_with) takes. Other bad values fail when the pool is built.
+    /// `workers` is set beside `core` or `max`, or a key needs a function: `max_bytes`, or
+    /// `caller_runs` for tasks other than closures. Other bad values fail when the pool is built.
     pub fn builder<T: Send + 'static>(&self) -> Result<Builder<T, Box<dyn Policy<T>>>, BuildError> {
-        self.builder_with(Hooks::new())
+        self.refuse_max_bytes()?;
+        self.settings(run_if_job())
     }
 
     /// Like [`builder`](Self::builder), with the function that `caller_runs` gives a task to.
     ///
     /// # Errors
     ///
-    /// As for [`builder_with`](Self::builder_with).
+    /// `workers` is set beside `core` or `max`, or `max_bytes` is set.
     pub fn builder_with_inline<T: Send + 'static>(
         &self,
         run: impl Fn(T) + Send + Sync + 'static,
     ) -> Result<Builder<T, Box<dyn Policy<T>>>, BuildError> {
-        self.builder_with(Hooks::new().inline(run))
+        self.refuse_max_bytes()?;
+        self.settings(Some(Arc::new(run)))
     }
 
-    /// Like [`builder`](Self::builder), with the functions that `max_bytes` and `caller_runs` need.
+    /// Like [`builder`](Self::builder), with the function that weighs a task for
+    /// [`max_bytes`](Builder::max_bytes). It is called only if the config has that key.
+    ///
+    /// ```
+    /// let config: ringpool::config::Config = toml::from_str("capacity = 64\nmax_bytes = 4096")?;
+    /// let log = config.builder_with_weigh(String::len)?.build_with(|_| drop)?;
+    /// assert_eq!(log.stats().max_bytes, Some(4096));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     ///
     /// # Errors
     ///
-    /// `workers` is set beside `core` or `max`, or a key needs a function that `hooks` lacks.
-    pub fn builder_with<T: Send + 'static>(
+    /// `workers` is set beside `core` or `max`, or the policy is `caller_runs` for tasks other than
+    /// closures.
+    pub fn builder_with_weigh<T: Send + 'static>(
         &self,
-        hooks: Hooks<T>,
+        weigh: impl Fn(&T) -> usize + Send + Sync + 'static,
+    ) -> Result<Builder<T, Box<dyn Policy<T>>>, BuildError> {
+        let builder = self.settings(run_if_job())?;
+        Ok(match self.max_bytes {
+            Some(limit) => builder.max_bytes(limit, weigh),
+            None => builder,
+        })
+    }
+
+    fn refuse_max_bytes(&self) -> Result<(), BuildError> {
+        let problem = "nothing says what a task weighs; use `Config::builder_with_weigh`, or set \
+                       `max_bytes` on the builder";
+        match self.max_bytes {
+            Some(limit) => Err(BuildError::new("max_bytes", limit, problem)),
+            None => Ok(()),
+        }
+    }
+
+    /// A builder with every setting but `max_bytes`.
+    fn settings<T: Send + 'static>(
+        &self,
+        in_caller: Option<InCaller<T>>,
     ) -> Result<Builder<T, Box<dyn Policy<T>>>, BuildError> {
         let (core, max) = self.sizes()?;
         let b = Pool::builder(self.name.as_str())
@@ -57,15 +89,6 @@ impl Config {
             Capacity::Bounded(capacity) => b.capacity(capacity),
             Capacity::Unbounded => b.unbounded(),
         };
-        let b = match (self.max_bytes, hooks.weigh) {
-            (None, _) => b,
-            (Some(limit), Some(weigh)) => b.max_bytes(limit, weigh),
-            (Some(limit), None) => {
-                let problem = "nothing says what a task weighs; the program must give \
-                               `Config::builder_with` a `Hooks::weigh` function";
-                return Err(BuildError::new("max_bytes", limit, problem));
-            }
-        };
         let b = with(b, self.max_capacity, Builder::max_capacity);
         let b = with(b, self.sample_latency, Builder::sample_latency);
         let b = with(b, self.after_panic, Builder::after_panic);
@@ -81,7 +104,7 @@ impl Config {
         let b = with(b, self.max_wait, Builder::max_wait);
         let b = with(b, self.shed, |b, shed| b.shed(shed.target, shed.interval));
 
-        let in_caller = hooks.in_caller.as_ref();
+        let in_caller = in_caller.as_ref();
         let policies = self.policy.iter().map(|policy| policy.build(in_caller));
         let policies = policies.collect::<Result<Vec<_>, _>>()?;
         let chain = policies
@@ -111,6 +134,12 @@ impl Config {
             }
         }
     }
+}
+
+/// Closures run by themselves. The cast succeeds exactly when `T` is `Job`.
+fn run_if_job<T: 'static>() -> Option<InCaller<T>> {
+    let run: InCaller<Job> = Arc::new(Job::run);
+    (&run as &dyn Any).downcast_ref().cloned()
 }
 
 /// Calls a builder's method for each value that there is.

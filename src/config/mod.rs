@@ -28,7 +28,6 @@
 mod apply;
 mod build;
 mod format;
-mod hooks;
 mod levels;
 mod policy;
 
@@ -39,7 +38,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{AfterPanic, Wait};
 use format::{is_default, key};
-pub use hooks::Hooks;
 pub use policy::PolicyConfig;
 
 /// The settings of a pool. A field does what the [`Builder`](crate::Builder) method of its name
@@ -73,7 +71,8 @@ pub struct Config {
         skip_serializing_if = "is_default"
     )]
     pub max_capacity: Option<usize>,
-    /// The most that the queued tasks may weigh. It needs [`Hooks::weigh`].
+    /// The most that the queued tasks may weigh. It needs
+    /// [`builder_with_weigh`](Self::builder_with_weigh).
     #[serde(default, with = "key::max_bytes", skip_serializing_if = "is_default")]
     pub max_bytes: Option<usize>,
     /// How long a worker above `core` stays idle; 60 s by default.

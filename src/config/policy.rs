@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::{
     build::with,
     format::{is_default, key},
-    hooks::InCaller,
 };
 use crate::{
     BuildError,
@@ -16,6 +15,9 @@ use crate::{
         RetryLater, Sample,
     },
 };
+
+/// What `caller_runs` does with a task.
+pub(super) type InCaller<T> = Arc<dyn Fn(T) + Send + Sync>;
 
 /// One of the [`policy`](crate::policy) module's policies, as data.
 ///
@@ -129,7 +131,8 @@ impl PolicyConfig {
         Ok(match *self {
             Self::Abort => Box::new(Abort),
             Self::CallerRuns => {
-                let problem = "only closures run by themselves; use `Config::builder_with_inline`";
+                let problem = "only closures run by themselves; use `Config::builder_with_inline`, \
+                               and set any `max_bytes` on the builder";
                 let missing = || BuildError::new("policy", self.name(), problem);
                 let run = Arc::clone(in_caller.ok_or_else(missing)?);
                 Box::new(Inline(move |task| run(task)))

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use ringpool::config::Hooks;
 use ringpool::policy::Policy;
 use ringpool::{Admission, Driver, Loss, Options, Pool, Reason};
 
@@ -93,25 +92,36 @@ fn a_random_sample_keeps_some_of_two_sources_that_take_turns() {
 }
 
 #[test]
-fn max_bytes_needs_its_function_and_works_beside_caller_runs() {
-    let config = config("workers = 1\ncapacity = 8\nmax_bytes = 10\npolicy = 'caller_runs'");
-    let error = config.builder_with_inline(drop::<String>).unwrap_err();
+fn max_bytes_needs_its_function() {
+    let config = config("workers = 1\ncapacity = 8\nmax_bytes = 10\npolicy = 'discard'");
+    let error = config.builder::<String>().unwrap_err();
     assert_eq!(error.setting(), "max_bytes");
 
-    let hooks = Hooks::new().weigh(String::len).inline(drop);
-    let pool = config
-        .builder_with(hooks)
-        .unwrap()
-        .build_with(|_| drop)
-        .unwrap();
+    let builder = config.builder_with_weigh(String::len).unwrap();
+    let pool = builder.build_with(|_| drop).unwrap();
     pool.pause();
     let outcomes = [6, 6, 11].map(|n| pool.submit("x".repeat(n)).map_err(|e| e.reason()));
     assert_eq!(
         outcomes,
         [
             Ok(Admission::Accepted),
-            Ok(Admission::RanInCaller),
+            Ok(Admission::Discarded),
             Err(Reason::TooLarge)
         ]
     );
+}
+
+#[test]
+fn max_bytes_beside_caller_runs_is_refused_by_name_unless_tasks_are_closures() {
+    let config = config("workers = 1\ncapacity = 8\nmax_bytes = 10\npolicy = 'caller_runs'");
+    let error = config.builder_with_inline(drop::<String>).unwrap_err();
+    assert_eq!(error.setting(), "max_bytes");
+    let error = config.builder_with_weigh(String::len).unwrap_err();
+    assert_eq!(error.setting(), "policy");
+    assert!(error.to_string().contains("max_bytes"), "{error}");
+
+    let pool = config.builder_with_weigh(|_| 6).unwrap().build().unwrap();
+    pool.pause();
+    let outcomes = [(); 2].map(|()| pool.execute(|| ()).unwrap());
+    assert_eq!(outcomes, [Admission::Accepted, Admission::RanInCaller]);
 }
