@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::cell::Cell;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, ptr};
@@ -70,6 +71,28 @@ type OnLoss<T> = Box<dyn Fn(T, Loss) + Send + Sync>;
 type OnPanic = Box<dyn Fn(&Panic) + Send + Sync>;
 pub(crate) type Inspect<T, R> = Box<dyn Fn(&T) -> R + Send + Sync>;
 
+type Callback = Box<dyn Fn() + Send + Sync>;
+
+/// A list that only grows, so that a submit can go through it without a lock.
+#[derive(Default)]
+pub(crate) struct Callbacks(OnceLock<Box<(Callback, Callbacks)>>);
+
+impl Callbacks {
+    pub(crate) fn push(&self, callback: Callback) {
+        let (mut rest, mut node) = (self, Some(Box::new((callback, Self::default()))));
+        while node.is_some() {
+            rest = &rest
+                .0
+                .get_or_init(|| node.take().expect("it is not placed yet"))
+                .1;
+        }
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &Callback> {
+        std::iter::successors(self.0.get(), |node| node.1.0.get()).map(|node| &node.0)
+    }
+}
+
 /// The user's code, other than handlers and policies, and the count of all contained panics that
 /// were not a task's.
 pub(crate) struct Hooks<T> {
@@ -78,6 +101,7 @@ pub(crate) struct Hooks<T> {
     pub(crate) weigh: Option<Inspect<T, usize>>,
     pub(crate) key: Option<Inspect<T, Option<usize>>>,
     pub(crate) batch: Option<BatchRules<T>>,
+    pub(crate) deferred_in_memory: Callbacks,
     /// [`Job::within`], kept here so that code without a `T: 'static` bound can lose a task.
     as_job: fn(&T) -> Option<&Job>,
     panics: AtomicU64,
@@ -91,6 +115,7 @@ impl<T: 'static> Hooks<T> {
             weigh: None,
             key: None,
             batch: None,
+            deferred_in_memory: Callbacks::default(),
             as_job: Job::within,
             panics: AtomicU64::new(0),
         }
@@ -136,6 +161,12 @@ impl<T> Hooks<T> {
         }
         dispose(panic.payload, count);
         message
+    }
+
+    pub(crate) fn report_deferred_in_memory(&self) {
+        self.deferred_in_memory
+            .iter()
+            .for_each(|hook| self.call(hook));
     }
 
     pub(crate) fn panics(&self) -> u64 {

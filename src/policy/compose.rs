@@ -79,12 +79,6 @@ impl<T, A: Policy<T>, B: Policy<T>> Policy<T> for Or<A, B> {
         first.unwrap_or_else(|payload| resume_unwind(payload));
     }
 
-    #[inline]
-    fn on_deferred_in_memory(&self) {
-        self.0.on_deferred_in_memory();
-        self.1.on_deferred_in_memory();
-    }
-
     fn report(&self, figures: &mut Vec<Figure>) {
         self.0.report(figures);
         self.1.report(figures);

@@ -97,6 +97,15 @@ impl<T> Link<T> {
         Some(self.0.hooks.batch.as_ref()?.most)
     }
 
+    /// Has `hook` called whenever any policy of this pool defers a task that is not
+    /// [`stored`](super::Settled::stored), on the submitting thread and before the submit returns.
+    /// A policy that promises durability for every deferred task then knows that it no longer can.
+    ///
+    /// The pool keeps `hook` for good, so it must not own a link.
+    pub fn on_deferred_in_memory(&self, hook: impl Fn() + Send + Sync + 'static) {
+        self.0.hooks.deferred_in_memory.push(Box::new(hook));
+    }
+
     /// Gives up on a deferred task: counts it in `deferred_lost`, resolves its handle and passes it
     /// to `on_loss`.
     pub fn lose(&self, task: T, why: Loss) {

@@ -105,12 +105,6 @@ pub trait Policy<T>: Send + Sync + 'static {
     /// dropped: termination waits for that.
     fn on_close(&self) {}
 
-    /// Called on the submitting thread when any policy of this pool has deferred a task that is not
-    /// [`stored`](Settled::stored). A policy that vouches for deferred tasks then no longer can. One
-    /// that wraps others must pass this on.
-    #[inline]
-    fn on_deferred_in_memory(&self) {}
-
     /// Adds the policy's own numbers, for [`Remote::figures`](crate::Remote::figures) and metrics.
     ///
     /// ```
@@ -159,10 +153,6 @@ impl<T: 'static> Policy<T> for Box<dyn Policy<T>> {
 
     fn on_close(&self) {
         (**self).on_close();
-    }
-
-    fn on_deferred_in_memory(&self) {
-        (**self).on_deferred_in_memory();
     }
 
     fn report(&self, figures: &mut Vec<Figure>) {

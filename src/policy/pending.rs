@@ -64,7 +64,7 @@ impl Settled<'_> {
     }
 
     /// Says that a deferred task is on its way to a store that outlives the process, so that
-    /// [`on_deferred_in_memory`](Policy::on_deferred_in_memory) is not called for it.
+    /// [`Link::on_deferred_in_memory`](super::Link::on_deferred_in_memory) does not hear of it.
     #[inline]
     pub fn stored(mut self) -> Self {
         self.stored = true;
@@ -140,7 +140,7 @@ impl<'a, T> Pending<'a, T> {
         } {
             Ok(settled) => {
                 if settled.admission == Admission::Deferred && !settled.stored {
-                    policy.on_deferred_in_memory();
+                    engine.hooks.report_deferred_in_memory();
                 }
                 Ok(settled.admission)
             }

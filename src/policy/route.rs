@@ -111,12 +111,6 @@ where
         first.unwrap_or_else(|payload| resume_unwind(payload));
     }
 
-    #[inline]
-    fn on_deferred_in_memory(&self) {
-        self.then.on_deferred_in_memory();
-        self.otherwise.on_deferred_in_memory();
-    }
-
     fn report(&self, figures: &mut Vec<Figure>) {
         let help = "Refused tasks that passed a route's test.";
         self.matched.report(figures, "route", "matched", help);

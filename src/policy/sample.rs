@@ -110,11 +110,6 @@ impl<T, K: Policy<T>> Policy<T> for Sample<K> {
         self.keeper.on_close();
     }
 
-    #[inline]
-    fn on_deferred_in_memory(&self) {
-        self.keeper.on_deferred_in_memory();
-    }
-
     fn report(&self, figures: &mut Vec<Figure>) {
         let help = "Tasks kept under pressure.";
         self.kept.report(figures, "sample", "kept", help);

@@ -305,6 +305,9 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
         });
         observed.map_err(|error| failed(&error))?;
 
+        let shared = Arc::clone(&self.shared);
+        link.on_deferred_in_memory(move || shared.progress.record_bypass());
+
         let staging = Arc::new(Staging::new(&self.settings, Arc::clone(&self.shared))?);
         let writer = Writer {
             shared: Arc::clone(&self.shared),
@@ -333,10 +336,6 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
 
     fn on_close(&self) {
         self.close();
-    }
-
-    fn on_deferred_in_memory(&self) {
-        self.shared.progress.record_bypass();
     }
 
     fn report(&self, figures: &mut Vec<Figure>) {

@@ -4,9 +4,11 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ringpool::policy::{Backoff, Block, Compose, Or, Policy, RetryLater, Route, Sample};
+use ringpool::policy::{
+    Backoff, Block, Compose, Link, Or, Pending, Policy, RetryLater, Route, Sample, Verdict,
+};
 use ringpool::spill::{ErrorKind, Handle, KeyState, Mode, Spill};
-use ringpool::{Admission, Pool, Reason, Submitter};
+use ringpool::{Admission, BuildError, Pool, Reason, Submitter};
 
 use crate::backend::{Backend, File};
 use crate::common::{Latch, Log, PATIENCE, wait_until};
@@ -117,6 +119,41 @@ fn a_worker_does_not_wait_for_the_room_that_its_own_task_takes() {
     assert_eq!(refusals.recv_timeout(PATIENCE), Ok(Reason::SpillFull));
 }
 
+/// Passes on only what a policy had in the first release.
+struct Wrapper(Spill<Order>);
+
+impl Compose for Wrapper {}
+
+impl Policy<Order> for Wrapper {
+    fn on_full<'a>(&self, task: Pending<'a, Order>) -> Verdict<'a, Order> {
+        self.0.on_full(task)
+    }
+    fn screen(&self, task: &Order) -> Result<(), Reason> {
+        self.0.screen(task)
+    }
+    fn wants_receipts(&self) -> bool {
+        self.0.wants_receipts()
+    }
+    fn attach(&mut self, link: &Link<Order>) -> Result<(), BuildError> {
+        self.0.attach(link)
+    }
+    fn on_close(&self) {
+        self.0.on_close();
+    }
+}
+
+#[test]
+fn both_spills_of_a_chain_learn_of_a_task_in_memory() {
+    let (files, latch) = ([File::new(), File::new()], Latch::default());
+    let [(first, one), (second, other)] = files.each_ref().map(tiny);
+    let later = RetryLater::new(1, Backoff::fixed(PATIENCE), 8);
+    let pool = held_pool(first.or(second).or(later), &latch);
+    (0..3).for_each(|id| _ = pool.submit(order(id)).unwrap());
+    let answers = [one, other].map(|handle| handle.wait_durable(PATIENCE).map_err(|e| e.kind()));
+    assert_eq!(answers, [Err(ErrorKind::Lost); 2]);
+    latch.open();
+}
+
 #[test]
 fn wait_durable_never_vouches_for_a_task_that_another_policy_deferred() {
     fn later() -> RetryLater<Order> {
@@ -126,8 +163,9 @@ fn wait_durable_never_vouches_for_a_task_that_another_policy_deferred() {
         order.id == 1
     }
     type Chain = fn(Spill<Order>) -> Box<dyn Policy<Order>>;
-    let chains: [Chain; 3] = [
+    let chains: [Chain; 4] = [
         |spill| Box::new(spill.or(later())),
+        |spill| Box::new(Wrapper(spill).or(later())),
         |spill| Box::new(Route::when(is_second, later()).or(spill)),
         |spill| {
             Box::new(Route::when(|_: &Order| true, Sample::one_in(1).keep_by(spill)).or(later()))
