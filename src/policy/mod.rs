@@ -84,6 +84,9 @@ pub trait Policy<T>: Send + Sync + 'static {
     /// With `Ok` the policy owns the task as if it had deferred it. One that it hands back, the pool
     /// retries or reports as lost. It runs on a worker, **also after** [`on_close`](Self::on_close),
     /// and must not block.
+    ///
+    /// If it panics, the unwinding drops the task, so `on_loss` cannot be given it. The loss counts
+    /// in [`deferred_lost`](crate::Stats::deferred_lost), and `on_panic` gets the panic.
     fn on_failure(&self, task: T, options: Options, ending: &Ending) -> Result<(), T> {
         let _ = (options, ending);
         Err(task)

@@ -81,6 +81,34 @@ fn failed_tasks_reach_a_policy_inside_others() {
 }
 
 #[test]
+fn a_task_that_on_failure_panics_on_is_counted_and_reported() {
+    struct PanicsOnZero;
+
+    impl Policy<u32> for PanicsOnZero {
+        fn on_full<'a>(&self, task: Pending<'a, u32>) -> Verdict<'a, u32> {
+            Err(task)
+        }
+
+        fn on_failure(&self, task: u32, _: Options, _: &Ending) -> Result<(), u32> {
+            assert!(task != 0, "a bug");
+            Err(task)
+        }
+    }
+
+    let rig = Rig::new();
+    let pool = rig.build(single().policy(PanicsOnZero), Batch::new(2));
+    rig.go_down();
+    rig.submit(&pool, [0, 1]);
+    rig.come_up();
+    assert!(pool.flush(PATIENCE));
+    assert_eq!(rig.written.items(), [1]);
+    assert_eq!(rig.errors.items(), ["down", "a bug"]);
+    let stats = pool.stats();
+    assert_eq!((stats.deferred_lost, stats.hook_panics), (1, 1));
+    assert_eq!(counts(&stats), (0, 1, 2, 1));
+}
+
+#[test]
 fn a_retained_task_is_left_to_its_policy_and_the_worker_still_backs_off() {
     let (rig, keep) = (Rig::in_real_time(), Keep::new());
     let pool = rig.build(single().policy(keep.clone()), Batch::new(2));

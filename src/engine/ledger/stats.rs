@@ -64,7 +64,7 @@ pub struct Stats {
     pub deferred: u64,
     /// Deferred tasks that entered the pool, and tasks that returned after their batch failed.
     pub replayed: u64,
-    /// Deferred tasks that the policy gave up on, for whatever reason.
+    /// Tasks that the policy deferred, or took after a sink failed on them, and then gave up on.
     pub deferred_lost: u64,
 
     /// Tasks whose handler returned, or whose batch the sink took.

@@ -5,6 +5,7 @@ use std::sync::Weak;
 use super::held::Taken;
 use super::outage::Outage;
 use crate::engine::Engine;
+use crate::engine::ledger::Event;
 use crate::engine::ledger::counters::Tally;
 use crate::engine::queue::{Entry, Meta};
 use crate::engine::settings::AfterPanic;
@@ -99,6 +100,8 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
             if let Some(keeper) = keeper.as_ref().filter(|_| entry.meta.receipt().is_none()) {
                 let (task, options) = (entry.task, engine.options_of(&entry.meta));
                 let offered = (engine.hooks).contain(|| keeper.on_failure(task, options, answer));
+                // A panic has dropped the task, so only `on_panic` and the ledger can tell of it.
+                let offered = offered.inspect_err(|_| _ = engine.ledger.count(Event::DeferredLost));
                 entry.task = offered.ok()?.err()?;
             }
             Some(Taken { entry, began })
