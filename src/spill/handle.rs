@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::shared::{Shared, SharedStore};
-use super::{DeadLetter, Entry, Error, ErrorKind, KeyState, Status, Store, Usage};
+use super::{DeadLetter, Entry, Error, ErrorKind, KeyState, RedbStore, Status, Store, Usage};
 
 /// Waits for durability, and inspects and manages the store of a [`Spill`](super::Spill).
 ///
@@ -58,7 +58,8 @@ impl Handle {
         self.store.with(|store| store.state(key))
     }
 
-    /// How much the store holds. Staged tasks are not counted.
+    /// How much the store holds, which is a part of its [`status`](Self::status). Staged tasks are
+    /// not counted.
     pub fn usage(&self) -> Result<Usage, Error> {
         self.store.with(|store| store.usage())
     }
@@ -82,7 +83,7 @@ impl Handle {
         self.store.with(|store| store.list_dead(after, limit))
     }
 
-    /// Up to `limit` dead letters without their payloads, in the byte order of their keys. For the next page, pass the
+    /// Like [`list_dead`](Self::list_dead), without payloads and times. For the next page, pass the
     /// last key as `after`.
     pub fn dead_letters(
         &self,
@@ -118,32 +119,42 @@ impl Handle {
         found
     }
 
-    /// [Requeues](Self::requeue) every dead letter once, with a commit for each, and says how many there were.
+    /// [Requeues](Self::requeue) every dead letter once, and says how many there were.
+    ///
+    /// A [`RedbStore`] commits 256 at a time. Any other store, a boxed one too, gets a call for each.
     pub fn requeue_all(&self) -> Result<u64, Error> {
-        self.for_each_dead_letter(Self::requeue)
+        self.change_dead_letters(Self::requeue, RedbStore::requeue_many)
     }
 
-    /// [Deletes](Self::remove_dead_letter) every dead letter, one by one, and says how many there
-    /// were.
+    /// Like [`requeue_all`](Self::requeue_all), but [deletes](Self::remove_dead_letter) them.
     pub fn remove_all_dead_letters(&self) -> Result<u64, Error> {
-        self.for_each_dead_letter(Self::remove_dead_letter)
+        self.change_dead_letters(Self::remove_dead_letter, RedbStore::remove_many)
     }
 
     /// Goes up the keys once, so it ends even while requeued tasks keep dying.
-    fn for_each_dead_letter(
+    fn change_dead_letters(
         &self,
-        act: fn(&Self, &str) -> Result<bool, Error>,
+        one: fn(&Self, &str) -> Result<bool, Error>,
+        many: fn(&mut RedbStore, &[DeadLetter]) -> Result<u64, Error>,
     ) -> Result<u64, Error> {
         let (mut count, mut after) = (0, None);
         loop {
-            let mut page = self.dead_letters(after.as_deref(), 256)?;
-            for letter in &page {
-                count += u64::from(act(self, &letter.key)?);
-            }
-            match page.pop() {
-                Some(last) => after = Some(last.key),
-                None => return Ok(count),
-            }
+            let page = self.dead_letters(after.as_deref(), 256)?;
+            let Some(last) = page.last() else {
+                return Ok(count);
+            };
+            after = Some(last.key.clone());
+            let together = self.store.with(|store| {
+                let Some(file) = store.as_redb() else {
+                    return Ok(None);
+                };
+                let found = many(file, &page)?;
+                self.shared.backlog.observe(&file.status()?);
+                Ok(Some(found))
+            });
+            self.shared.nudge();
+            let found = |letter: &DeadLetter| one(self, &letter.key).map(u64::from);
+            count += together?.map_or_else(|| page.iter().map(found).sum(), Ok)?;
         }
     }
 

@@ -1,5 +1,6 @@
 //! What the policy, its two threads and its handles have in common.
 
+use std::any::Any;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -13,7 +14,7 @@ use super::contain::contain;
 use super::inbox::Inbox;
 use super::progress::Progress;
 use super::store::Settlement;
-use super::{Error, ErrorKind, Store};
+use super::{Error, ErrorKind, RedbStore, Store};
 
 #[derive(Debug, Default)]
 pub(super) struct Shared {
@@ -75,11 +76,22 @@ impl Counter {
     }
 }
 
+/// A store whose type can be recovered, for what [`Store`] has no method for.
+pub(super) trait AnyStore: Store {
+    fn as_redb(&mut self) -> Option<&mut RedbStore>;
+}
+
+impl<S: Store> AnyStore for S {
+    fn as_redb(&mut self) -> Option<&mut RedbStore> {
+        (self as &mut dyn Any).downcast_mut()
+    }
+}
+
 /// The store, used in turn by the writer and the handles.
 pub(super) struct SharedStore {
     /// Held while waiting for `store`, so that a busy writer cannot starve a handle.
     turn: Mutex<()>,
-    store: Mutex<Box<dyn Store>>,
+    store: Mutex<Box<dyn AnyStore>>,
 }
 
 impl SharedStore {
@@ -92,7 +104,7 @@ impl SharedStore {
 
     pub(super) fn with<R>(
         &self,
-        call: impl FnOnce(&mut dyn Store) -> Result<R, Error>,
+        call: impl FnOnce(&mut dyn AnyStore) -> Result<R, Error>,
     ) -> Result<R, Error> {
         let turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
         let mut store = self.store.lock().unwrap_or_else(PoisonError::into_inner);

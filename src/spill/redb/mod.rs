@@ -88,6 +88,27 @@ impl RedbStore {
         self
     }
 
+    /// [Requeues](Store::requeue) the letters in one commit, and counts those that were there.
+    pub(super) fn requeue_many(&mut self, letters: &[DeadLetter]) -> Result<u64, Error> {
+        self.change_many(letters, |tables, key| tables.requeue(key))
+    }
+
+    /// Likewise for [`Store::remove_dead_letter`].
+    pub(super) fn remove_many(&mut self, letters: &[DeadLetter]) -> Result<u64, Error> {
+        self.change_many(letters, |tables, key| tables.remove_dead_letter(key))
+    }
+
+    fn change_many(
+        &mut self,
+        letters: &[DeadLetter],
+        change: fn(&mut Tables, &str) -> Result<bool, Fault>,
+    ) -> Result<u64, Error> {
+        self.write(false, |tables| {
+            let found = |letter: &DeadLetter| change(tables, &letter.key).map(u64::from);
+            letters.iter().map(found).sum()
+        })
+    }
+
     fn start(
         given: &Path,
         acquire: fn(&Path) -> Result<(PathBuf, file::Lock), Fault>,
