@@ -5,6 +5,9 @@ mod closing;
 mod common;
 mod control;
 mod failing;
+#[cfg(feature = "spill")]
+#[path = "../common/flaky.rs"]
+mod flaky;
 mod policies;
 mod rig;
 #[cfg(feature = "spill")]

@@ -7,12 +7,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use ringpool::policy::Backoff;
-use ringpool::spill::store::{Claim, Record, Settlement, Store};
-use ringpool::spill::{DeadLetter, Error, Handle, KeyState, Mode, RedbStore, Spill, Usage};
+use ringpool::spill::store::Store;
+use ringpool::spill::{DeadLetter, Handle, KeyState, Mode, RedbStore, Spill};
 use ringpool::{Admission, Batch, Failure, Loss, Pool};
 use tempfile::TempDir;
 
 use crate::common::{Latch, Log, PATIENCE, assert_ledger, wait_until};
+use crate::flaky::Flaky;
 use crate::rig::{HOUR, ms};
 
 /// The sink refuses this task for good, and panics on the next.
@@ -148,48 +149,13 @@ fn an_outage_stores_every_task_and_uses_no_attempt() {
     }
 }
 
-/// A store that ignores how a record arrives, as one written for 0.1 does.
-struct Plain(RedbStore);
-
-impl Store for Plain {
-    fn append(&mut self, records: &[Record]) -> Result<Vec<bool>, Error> {
-        let plain = |record: &Record| Record::new(&record.key, record.body.clone());
-        self.0.append(&Vec::from_iter(records.iter().map(plain)))
-    }
-    fn claim(&mut self, max: usize) -> Result<Claim, Error> {
-        self.0.claim(max)
-    }
-    fn settle(&mut self, settlements: &[Settlement]) -> Result<(), Error> {
-        self.0.settle(settlements)
-    }
-    fn state(&mut self, key: &str) -> Result<KeyState, Error> {
-        self.0.state(key)
-    }
-    fn usage(&mut self) -> Result<Usage, Error> {
-        self.0.usage()
-    }
-    fn dead_letters(
-        &mut self,
-        after: Option<&str>,
-        limit: usize,
-    ) -> Result<Vec<DeadLetter>, Error> {
-        self.0.dead_letters(after, limit)
-    }
-    fn requeue(&mut self, key: &str) -> Result<bool, Error> {
-        self.0.requeue(key)
-    }
-    fn remove_dead_letter(&mut self, key: &str) -> Result<bool, Error> {
-        self.0.remove_dead_letter(key)
-    }
-}
-
 #[test]
 fn only_the_bad_task_becomes_a_dead_letter() {
     for ((mode, admission), is_plain) in [(MODES[0], false), (MODES[1], false), (MODES[0], true)] {
         let directory = tempfile::tempdir().unwrap();
         let store = open(&directory);
         let spill = if is_plain {
-            spill(Plain(store))
+            spill(Flaky::plain(store))
         } else {
             spill(store)
         };

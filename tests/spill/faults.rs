@@ -5,15 +5,13 @@ use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
 use ringpool::policy::{Compose, Discard};
-use ringpool::spill::store::{Claim, Record, Settlement, Store};
-use ringpool::spill::{
-    DeadLetter, Error, ErrorKind, KeyState, Mode, RedbStore, Spill, Usage, fallible,
-};
+use ringpool::spill::{DeadLetter, Error, ErrorKind, KeyState, Mode, Spill, fallible};
 use ringpool::{Admission, Loss, Pool, Reason, Submitter};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::backend::{Backend, File};
 use crate::common::{PATIENCE, wait_until};
+use crate::flaky::{self, Call, Flaky};
 use crate::rig::{Order, Rig, order, spill, wait_until_done};
 
 type Fault = fn() -> Result<(), Error>;
@@ -21,57 +19,22 @@ type Fault = fn() -> Result<(), Error>;
 const NONE: Fault = || Ok(());
 const DOWN: Fault = || Err(Error::new(ErrorKind::Unavailable, "the cable is out"));
 
-/// A real store that runs a fault before each write. Holding the lock stalls it.
-struct Faulty(RedbStore, Arc<Mutex<Fault>>);
-
-impl Faulty {
-    fn rig(file: &File, configure: fn(Spill<Order>) -> Spill<Order>) -> (Rig, Arc<Mutex<Fault>>) {
-        let fault = Arc::new(Mutex::new(NONE));
-        let spill = spill(Self(file.open(), fault.clone())).mode(Mode::Always);
-        (Rig::paused(configure(spill)), fault)
-    }
-
-    fn inject(&self) -> Result<(), Error> {
-        let fault = *self.1.lock().unwrap();
-        fault()
-    }
-}
-
-impl Store for Faulty {
-    fn append(&mut self, records: &[Record]) -> Result<Vec<bool>, Error> {
-        self.inject().and_then(|()| self.0.append(records))
-    }
-    fn settle(&mut self, settlements: &[Settlement]) -> Result<(), Error> {
-        self.inject().and_then(|()| self.0.settle(settlements))
-    }
-    fn claim(&mut self, max: usize) -> Result<Claim, Error> {
-        self.0.claim(max)
-    }
-    fn state(&mut self, key: &str) -> Result<KeyState, Error> {
-        self.0.state(key)
-    }
-    fn usage(&mut self) -> Result<Usage, Error> {
-        self.0.usage()
-    }
-    fn dead_letters(
-        &mut self,
-        after: Option<&str>,
-        limit: usize,
-    ) -> Result<Vec<DeadLetter>, Error> {
-        self.0.dead_letters(after, limit)
-    }
-    fn requeue(&mut self, key: &str) -> Result<bool, Error> {
-        self.0.requeue(key)
-    }
-    fn remove_dead_letter(&mut self, key: &str) -> Result<bool, Error> {
-        self.0.remove_dead_letter(key)
-    }
+/// A rig whose store runs a fault before each write. Holding the lock stalls it.
+fn faulty(file: &File, configure: fn(Spill<Order>) -> Spill<Order>) -> (Rig, Arc<Mutex<Fault>>) {
+    let fault = Arc::new(Mutex::new(NONE));
+    let current = Arc::clone(&fault);
+    let store = Flaky::new(file.open(), move |call| {
+        let fault = (call != Call::Claim).then(|| *current.lock().unwrap())?;
+        fault().err().map(flaky::Fault::Fails)
+    });
+    let spill = spill(store).mode(Mode::Always);
+    (Rig::paused(configure(spill)), fault)
 }
 
 #[test]
 fn a_stalled_store_fills_the_staging_ring_and_never_blocks_a_submit() {
     let file = File::new();
-    let (rig, fault) = Faulty::rig(&file, |spill| spill.staging(4));
+    let (rig, fault) = faulty(&file, |spill| spill.staging(4));
     let stall = fault.lock().unwrap();
     let mut taken = 0;
     wait_until("the ring is full behind a stalled group", || {
@@ -102,7 +65,7 @@ fn a_failing_store_keeps_staged_tasks_and_hands_new_ones_back() {
     ];
     for (failure, reason, words) in cases {
         let file = File::new();
-        let (rig, fault) = Faulty::rig(&file, |spill| spill);
+        let (rig, fault) = faulty(&file, |spill| spill);
         *fault.lock().unwrap() = failure;
         rig.pool.submit(order(1)).unwrap();
         wait_until("the failure shows", || rig.figure("store_failing") == 1);
@@ -127,7 +90,7 @@ fn a_failing_store_keeps_staged_tasks_and_hands_new_ones_back() {
 #[test]
 fn a_failed_acknowledgement_is_repeated_without_running_the_task_again() {
     let file = File::new();
-    let (rig, fault) = Faulty::rig(&file, |spill| spill);
+    let (rig, fault) = faulty(&file, |spill| spill);
     rig.store([1]);
     *fault.lock().unwrap() = DOWN;
     rig.resume();
@@ -140,7 +103,7 @@ fn a_failed_acknowledgement_is_repeated_without_running_the_task_again() {
 #[test]
 fn closing_on_a_dead_store_reports_what_was_staged() {
     let file = File::new();
-    let (rig, fault) = Faulty::rig(&file, |spill| spill);
+    let (rig, fault) = faulty(&file, |spill| spill);
     rig.store([1]);
     let mut stall = fault.lock().unwrap();
     rig.pool.submit(order(2)).unwrap();

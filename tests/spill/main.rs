@@ -61,6 +61,7 @@ mod contract;
 mod delivery;
 mod faults;
 mod fixture;
+#[path = "../common/flaky.rs"]
 mod flaky;
 mod memory;
 mod migration;

@@ -1,5 +1,7 @@
 //! A real store that fails when the test says so.
 
+#![allow(dead_code, reason = "each test binary uses a part of this")]
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -16,6 +18,8 @@ pub(crate) enum Call {
 pub(crate) enum Fault {
     /// The call does not reach the store.
     Refused,
+    /// Likewise, with this error.
+    Fails(Error),
     /// The call takes effect, and the caller gets an error.
     ReplyLost,
 }
@@ -23,12 +27,25 @@ pub(crate) enum Fault {
 pub(crate) struct Flaky<S> {
     store: S,
     fault: Box<dyn FnMut(Call) -> Option<Fault> + Send>,
+    is_plain: bool,
 }
 
 impl<S: Store> Flaky<S> {
     pub(crate) fn new(store: S, fault: impl FnMut(Call) -> Option<Fault> + Send + 'static) -> Self {
         let fault = Box::new(fault);
-        Self { store, fault }
+        Self {
+            store,
+            fault,
+            is_plain: false,
+        }
+    }
+
+    /// It never fails, but keeps only a record's key and body, as a store written for 0.1 does.
+    pub(crate) fn plain(store: S) -> Self {
+        Self {
+            is_plain: true,
+            ..Self::new(store, |_| None)
+        }
     }
 
     /// Claims fail until the flag is set.
@@ -49,6 +66,7 @@ impl<S: Store> Flaky<S> {
             None => return make(&mut self.store),
             // A store recovers a lost claim by itself, and this one would not know of the loss.
             Some(Fault::ReplyLost) if call != Call::Claim => drop(make(&mut self.store)?),
+            Some(Fault::Fails(error)) => return Err(error),
             Some(_) => {}
         }
         Err(Error::new(ErrorKind::Unavailable, "the cable is out"))
@@ -57,7 +75,13 @@ impl<S: Store> Flaky<S> {
 
 impl<S: Store> Store for Flaky<S> {
     fn append(&mut self, records: &[Record]) -> Result<Vec<bool>, Error> {
-        self.call(Call::Append, |store| store.append(records))
+        let plain = |record: &Record| Record::new(&record.key, record.body.clone());
+        let plain = self
+            .is_plain
+            .then(|| Vec::from_iter(records.iter().map(plain)));
+        self.call(Call::Append, |store| {
+            store.append(plain.as_deref().unwrap_or(records))
+        })
     }
     fn claim(&mut self, max: usize) -> Result<Claim, Error> {
         self.claim_within(max, usize::MAX)
