@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Attempt;
 use crate::engine::Engine;
 use crate::engine::lifecycle::ctl::State;
-use crate::engine::queue::{Extra, Meta};
+use crate::engine::queue::{Entry, Extra, Meta};
 use crate::engine::waiters::{Ticket, Wakes};
 use crate::sys::wake::Wake;
 use crate::task::{Options, Reason, Receipt, Rejected};
@@ -37,10 +37,8 @@ impl<'a, T> Waiter<'a, T> {
         options: &Options,
         wake: Wake,
     ) -> Result<(), Rejected<T>> {
-        match self.engine.describe(&task, options) {
-            Ok(mut meta) => self.admit(task, &mut meta, Attempt::Again, wake),
-            Err(reason) => Err(self.engine.refuse(task, reason)),
-        }
+        let Entry { task, mut meta } = self.engine.entry_of(task, options)?;
+        self.admit(task, &mut meta, Attempt::Again, wake)
     }
 
     fn admit(
@@ -141,10 +139,8 @@ impl<T> Engine<T> {
         options: &Options,
         timeout: Duration,
     ) -> Result<(), Rejected<T>> {
-        match self.describe(&task, options) {
-            Ok(mut meta) => self.wait_to_admit(task, &mut meta, Attempt::Again, timeout),
-            Err(reason) => Err(self.refuse(task, reason)),
-        }
+        let Entry { task, mut meta } = self.entry_of(task, options)?;
+        self.wait_to_admit(task, &mut meta, Attempt::Again, timeout)
     }
 
     /// Offers a task that a policy deferred, and waits up to `wait` for room.
@@ -155,14 +151,10 @@ impl<T> Engine<T> {
         receipt: Option<Receipt>,
         wait: Duration,
     ) -> Result<(), Rejected<T>> {
-        let described = match receipt {
-            Some(_) if !self.settings.receipts => Err(Reason::Unsupported),
-            _ => self.describe(&task, options),
-        };
-        let mut meta = match described {
-            Ok(meta) => meta,
-            Err(reason) => return Err(self.refuse(task, reason)),
-        };
+        if receipt.is_some() && !self.settings.receipts {
+            return Err(self.refuse(task, Reason::Unsupported));
+        }
+        let Entry { task, mut meta } = self.entry_of(task, options)?;
         if receipt.is_some() {
             meta.extra.get_or_insert_with(Box::<Extra>::default).receipt = receipt;
         }
@@ -171,6 +163,14 @@ impl<T> Engine<T> {
                 self.wait_to_admit(full.into_inner(), &mut meta, Attempt::Replay, wait)
             }
             outcome => outcome,
+        }
+    }
+
+    /// Describes the task, or refuses it. A first attempt does not use this, to save moving the task.
+    fn entry_of(&self, task: T, options: &Options) -> Result<Entry<T>, Rejected<T>> {
+        match self.describe(&task, options) {
+            Ok(meta) => Ok(Entry { task, meta }),
+            Err(reason) => Err(self.refuse(task, reason)),
         }
     }
 
