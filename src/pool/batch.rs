@@ -103,7 +103,7 @@ impl<W> Batch<W> {
             linger: self.linger,
             retry_for: self.retry_for,
             pause: Box::new(move |earlier, random| backoff.pause_by(earlier, random)),
-            keeper: OnceLock::new(),
+            policy: OnceLock::new(),
         })
     }
 }

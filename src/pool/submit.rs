@@ -15,7 +15,7 @@ use crate::engine::admit::Attempt;
 use crate::engine::admit::batch::LONGEST_PASS;
 use crate::engine::admit::feed::FeedSender;
 use crate::engine::lifecycle::Attached;
-use crate::engine::worker::Keeper;
+use crate::engine::worker::OnFailure;
 use crate::policy::{Abort, Block, Discard, DiscardOldest, Ending, Figure, Pending, Policy};
 use crate::{Admission, BuildError, Job, JoinHandle, Options, Reason, Rejected, Stats};
 
@@ -41,7 +41,7 @@ impl<T, P: Policy<T>> Attached for Installed<T, P> {
     }
 }
 
-impl<T, P: Policy<T>> Keeper<T> for Installed<T, P> {
+impl<T, P: Policy<T>> OnFailure<T> for Installed<T, P> {
     fn on_failure(&self, task: T, options: Options, ending: &Ending) -> Result<(), T> {
         self.0.on_failure(task, options, ending)
     }
@@ -77,7 +77,7 @@ impl<T: 'static, P: Policy<T>> Submitter<T, P> {
     pub(super) fn new(engine: Arc<Engine<T>>, policy: P) -> Self {
         let policy = Arc::new(Installed(policy, PhantomData));
         if let Some(rules) = &engine.hooks.batch {
-            rules.keeper.get_or_init(|| Arc::downgrade(&policy) as _);
+            rules.policy.get_or_init(|| Arc::downgrade(&policy) as _);
         }
         engine.set_policy(&policy);
         Self { engine, policy }

@@ -1,4 +1,5 @@
-//! A claimed record, from when the replayer takes it until it is known how it ended.
+//! A record in flight: claimed from the store, and with the replayer or the pool until it is known
+//! how it ended.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -14,7 +15,7 @@ use crate::{Remote, State};
 /// How much of an error a store keeps.
 const LONGEST_ERROR: usize = 4096;
 
-/// What all the flights of one spill share.
+/// What all of a spill's records in flight share.
 pub(super) struct Context {
     pub(super) shared: Arc<Shared>,
     pub(super) settings: Settings,
@@ -23,7 +24,7 @@ pub(super) struct Context {
     hook_panics: AtomicU64,
     /// How many retries must run alone: one for each task that failed together with its batch.
     solo_retries: AtomicUsize,
-    /// How many flights there are, and the length of their bodies.
+    /// How many records are in flight, and the length of their bodies.
     flights: AtomicUsize,
     bytes: AtomicUsize,
 }
@@ -45,7 +46,7 @@ impl Context {
         self.pool.state() == State::Running
     }
 
-    /// Whether no record will be claimed until one of the flights has ended.
+    /// Whether no record will be claimed until one that is in flight has ended.
     fn is_full(&self) -> bool {
         self.flights.load(Relaxed) >= self.settings.in_flight
             || self.bytes.load(Relaxed) >= self.settings.in_flight_bytes
@@ -58,7 +59,8 @@ impl Context {
     }
 }
 
-/// Its settlement goes to the writer when both the replayer and the pool have finished with it.
+/// One record in flight. Its settlement goes to the writer when both the replayer and the pool
+/// have finished with it.
 pub(super) struct Flight {
     context: Arc<Context>,
     /// How many attempts failed before this one.

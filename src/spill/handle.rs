@@ -41,13 +41,13 @@ impl Handle {
     pub fn wait_durable(&self, timeout: Duration) -> Result<(), Error> {
         let mut ticket = 0;
         if !self.shared.backlog.nothing_staged() {
-            if self.shared.bell.wakes_this_thread() {
+            if self.shared.parker.wakes_this_thread() {
                 let message = "`wait_durable` was called from a hook on the spill's writer thread, \
                                which cannot wait for itself; call it from another thread";
                 return Err(Error::new(ErrorKind::TimedOut, message));
             }
             ticket = self.shared.progress.take_ticket();
-            self.shared.nudge();
+            self.shared.wake_writer();
         }
         self.shared.progress.wait(ticket, timeout)
     }
@@ -103,7 +103,7 @@ impl Handle {
             }
             Ok(found)
         });
-        self.shared.nudge();
+        self.shared.wake_writer();
         found
     }
 
@@ -115,7 +115,7 @@ impl Handle {
             self.shared.backlog.observe(&store.status()?);
             Ok(found)
         });
-        self.shared.nudge();
+        self.shared.wake_writer();
         found
     }
 
@@ -152,7 +152,7 @@ impl Handle {
                 self.shared.backlog.observe(&file.status()?);
                 Ok(Some(found))
             });
-            self.shared.nudge();
+            self.shared.wake_writer();
             let found = |letter: &DeadLetter| one(self, &letter.key).map(u64::from);
             count += together?.map_or_else(|| page.iter().map(found).sum(), Ok)?;
         }

@@ -1,7 +1,6 @@
 #![doc = include_str!("../../docs/spill.md")]
 
 mod backlog;
-mod bell;
 mod codec;
 mod contain;
 mod entry;
@@ -14,6 +13,7 @@ mod inbox;
 mod intake;
 mod keys;
 mod outflow;
+mod parker;
 mod policy;
 mod progress;
 mod redb;

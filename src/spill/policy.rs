@@ -232,7 +232,7 @@ impl<T> Spill<T> {
 
     fn close(&self) {
         self.shared.closed_at.get_or_init(Instant::now);
-        self.shared.nudge();
+        self.shared.wake_writer();
     }
 }
 

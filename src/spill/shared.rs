@@ -9,9 +9,9 @@ use std::time::Instant;
 use crossbeam_queue::SegQueue;
 
 use super::backlog::Backlog;
-use super::bell::Bell;
 use super::contain::contain;
 use super::inbox::Inbox;
+use super::parker::Parker;
 use super::progress::Progress;
 use super::store::Settlement;
 use super::{Error, ErrorKind, RedbStore, Store};
@@ -24,21 +24,21 @@ pub(super) struct Shared {
     pub(super) inbox: Inbox,
     /// How claimed records ended, on their way to the writer. `in_flight` bounds it.
     pub(super) settlements: SegQueue<Settlement>,
-    pub(super) bell: Bell,
+    pub(super) parker: Parker,
     /// The writer has work that is in neither of its queues.
-    pub(super) nudged: AtomicBool,
+    pub(super) wake_requested: AtomicBool,
     pub(super) closed_at: OnceLock<Instant>,
 }
 
 impl Shared {
-    pub(super) fn nudge(&self) {
-        self.nudged.store(true, SeqCst);
-        self.bell.ring();
+    pub(super) fn wake_writer(&self) {
+        self.wake_requested.store(true, SeqCst);
+        self.parker.unpark();
     }
 
     pub(super) fn settle(&self, settlement: Settlement) {
         self.settlements.push(settlement);
-        self.bell.ring();
+        self.parker.unpark();
     }
 
     /// Runs user code that has no caller to report to, and counts its panic.

@@ -94,7 +94,9 @@ impl<T: Serialize> Staging<T> {
 
     #[inline]
     fn stage(&self, staged: Staged<T>) -> Result<(), (T, Reason)> {
-        let Shared { backlog, bell, .. } = &*self.shared;
+        let Shared {
+            backlog, parker, ..
+        } = &*self.shared;
         let cost = backlog::cost(staged.length);
         if let Err(reason) = backlog.reserve(cost, self.quota, self.bytes) {
             return Err((staged.task, reason));
@@ -103,7 +105,7 @@ impl<T: Serialize> Staging<T> {
             backlog.cancel(cost);
             return Err((staged.task, Reason::SpillFull));
         }
-        bell.ring();
+        parker.unpark();
         Ok(())
     }
 
@@ -144,11 +146,13 @@ impl<T: Serialize> Staging<T> {
 
 impl<T: Serialize + Send> Room<T> for Staging<T> {
     fn wait<'a>(&self, mut task: Pending<'a, T>, timeout: Duration) -> Verdict<'a, T> {
-        let Shared { progress, bell, .. } = &*self.shared;
+        let Shared {
+            progress, parker, ..
+        } = &*self.shared;
         let can_fit = |&length: &usize| backlog::cost(length) <= self.quota;
         let length = codec::measure(task.task(), self.encoding).filter(can_fit);
         // The writer cannot wait for itself.
-        let Some(length) = length.filter(|_| !bell.wakes_this_thread()) else {
+        let Some(length) = length.filter(|_| !parker.wakes_this_thread()) else {
             return Err(task);
         };
         let start = Instant::now();

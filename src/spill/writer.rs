@@ -29,7 +29,7 @@ pub(super) struct Writer<T> {
 impl<T: Serialize + Send + 'static> Writer<T> {
     /// Drops the link last, so that the store is closed before the pool terminates.
     pub(super) fn run(mut self, link: Link<T>) {
-        self.shared.bell.adopt();
+        self.shared.parker.register();
         let error = self.serve(&link).err();
         let cause = error.as_ref().map(Error::to_string).unwrap_or_default();
         if error.is_some() {
@@ -48,10 +48,10 @@ impl<T: Serialize + Send + 'static> Writer<T> {
     fn serve(&mut self, link: &Link<T>) -> Result<(), Error> {
         let (shared, pool) = (Arc::clone(&self.shared), link.remote());
         // Apart, so that a store too full to take tasks can still be drained, if it can settle.
-        let (mut inward, mut outward) = (Trouble::default(), Trouble::default());
+        let (mut inward, mut outward) = (Retries::default(), Retries::default());
         loop {
-            // A swap, so that whatever was done before a nudge that this clears is seen below.
-            shared.nudged.swap(false, SeqCst);
+            // A swap, so that whatever was done before a request that this clears is seen below.
+            shared.wake_requested.swap(false, SeqCst);
             // Read before the ring is: once this is set, nothing more is staged.
             let closed_at = shared.closed_at.get().copied();
             // Likewise, once this is false.
@@ -64,7 +64,7 @@ impl<T: Serialize + Send + 'static> Writer<T> {
                 self.outflow.report(&letter);
             }
             // Checked between the steps too, since each can take a store's whole time limit.
-            inward.check_patience(closed_at)?;
+            inward.check_grace(closed_at)?;
             let open = pool.state() == State::Running;
             outward.attempt(&shared, || self.outflow.step(open));
 
@@ -75,7 +75,7 @@ impl<T: Serialize + Send + 'static> Writer<T> {
                 if self.outflow.holds_nothing() && !may_fail {
                     return Ok(());
                 }
-                outward.check_patience(closed_at)?;
+                outward.check_grace(closed_at)?;
             }
 
             let wake_at = [
@@ -83,8 +83,8 @@ impl<T: Serialize + Send + 'static> Writer<T> {
                 inward.retry_at,
                 outward.retry_at.or(self.outflow.next_step()),
             ];
-            shared.bell.sleep(wake_at.into_iter().flatten().min(), || {
-                shared.nudged.load(SeqCst)
+            shared.parker.park(wake_at.into_iter().flatten().min(), || {
+                shared.wake_requested.load(SeqCst)
                     || (inward.error.is_none() && !self.intake.is_idle())
                     || (outward.error.is_none() && !shared.settlements.is_empty())
             });
@@ -94,7 +94,7 @@ impl<T: Serialize + Send + 'static> Writer<T> {
 
 /// Spaces out the attempts at a step that keeps failing.
 #[derive(Default)]
-struct Trouble {
+struct Retries {
     error: Option<Error>,
     retry_at: Option<Instant>,
     pause: Duration,
@@ -102,7 +102,7 @@ struct Trouble {
     since: Option<Instant>,
 }
 
-impl Trouble {
+impl Retries {
     fn attempt(&mut self, shared: &Shared, step: impl FnOnce() -> Result<(), Error>) {
         let began = Instant::now();
         if self.retry_at.is_some_and(|at| began < at) {
@@ -122,7 +122,7 @@ impl Trouble {
     }
 
     /// Gives the error once the step has failed throughout a closed pool's time of grace.
-    fn check_patience(&self, closed_at: Option<Instant>) -> Result<(), Error> {
+    fn check_grace(&self, closed_at: Option<Instant>) -> Result<(), Error> {
         match (&self.error, self.since, closed_at) {
             (Some(error), Some(since), Some(closed)) if since.max(closed).elapsed() >= GRACE => {
                 Err(error.clone())

@@ -189,7 +189,7 @@ impl<T> Engine<T> {
             return Err(permit);
         };
         self.report_outside(permit, || {
-            self.bury(first);
+            self.end_dead(first);
             loop {
                 let permit = self.lifecycle.gate().enter();
                 let is_running = self.lifecycle.ctl().load().is_running();
@@ -197,13 +197,13 @@ impl<T> Engine<T> {
                     break;
                 };
                 drop(permit);
-                self.bury(dead);
+                self.end_dead(dead);
             }
         });
         Ok(())
     }
 
-    fn bury(&self, dead: Entry<T>) {
+    fn end_dead(&self, dead: Entry<T>) {
         if (self.hooks.as_job(&dead.task)).is_some_and(|job| !job.begin()) {
             self.ledger.count(Event::Cancelled);
             self.hooks.call(|| drop(dead));

@@ -19,7 +19,7 @@ use std::cell::Cell;
 use std::ptr;
 use std::sync::Arc;
 
-pub(crate) use self::batch::{BatchRules, Keeper};
+pub(crate) use self::batch::{BatchRules, OnFailure};
 pub(crate) use self::consumer::{Consumer, InBatches, OneByOne};
 pub use self::handler::{Exit, Handler, Idle, WorkerInfo};
 use self::run::Ended;

@@ -3,9 +3,9 @@
 mod claims;
 mod fault;
 mod file;
+mod file_check;
 mod layout;
 mod read;
-mod witness;
 mod write;
 
 use std::fmt;
@@ -15,7 +15,7 @@ use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable};
 
 use self::claims::Claims;
 use self::fault::Fault;
-use self::witness::Witness;
+use self::file_check::FileCheck;
 use self::write::Tables;
 use super::store::{Claim, Record, Settlement};
 use super::{DeadLetter, Entry, Error, KeyState, Status, Store, Usage};
@@ -41,7 +41,7 @@ pub struct RedbStore {
     /// `None` after an error: redb refuses all work from then until it is reopened.
     database: Option<Database>,
     two_phase_commit: bool,
-    witness: Witness,
+    file_check: FileCheck,
     /// Last, so that its lock is released after the database has closed.
     claims: Claims,
 }
@@ -115,16 +115,16 @@ impl RedbStore {
     ) -> Result<Self, Error> {
         let start = || -> Result<Self, Fault> {
             let (path, lock) = acquire(given)?;
-            let (mut claims, mut witness) = (Claims::read(lock)?, Witness::new(&path)?);
+            let (mut claims, mut file_check) = (Claims::read(lock)?, FileCheck::new(&path)?);
             let database = file::open(&path)?;
             let pending = database.begin_read()?.open_table(layout::PENDING)?;
             claims.retain(|id| pending.get(id).map(|row| row.is_some()))?;
-            witness.note_contents();
+            file_check.note_contents();
             Ok(Self {
                 path,
                 database: Some(database),
                 two_phase_commit: false,
-                witness,
+                file_check,
                 claims,
             })
         };
@@ -143,18 +143,18 @@ impl RedbStore {
         &mut self,
         work: impl FnOnce(&mut Database, &mut Claims) -> Result<R, Fault>,
     ) -> Result<R, Error> {
-        let result = self.witness.check_contents().and_then(|()| {
-            self.witness.forget_contents();
+        let result = self.file_check.check_contents().and_then(|()| {
+            self.file_check.forget_contents();
             let mut database = match self.database.take() {
                 Some(database) => database,
                 None => {
-                    self.witness.check_path(&self.path)?;
+                    self.file_check.check_path(&self.path)?;
                     file::open(&self.path)?
                 }
             };
             let result = work(&mut database, &mut self.claims)?;
             self.database = Some(database);
-            self.witness.note_contents();
+            self.file_check.note_contents();
             Ok(result)
         });
         result.map_err(|fault| fault.at(&self.path))
@@ -169,14 +169,15 @@ impl RedbStore {
         let Some(database) = &self.database else {
             return self.with(|database, claims| work(&database.begin_read()?, claims));
         };
-        let unchanged = |witness: &Witness| witness.check_contents().map_err(|f| f.at(&self.path));
-        unchanged(&self.witness)?;
+        let unchanged =
+            |file_check: &FileCheck| file_check.check_contents().map_err(|f| f.at(&self.path));
+        unchanged(&self.file_check)?;
         let read = database.begin_read().map_err(Fault::from);
         let result = read.and_then(|read| work(&read, &mut self.claims));
         if result.is_err() {
-            unchanged(&self.witness)?;
+            unchanged(&self.file_check)?;
             // As in `with`, the next call opens the file again.
-            self.witness.forget_contents();
+            self.file_check.forget_contents();
             self.database = None;
         }
         result.map_err(|fault| fault.at(&self.path))
@@ -206,7 +207,7 @@ impl RedbStore {
     }
 
     fn check_path(&self) -> Result<(), Error> {
-        let found = self.witness.check_path(&self.path);
+        let found = self.file_check.check_path(&self.path);
         found.map_err(|fault| fault.at(&self.path))
     }
 }

@@ -14,7 +14,7 @@ mod settle;
 
 pub(super) use self::held::Held;
 use self::held::Taken;
-pub(crate) use self::rules::{BatchRules, Keeper};
+pub(crate) use self::rules::{BatchRules, OnFailure};
 use super::{Consumer, Worker};
 use crate::engine::ledger::counters::Fate;
 use crate::engine::lifecycle::ctl::State;

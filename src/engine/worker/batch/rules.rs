@@ -7,7 +7,7 @@ use crate::engine::hooks::Inspect;
 use crate::task::{Ending, Options};
 
 /// The part of a policy that may keep a task which the sink failed on.
-pub(crate) trait Keeper<T>: Send + Sync {
+pub(crate) trait OnFailure<T>: Send + Sync {
     fn on_failure(&self, task: T, options: Options, ending: &Ending) -> Result<(), T>;
 }
 
@@ -20,5 +20,5 @@ pub(crate) struct BatchRules<T> {
     /// The pause after a failure, from the number of failures before it and a random number.
     pub(crate) pause: Box<dyn Fn(u32, u64) -> Duration + Send + Sync>,
     /// Weak, since a policy's link owns the engine.
-    pub(crate) keeper: OnceLock<Weak<dyn Keeper<T>>>,
+    pub(crate) policy: OnceLock<Weak<dyn OnFailure<T>>>,
 }

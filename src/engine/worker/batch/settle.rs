@@ -89,7 +89,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         if !matches!(answer, Ending::Panicked(_)) {
             engine.hooks.report_panic(Box::new(error.to_owned()), true);
         }
-        let keeper = held.rules.keeper.get().and_then(Weak::upgrade);
+        let policy = held.rules.policy.get().and_then(Weak::upgrade);
         let offer = |Taken { mut entry, began }: Taken<T>| {
             if entry.meta.is_retained() {
                 engine.sign(&mut entry.meta, || answer.clone());
@@ -97,9 +97,9 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
                 return None;
             }
             // One with a receipt has come from the policy, which expects to hear of it only once.
-            if let Some(keeper) = keeper.as_ref().filter(|_| entry.meta.receipt().is_none()) {
+            if let Some(policy) = policy.as_ref().filter(|_| entry.meta.receipt().is_none()) {
                 let (task, options) = (entry.task, engine.options_of(&entry.meta));
-                let offered = (engine.hooks).contain(|| keeper.on_failure(task, options, answer));
+                let offered = (engine.hooks).contain(|| policy.on_failure(task, options, answer));
                 // A panic has dropped the task, so only `on_panic` and the ledger can tell of it.
                 let offered = offered.inspect_err(|_| _ = engine.ledger.count(Event::DeferredLost));
                 entry.task = offered.ok()?.err()?;
@@ -108,7 +108,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         };
         let left = held.remove_first().filter_map(offer).collect();
         // The pool's handles may have gone meanwhile, which leaves this thread to drop the policy.
-        engine.hooks.call(|| drop(keeper));
+        engine.hooks.call(|| drop(policy));
         left
     }
 

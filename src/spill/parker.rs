@@ -4,20 +4,21 @@ use std::sync::atomic::{AtomicBool, fence};
 use std::thread::{self, Thread};
 use std::time::Instant;
 
-/// Wakes the writer. While it is awake, ringing costs one load.
+/// Lets the writer sleep until another thread has work for it. While it is awake, `unpark` costs
+/// one load.
 ///
-/// The writer says that it will sleep and then looks for work; a ringer publishes work and then
-/// looks for a sleeper. All four steps are `SeqCst` (a push to a crossbeam queue is), so one of
-/// the two sees the other.
+/// The writer sets `asleep` and then looks for work; the other thread publishes work and then reads
+/// `asleep`. All four steps are `SeqCst` (a push to a crossbeam queue is), so one of the two sees
+/// the other.
 #[derive(Debug, Default)]
-pub(super) struct Bell {
+pub(super) struct Parker {
     asleep: AtomicBool,
     thread: OnceLock<Thread>,
 }
 
-impl Bell {
+impl Parker {
     #[inline]
-    pub(super) fn ring(&self) {
+    pub(super) fn unpark(&self) {
         if self.asleep.load(SeqCst)
             && self.asleep.swap(false, SeqCst)
             && let Some(thread) = self.thread.get()
@@ -26,8 +27,8 @@ impl Bell {
         }
     }
 
-    /// Makes the calling thread the one that this bell wakes.
-    pub(super) fn adopt(&self) {
+    /// Makes the calling thread the one that `unpark` wakes.
+    pub(super) fn register(&self) {
         self.thread.get_or_init(thread::current);
     }
 
@@ -35,8 +36,8 @@ impl Bell {
         self.thread.get().map(Thread::id) == Some(thread::current().id())
     }
 
-    /// May return early. Only the thread that called `adopt` may call this.
-    pub(super) fn sleep(&self, until: Option<Instant>, has_work: impl FnOnce() -> bool) {
+    /// May return early. Only the thread that called `register` may call this.
+    pub(super) fn park(&self, until: Option<Instant>, has_work: impl FnOnce() -> bool) {
         self.asleep.store(true, SeqCst);
         fence(SeqCst);
         if !has_work() {

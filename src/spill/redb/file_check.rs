@@ -12,14 +12,14 @@ use crate::spill::{Error, ErrorKind};
 /// redb's header names its last commit, and lies within this many bytes of the start.
 type Head = [u8; 512];
 
-pub(super) struct Witness {
+pub(super) struct FileCheck {
     /// Kept open, so that no other file can get its inode number.
     file: File,
     /// As this process left it. `None` after an error, when redb may have written anything.
     head: Option<Head>,
 }
 
-impl Witness {
+impl FileCheck {
     pub(super) fn new(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
         Ok(Self { file, head: None })
