@@ -63,8 +63,8 @@ impl Settled<'_> {
         self.admission
     }
 
-    /// Says that a deferred task is on its way to a store that outlives the process, so that
-    /// [`Link::on_deferred_in_memory`](super::Link::on_deferred_in_memory) does not hear of it.
+    /// Says that a deferred task is on its way to a store that outlives the process, so that it is
+    /// not reported to [`Link::on_deferred_in_memory`](super::Link::on_deferred_in_memory).
     #[inline]
     pub fn stored(mut self) -> Self {
         self.stored = true;
@@ -72,8 +72,8 @@ impl Settled<'_> {
     }
 }
 
-/// A policy's own room for deferred tasks, which the next policy in a chain can wait for. See
-/// [`Pending::waits_for`].
+/// Space for deferred tasks in a policy's own store or buffer, which a later policy in the chain can
+/// wait for. It is how `spill.or(Block)` waits for a full spill. See [`Pending::waits_for`].
 pub trait Room<T>: Send + Sync {
     /// Defers the task as soon as there is room. Hands it back after `timeout`, or at a shutdown.
     fn wait<'a>(&self, task: Pending<'a, T>, timeout: Duration) -> Verdict<'a, T>;

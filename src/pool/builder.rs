@@ -264,7 +264,8 @@ impl<T, P> Builder<T, P> {
     }
 
     /// Makes the pool one of a set, as [`Lanes`](crate::Lanes) does: it has one worker for good,
-    /// whose [`index`](crate::WorkerInfo::index) is `index`.
+    /// whose [`index`](crate::WorkerInfo::index) is `index`. Use it to route tasks in a way of your
+    /// own, to pools that nothing can resize.
     pub fn lane(mut self, index: usize) -> Self {
         let problem = "a lane keeps order by having exactly 1 worker; build more lanes instead";
         (self.draft.settings.lane, self.draft.settings.single) = (Some(index), Some(problem));

@@ -158,7 +158,8 @@ impl Remote {
         self.0.lifecycle().stop_cause()
     }
 
-    /// The time on the pool's clock: the system's, or its [`Driver`](crate::Driver)'s.
+    /// The time on the pool's clock: the system's, or its [`Driver`](crate::Driver)'s. Compare the
+    /// times in its [`Stats`] with this, and not with `Instant::now`.
     pub fn now(&self) -> Instant {
         self.runtime().instant()
     }

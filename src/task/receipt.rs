@@ -13,10 +13,10 @@ pub enum Ending {
     /// It was refused, lost or drained, or its batch was cut short by another task's panic.
     Unfinished,
     /// Its batch met a [`Failure::retry`](crate::Failure::retry), with this text. The task is not at
-    /// fault. Only a [retained](Receipt::retained) receipt hears this.
+    /// fault. Only a [retained](Receipt::retained) receipt gets this.
     SinkDown(String),
     /// It met a [`Failure::permanent`](crate::Failure::permanent) by itself, with this text. Only a
-    /// [retained](Receipt::retained) receipt hears this.
+    /// [retained](Receipt::retained) receipt gets this.
     Undeliverable(String),
 }
 
@@ -41,10 +41,10 @@ impl Receipt {
 
     /// Says that the policy keeps a copy of the task, and replays it if it ends as
     /// [`Unfinished`](Ending::Unfinished). Such a task is not lost when the pool drops it, so
-    /// `on_loss` does not hear of it.
+    /// `on_loss` is not called for it.
     ///
     /// A batched pool leaves the retrying of such a task to the policy. Any other it retries itself,
-    /// and if it gives up, the receipt hears [`Panicked`](Ending::Panicked).
+    /// and if it gives up, the receipt gets [`Panicked`](Ending::Panicked).
     #[must_use]
     pub fn retained(mut self) -> Self {
         self.retained = true;

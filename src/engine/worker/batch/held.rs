@@ -34,7 +34,7 @@ struct Open {
     len: usize,
     bytes: usize,
     linger_ends: u64,
-    /// Set when the linger ends: its length with the tasks that were ready then.
+    /// The length at which it closes. Set when the linger ends, to take in the tasks queued by then.
     cutoff: Option<usize>,
     /// Whether it must close before another task is taken.
     is_due: bool,

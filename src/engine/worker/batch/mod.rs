@@ -1,8 +1,8 @@
 //! A worker of a batched pool.
 //!
-//! It takes tasks as any worker does, but only adds them to those that are [`held`], and it
-//! lingers as any worker idles. While it holds tasks, each step begins here: with closing the batch,
-//! waiting out an [`outage`], calling the sink, or having the tasks [`settle`]d by its answer.
+//! It takes tasks as any worker does, but keeps them in [`held`] instead of running them, and idles
+//! as usual while a batch lingers. While it has such tasks, each step begins here. It closes the batch,
+//! backs off during an [`outage`], calls the sink, or has [`settle`] act on the sink's answer.
 //!
 //! The mailbox is closed for as long as there is a closed batch, so that tasks go to other workers.
 //! A flush is acknowledged only while nothing is held, and a worker that holds tasks never retires.

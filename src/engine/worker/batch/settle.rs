@@ -150,7 +150,8 @@ impl<T> Engine<T> {
         }
     }
 
-    /// Its receipt, if it has one, is not retained, and hears of the failure as of a handler's.
+    /// Reports a failed task as lost. A receipt that is not retained knows nothing of sinks, so it
+    /// gets the ending of a handler's panic.
     fn lose_failed(&self, mut entry: Entry<T>, error: &str, loss: Loss) {
         self.sign(&mut entry.meta, || Ending::Panicked(error.to_owned()));
         self.hooks.lose(entry, loss);
