@@ -257,6 +257,12 @@ impl Schedule {
     }
 }
 
+/// Whether this thread's workers are being dropped. One of them may own a pool, which then cannot
+/// wait for its own.
+fn thread_is_exiting() -> bool {
+    BODIES.try_with(|_| ()).is_err()
+}
+
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, Schedule> {
         self.schedule.lock().unwrap_or_else(PoisonError::into_inner)
@@ -290,7 +296,7 @@ impl Shared {
 
     /// Takes steps until one does more than poll in vain, and says whether one did.
     fn step(&self) -> bool {
-        loop {
+        while !thread_is_exiting() {
             let (mut schedule, now) = (self.lock(), self.now());
             while let Some(&(time, id)) = schedule.alarms.first()
                 && time <= now
@@ -319,6 +325,7 @@ impl Shared {
                 return true;
             }
         }
+        false
     }
 
     /// The step that the actor took, or `None` if it has ended.
@@ -357,7 +364,7 @@ impl Shared {
                 thread::sleep(NAP);
                 self.lock().wake_pollers();
             }
-            return is_in_time;
+            return is_in_time && !thread_is_exiting();
         };
         if self.run_until_idle() {
             return true;

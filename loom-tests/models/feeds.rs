@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use loom_shim::model::{begin, check, end, refuse_threads};
-use loom_shim::thread;
+use loom_shim::{Signal, thread};
 use ringpool::{Builder, Feed, Loss, Pool, Reason};
 
 use crate::rig::*;
@@ -19,11 +19,77 @@ fn send(feed: &mut Feed<Task>) -> Arc<Trace> {
     trace
 }
 
+/// A pool whose worker is in a task until the signal is set, and a feed that it has not seen.
+fn busy(capacity: usize) -> (Pool<Task>, Feed<Task>, Arc<Signal>) {
+    let pool = build(builder(1, 1, 1));
+    let (feed, release) = (pool.feed(capacity).unwrap(), occupy(&pool));
+    (pool, feed, release)
+}
+
+/// The same, but the worker has told the producer that it needs no fence. With a capacity of 1 the
+/// next send must look for room first, and with 2 it need not.
+fn unfenced(capacity: usize) -> (Pool<Task>, Feed<Task>, Arc<Signal>) {
+    let (pool, mut feed, first) = busy(capacity);
+    let release = occupy_by(|task| {
+        feed.try_submit(task).unwrap();
+        first.set();
+    });
+    (pool, feed, release)
+}
+
+#[test]
+fn an_unfenced_send_against_parking() {
+    for capacity in [1, 2] {
+        check(3, move || {
+            let (pool, mut feed, release) = unfenced(capacity);
+            begin();
+            release.set();
+            assert_eq!(send(&mut feed).wait(), End::Ran);
+            finish(pool);
+        });
+    }
+}
+
+#[test]
+fn an_unfenced_send_against_shutdown_now() {
+    for capacity in [1, 2] {
+        check(3, move || {
+            let ((pool, feed, release), (task, trace)) = (unfenced(capacity), task());
+            begin();
+            let send = send_aside(feed, task);
+            drain(&pool);
+            let _feed = send.join().unwrap();
+            let ending = trace.end();
+            assert!(matches!(
+                ending,
+                End::Drained | End::Refused(Reason::Closing)
+            ));
+            end();
+            release.set();
+            finish(pool);
+        });
+    }
+}
+
+/// A worker that was unfenced for one feed may be asleep when the next is opened.
+#[test]
+fn one_feed_follows_another() {
+    check(2, || {
+        let (pool, feed, release) = unfenced(1);
+        begin();
+        drop(feed);
+        release.set();
+        let_settle();
+        let mut next = pool.feed(1).unwrap();
+        assert_eq!(send(&mut next).wait(), End::Ran);
+        finish(pool);
+    });
+}
+
 #[test]
 fn send_against_parking() {
     check(3, || {
-        let pool = build(builder(1, 1, 1));
-        let (mut feed, release) = (pool.feed(1).unwrap(), occupy(&pool));
+        let (pool, mut feed, release) = busy(1);
         begin();
         release.set();
         assert_eq!(send(&mut feed).wait(), End::Ran);
@@ -60,8 +126,7 @@ fn a_slot_is_reused() {
 #[test]
 fn a_batch_wraps_round() {
     check(2, || {
-        let pool = build(builder(1, 1, 1));
-        let (mut feed, release) = (pool.feed(2).unwrap(), occupy(&pool));
+        let (pool, mut feed, release) = busy(2);
         let (second, earlier) = task_after(&send(&mut feed));
         let (third, later) = task_after(&earlier);
         let mut tasks = vec![second, third];
@@ -147,7 +212,7 @@ fn take_against_drain() {
 
 #[test]
 fn stamped_take_against_drain() {
-    check(2, || {
+    check(3, || {
         drain_as_the_worker_takes(builder(1, 1, 1).max_wait(SECOND))
     });
 }
@@ -170,14 +235,13 @@ fn send_against_drain() {
 #[test]
 fn take_against_pause() {
     check(2, || {
-        let pool = build(builder(1, 1, 1));
-        let (mut feed, release) = (pool.feed(1).unwrap(), occupy(&pool));
-        let trace = send(&mut feed);
+        let (pool, mut feed, release) = busy(2);
+        let [_, last] = [(); 2].map(|()| send(&mut feed));
         begin();
         release.set();
         pause_and_watch(&pool);
         pool.resume();
-        assert_eq!(trace.wait(), End::Ran);
+        assert_eq!(last.wait(), End::Ran);
         finish(pool);
     });
 }
@@ -186,8 +250,7 @@ fn take_against_pause() {
 #[test]
 fn drop_against_the_last_take() {
     check(2, || {
-        let pool = build(builder(1, 1, 1));
-        let (mut feed, release) = (pool.feed(1).unwrap(), occupy(&pool));
+        let (pool, mut feed, release) = busy(1);
         let trace = send(&mut feed);
         begin();
         release.set();
@@ -204,8 +267,7 @@ fn drop_against_the_last_take() {
 #[test]
 fn send_and_drop_against_pruning() {
     check(2, || {
-        let pool = build(builder(1, 1, 1));
-        let (mut feed, release) = (pool.feed(1).unwrap(), occupy(&pool));
+        let (pool, mut feed, release) = busy(1);
         begin();
         release.set();
         let trace = send(&mut feed);
@@ -273,6 +335,20 @@ fn flush_against_a_feed() {
     });
 }
 
+#[test]
+fn a_hand_off_after_a_flush_of_a_feed_is_not_refused() {
+    check(2, || {
+        let pool = build(builder(1, 1, 0));
+        let (mut feed, release) = (pool.feed(1).unwrap(), occupy(&pool));
+        send(&mut feed);
+        begin();
+        release.set();
+        assert!(pool.flush(FOREVER));
+        pool.submit(task().0).unwrap();
+        finish(pool);
+    });
+}
+
 /// Either thread may queue its task for the worker that the other is failing to start.
 fn send_as_a_start_fails(refusals: usize, sends_first: bool) -> End {
     let pool = build(builder(1, 1, 1).lazy_start(true));
@@ -321,18 +397,20 @@ fn a_polling_worker_against_shutdown_now() {
     });
 }
 
+/// The first is counted as the second is taken, and the second as the streak ends.
 #[test]
 fn a_counted_task_has_ended() {
     check(1, || {
-        let pool = build(builder(1, 1, 1));
-        let (mut feed, release) = (pool.feed(1).unwrap(), occupy(&pool));
-        let trace = send(&mut feed);
+        let (pool, mut feed, release) = busy(2);
+        let traces = [(); 2].map(|()| send(&mut feed));
         begin();
         release.set();
-        while pool.stats().completed < 2 {
-            let_settle();
+        for (earlier, trace) in (1..).zip(traces) {
+            while pool.stats().completed <= earlier {
+                let_settle();
+            }
+            assert_eq!(trace.end(), End::Ran);
         }
-        assert_eq!(trace.end(), End::Ran);
         finish(pool);
     });
 }

@@ -114,13 +114,17 @@ pub fn task_after(earlier: &Arc<Trace>) -> (Task, Arc<Trace>) {
 
 /// Keeps one worker in a task until the signal is set.
 pub fn occupy<P: Policy<Task>>(pool: &Pool<Task, P>) -> Arc<Signal> {
+    occupy_by(|task| pool.try_submit(task).unwrap())
+}
+
+pub fn occupy_by(submit: impl FnOnce(Task)) -> Arc<Signal> {
     let (started, release) = (Arc::new(Signal::default()), Arc::new(Signal::default()));
     let (start, released) = (Arc::clone(&started), Arc::clone(&release));
     let (task, _) = task_that(move || {
         start.set();
         released.wait();
     });
-    pool.try_submit(task).unwrap();
+    submit(task);
     started.wait();
     release
 }

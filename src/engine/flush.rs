@@ -57,6 +57,7 @@ impl<T> Engine<T> {
     /// Waits until each worker has been seen between batches.
     fn await_workers(&self, deadline: u64) -> bool {
         let request = self.workers.request_flush();
+        self.feeds.cut_streaks();
         let is_batched = self.hooks.batch.is_some();
         if is_batched {
             self.wake_all_workers();

@@ -230,6 +230,13 @@ impl Settings {
         self.derived.seeks_idle_worker
     }
 
+    /// Whether a step's last task is counted in the next step: under a driver, which may let time
+    /// pass first, and where submitters depend on finding an idle worker.
+    #[inline(always)]
+    pub(crate) fn counts_late(&self) -> bool {
+        self.runtime.is_driven() || self.seeks_idle_worker()
+    }
+
     pub(crate) fn pin_of(&self, worker: usize) -> Option<usize> {
         Some(self.pins[worker.checked_rem(self.pins.len())?])
     }

@@ -15,7 +15,8 @@ pub(super) trait Screen<T>: Send + Sync {
 }
 
 /// One producer's own ring to a pool's worker, from [`Pool::feed`](crate::Pool::feed). It is the
-/// fastest way to submit: no locked instruction, and no cache line shared with other producers.
+/// fastest way to submit: no locked instruction while it is busy, and no cache line shared with
+/// other producers.
 ///
 /// Its tasks run in order. The worker takes turns of at most 256 tasks between its feeds and the
 /// shared queue, so there is no order between those. A feed has its own exact capacity, and hands a
@@ -56,7 +57,7 @@ impl<T> Feed<T> {
     /// Submits a task, and returns it if the feed is full.
     #[inline(always)]
     pub fn try_submit(&mut self, task: T) -> Result<(), Rejected<T>> {
-        (self.try_offer(task)).or_else(|task| self.screen_and_offer(task, None))
+        (self.sender.try_offer(task)).or_else(|task| self.screen_and_offer(task, None))
     }
 
     /// Like [`try_submit`](Self::try_submit), but blocks for up to `timeout` until there is room.
@@ -65,26 +66,27 @@ impl<T> Feed<T> {
     /// worker is refused at once.
     #[inline]
     pub fn submit_timeout(&mut self, task: T, timeout: Duration) -> Result<(), Rejected<T>> {
-        (self.try_offer(task)).or_else(|task| self.screen_and_offer(task, Some(timeout)))
+        (self.sender.try_offer(task)).or_else(|task| self.screen_and_offer(task, Some(timeout)))
     }
 
     /// Moves tasks from the front of `tasks` until one is refused. That one, which counts as
     /// `rejected`, and the rest stay in the vector.
     #[inline]
     pub fn submit_from(&mut self, tasks: &mut Vec<T>) -> Result<(), Reason> {
+        if self.sender.try_offer_all(tasks) {
+            return Ok(());
+        }
+        self.screen_and_offer_from(tasks)
+    }
+
+    // These two keep the callers above small enough to be inlined into a producer's loop.
+    #[cold]
+    #[inline(never)]
+    fn screen_and_offer_from(&mut self, tasks: &mut Vec<T>) -> Result<(), Reason> {
         let screen = self.screen.as_ref();
         let (passed, barred) = screen.map_or((tasks.len(), None), |s| s.screen_all(tasks));
         (self.sender.offer_many(tasks, passed)).inspect_err(|&why| self.count_refusal(why))?;
         barred.map_or(Ok(()), |reason| Err(self.bar(reason)))
-    }
-
-    /// All else is one call away, so that this is small enough to be inlined into its caller's loop.
-    #[inline(always)]
-    fn try_offer(&mut self, task: T) -> Result<(), T> {
-        match self.screen {
-            None => self.sender.try_offer(task),
-            Some(_) => Err(task),
-        }
     }
 
     #[cold]

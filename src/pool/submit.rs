@@ -331,8 +331,8 @@ macro_rules! submit_methods {
             /// `propagate_spans`.
             pub fn feed(&self, capacity: usize) -> Result<Feed<T>, BuildError> {
                 let front = self.front();
-                let sender = FeedSender::open(&front.engine, capacity)?;
                 let screen = (!screens_nothing::<P>()).then(|| front.policy.clone() as _);
+                let sender = FeedSender::open(&front.engine, capacity, screen.is_some())?;
                 Ok(Feed::new(sender, screen))
             }
         }

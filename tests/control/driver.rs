@@ -1,5 +1,6 @@
 //! A pool with no threads, on a clock that the test moves.
 
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -206,4 +207,30 @@ fn a_pool_that_is_dropped_before_any_thread_has_stepped_it_still_runs_its_queue(
     let dropping = thread::spawn(|| drop(rig));
     wait_until("the drop returns", || dropping.is_finished());
     assert_eq!(handler.ran(), [1, 2]);
+}
+
+#[test]
+fn a_thread_may_exit_while_its_worker_owns_another_driven_pool() {
+    let unrun = Arc::new(());
+    let task = Arc::clone(&unrun);
+    let home = thread::spawn(move || {
+        let driver = Driver::new();
+        let clock = driver.clone();
+        let outer = Pool::single("outer", 1)
+            .driver(&driver)
+            .build_with(move |_| {
+                let inner = Pool::single("inner", 1).driver(&clock);
+                let inner = inner.build_with(|_| drop::<Arc<()>>).unwrap();
+                move |task| {
+                    inner.pause();
+                    inner.feed(1).unwrap().try_submit(task).unwrap();
+                }
+            });
+        let outer = outer.unwrap();
+        outer.submit(task).unwrap();
+        driver.advance(Duration::from_secs(1));
+        std::mem::forget(outer);
+    });
+    home.join().unwrap();
+    assert_eq!(Arc::strong_count(&unrun), 1);
 }

@@ -9,4 +9,6 @@ mod batches;
 mod flow;
 mod lanes;
 mod opening;
+#[cfg(target_os = "linux")]
+mod seccomp;
 mod threads;

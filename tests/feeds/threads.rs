@@ -9,8 +9,8 @@ use ringpool::{Feed, Reason, Wait};
 use crate::common::{Latch, PATIENCE, wait_until};
 use crate::recorder::*;
 
-/// A rig whose worker is held in task 0 until the latch opens.
-fn held(builder: ringpool::Builder<u32>) -> (Rig, Latch) {
+/// A rig whose task 0 lasts until the latch opens.
+fn holding(builder: ringpool::Builder<u32>) -> (Rig, Latch) {
     let latch = Latch::default();
     let hold = latch.clone();
     let handler = Recorder::new().doing(move |call| {
@@ -18,7 +18,12 @@ fn held(builder: ringpool::Builder<u32>) -> (Rig, Latch) {
             hold.wait();
         }
     });
-    let rig = Rig::threaded(builder, handler);
+    (Rig::threaded(builder, handler), latch)
+}
+
+/// The same, with its worker in that task.
+fn held(builder: ringpool::Builder<u32>) -> (Rig, Latch) {
+    let (rig, latch) = holding(builder);
     rig.fill([0]);
     wait_until("the worker is held", || rig.ran() == [0]);
     (rig, latch)
@@ -53,6 +58,44 @@ fn a_worker_that_is_falling_asleep_misses_no_task() {
         rig.fill_feed(&mut feed, [task]);
         wait_until("it has run", || rig.stats().completed > task.into());
     }
+}
+
+/// Each burst is long enough for the producer to drop its fence.
+pub(crate) fn sleep_between_bursts() {
+    const BURST: u32 = 600;
+    let rig = Rig::threaded(single(1).wait(Wait::Park), Recorder::new());
+    let mut feed = rig.feed(BURST as usize).unwrap();
+    for end in (1..=20).map(|burst| burst * BURST) {
+        rig.fill_feed(&mut feed, end - BURST..end);
+        wait_until("it has run", || rig.stats().completed == end.into());
+    }
+    assert!(rig.finish().into_iter().eq(0..20 * BURST));
+}
+
+#[test]
+fn a_worker_that_falls_asleep_after_a_stream_misses_no_task() {
+    sleep_between_bursts();
+}
+
+#[test]
+fn a_worker_stuck_in_the_middle_of_a_run_leaves_exact_counts_and_room() {
+    let (rig, latch) = holding(single(1));
+    let mut feed = rig.feed(8).unwrap();
+    rig.pause();
+    rig.fill_feed(&mut feed, [1, 2, 3, 0, 4, 5, 6, 7]);
+    rig.resume();
+    wait_until("the worker is held", || rig.ran() == [1, 2, 3, 0]);
+    let stats = rig.stats();
+    assert_eq!((stats.completed, stats.running, stats.queued), (3, 1, 4));
+    assert_eq!(rig.remote().workers()[0].started, 4);
+    rig.fill_feed(&mut feed, 8..12);
+    let refused = rig.counted(12, |task| feed.try_submit(task));
+    assert_eq!(refused, Err(Reason::Saturated));
+    assert_eq!(rig.took(rig.drain()), Vec::from_iter(4..12));
+    // These overwrite every slot that the run was to take.
+    rig.fill_feed(&mut feed, 13..21);
+    latch.open();
+    assert_eq!(rig.finish()[4..], Vec::from_iter(13..21));
 }
 
 #[test]
@@ -116,26 +159,29 @@ fn a_shutdown_ends_a_producers_wait() {
     assert_eq!(rig.finish(), [0, 1]);
 }
 
+pub(crate) fn drain_and_close_under_a_producer(round: u64) {
+    let rig = Rig::threaded(single(1), Recorder::new());
+    let mut feed = rig.feed(64).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| (0..).find(|&task| wait(&rig, &mut feed, task).is_err()));
+        wait_until("tasks flow", || {
+            rig.took(rig.drain());
+            // In some rounds the producer has dropped its fence by then.
+            rig.stats().completed > round % 2 * 300 && rig.stats().accepted > 200
+        });
+        match round % 3 {
+            0 => rig.shutdown(),
+            1 => drop(rig.took(rig.shutdown_now())),
+            _ => {
+                rig.pause();
+                rig.shutdown();
+            }
+        }
+    });
+    assert!(rig.finish().is_sorted());
+}
+
 #[test]
 fn each_task_has_one_ending_while_the_pool_is_drained_and_closed_under_its_producer() {
-    for round in 0..60 {
-        let rig = Rig::threaded(single(1), Recorder::new());
-        let mut feed = rig.feed(64).unwrap();
-        thread::scope(|scope| {
-            scope.spawn(|| (0..).find(|&task| wait(&rig, &mut feed, task).is_err()));
-            wait_until("tasks flow", || {
-                rig.took(rig.drain());
-                rig.stats().accepted > 200
-            });
-            match round % 3 {
-                0 => rig.shutdown(),
-                1 => drop(rig.took(rig.shutdown_now())),
-                _ => {
-                    rig.pause();
-                    rig.shutdown();
-                }
-            }
-        });
-        assert!(rig.finish().is_sorted());
-    }
+    (0..60).for_each(drain_and_close_under_a_producer);
 }

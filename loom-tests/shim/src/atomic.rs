@@ -111,6 +111,13 @@ impl Word {
         self.wrote(value, order);
     }
 
+    fn swap(&self, value: u64, order: Ordering) -> u64 {
+        self.touch_marks();
+        let before = self.value.swap(value, order);
+        self.wrote(value, order);
+        before
+    }
+
     fn compare_exchange(
         &self,
         from: u64,
@@ -194,6 +201,10 @@ impl<T: Bits> Atomic<T> {
 
     pub fn store(&self, value: T, order: Ordering) {
         self.0.store(value.pack(), order);
+    }
+
+    pub fn swap(&self, value: T, order: Ordering) -> T {
+        T::unpack(self.0.swap(value.pack(), order))
     }
 
     pub fn compare_exchange(

@@ -30,6 +30,10 @@ pub(crate) fn reset() {
 
 pub fn prepare() {}
 
+pub fn is_available() -> bool {
+    true
+}
+
 pub fn light() {
     let words = ALL.with_borrow(Rc::clone);
     words[OWN.with(|own| *own)].swap(false, AcqRel);
@@ -38,20 +42,5 @@ pub fn light() {
 pub fn heavy() {
     for word in ALL.with_borrow(Rc::clone).iter() {
         word.swap(false, AcqRel);
-    }
-}
-
-pub use heavy as heavy_for_loops;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Light(());
-
-impl Light {
-    pub fn new() -> Option<Self> {
-        Some(Self(()))
-    }
-
-    pub fn pass(self) {
-        light();
     }
 }

@@ -29,6 +29,9 @@ pub const STRIPES: usize = 2;
 /// A second poll could see nothing that a later first one could not.
 pub const POLLS: u32 = 1;
 
+/// The fewest that let a model meet a feed both with its fence and without.
+pub const FENCED_TASKS: u64 = 1;
+
 /// Overwrites `cells` with as many values from `source`.
 ///
 /// # Safety

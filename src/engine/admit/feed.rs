@@ -1,4 +1,4 @@
-//! Admission through a feed: no gate, no counter and no locked instruction.
+//! Admission through a feed: no gate, no counter and, while the worker is busy, no fence.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use crate::engine::queue::pacing::{Pacing, SHORTEST_RUN};
 use crate::engine::settings::Settings;
 use crate::engine::worker::NotStarted;
 use crate::error::BuildError;
-use crate::sys::sync::{barrier, spin_for};
+use crate::sys::sync::spin_for;
 use crate::task::{Reason, Rejected};
 
 /// The positions at which a feed's tasks are stamped, if any are.
@@ -23,18 +23,22 @@ pub(in crate::engine) fn stamped_positions(settings: &Settings) -> Option<Sample
 pub(crate) struct FeedSender<T> {
     engine: Arc<Engine<T>>,
     producer: Producer<T>,
-    /// Before this position a task needs neither a look at the head nor a stamp.
-    clear_until: u64,
+    /// Whether each task must pass a screen, and so may not take [`FeedSender::try_offer`].
+    is_screened: bool,
     stamps: Option<Sampler>,
     pacing: Pacing,
     /// The position and the time at which it last found the ring nearly full.
     run_began: (u64, u64),
-    /// Whether it has seen the pool closed. A closer waits for each send, so none may begin.
+    /// Whether it has seen the pool closed. Others then wait for each claim, so it makes no more.
     is_closed: bool,
 }
 
 impl<T> FeedSender<T> {
-    pub(crate) fn open(engine: &Arc<Engine<T>>, capacity: usize) -> Result<Self, BuildError> {
+    pub(crate) fn open(
+        engine: &Arc<Engine<T>>,
+        capacity: usize,
+        is_screened: bool,
+    ) -> Result<Self, BuildError> {
         let refuse = |problem: &str| BuildError::new("feed", capacity, problem);
         let settings = &engine.settings;
         let conflicts = [
@@ -62,7 +66,7 @@ impl<T> FeedSender<T> {
         Ok(Self {
             engine: Arc::clone(engine),
             producer,
-            clear_until: 0,
+            is_screened,
             stamps,
             pacing: settings.pacing(Some(capacity)),
             run_began: (0, 0),
@@ -82,75 +86,73 @@ impl<T> FeedSender<T> {
     /// Sends the task if that is all there is to do. If not, it needs [`FeedSender::offer`].
     #[inline(always)]
     pub(crate) fn try_offer(&mut self, task: T) -> Result<(), T> {
-        if self.producer.position() >= self.clear_until {
+        let Some(sending) = self.try_claim(1) else {
             return Err(task);
-        }
-        self.send_if_ready(task)
-    }
-
-    pub(crate) fn offer(&mut self, task: T) -> Result<(), Rejected<T>> {
-        if self.producer.position() >= self.clear_until
-            && let Err(reason) = self.reserve(1)
-        {
-            return Err(Rejected::new(task, reason));
-        }
-        (self.send_if_ready(task)).or_else(|task| self.offer_slowly(task))
-    }
-
-    #[inline(always)]
-    fn send_if_ready(&mut self, task: T) -> Result<(), T> {
-        let engine = &*self.engine;
-        let sending = self.producer.begin();
-        if !engine.lifecycle.ctl().load().is_ready() {
-            return Err(task);
-        }
+        };
         sending.send(task);
-        engine.wake_for_feed();
         Ok(())
     }
 
-    #[cold]
-    fn offer_slowly(&mut self, task: T) -> Result<(), Rejected<T>> {
+    /// Sends all the tasks if that is all there is to do, and says whether it has.
+    #[inline(always)]
+    pub(crate) fn try_offer_all(&mut self, tasks: &mut Vec<T>) -> bool {
+        let sending = self.try_claim(tasks.len());
+        sending.map(|sending| sending.send_from(tasks)).is_some()
+    }
+
+    #[inline(always)]
+    fn try_claim(&mut self, count: usize) -> Option<Sending<'_, T>> {
+        let sending = self.producer.try_claim(count)?;
+        let ctl = self.engine.lifecycle.ctl().load();
+        ctl.feeds_are_ready().then_some(sending)
+    }
+
+    pub(crate) fn offer(&mut self, task: T) -> Result<(), Rejected<T>> {
         let mut task = Some(task);
-        let sent = self.send(|sending| sending.send(task.take().expect("it sends once")));
-        sent.map_err(|reason| Rejected::new(task.expect("it has not sent"), reason))
+        let sent = self.send(1, |sending| {
+            sending.send(task.take().expect("it sends once"))
+        });
+        sent.map(drop)
+            .map_err(|reason| Rejected::new(task.expect("it has not sent"), reason))
     }
 
     /// Sends the first `count` of `tasks`, or as many as fit.
-    #[inline]
     pub(crate) fn offer_many(
         &mut self,
         tasks: &mut Vec<T>,
         mut count: usize,
     ) -> Result<(), Reason> {
         while count > 0 {
-            let clear = self.clear_until.saturating_sub(self.producer.position());
-            let fit = if clear >= count as u64 {
-                count
-            } else {
-                self.reserve(count)?
-            };
-            self.send(|sending| sending.send_from(tasks, fit))?;
-            count -= fit;
+            count -= self.send(count, |sending| sending.send_from(tasks))?;
         }
         Ok(())
     }
 
-    /// Calls `send` if the pool is open and has its worker, which it starts if need be.
+    /// Has `fill` send up to `wanted` tasks if the pool is open and has its worker, which it starts
+    /// or wakes if need be. It says how many fitted.
     #[inline(always)]
-    fn send(&mut self, send: impl FnOnce(Sending<'_, T>)) -> Result<(), Reason> {
+    fn send(&mut self, wanted: usize, fill: impl FnOnce(Sending<'_, T>)) -> Result<usize, Reason> {
+        let count = self.reserve(wanted)?;
         let engine = &*self.engine;
         loop {
-            let sending = self.producer.begin();
+            let sending = self.producer.claim(count);
+            if engine.lifecycle.ctl().load().feeds_are_ready() {
+                fill(sending);
+                return Ok(count);
+            }
+            sending.fence();
             let ctl = engine.lifecycle.ctl().load();
             if ctl.is_running() && ctl.workers() > 0 {
-                send(sending);
-                engine.wake_for_feed();
-                return Ok(());
+                fill(sending);
+                if engine.sleepers.any() {
+                    engine.wake_one_worker();
+                }
+                return Ok(count);
             }
             drop(sending);
             if !ctl.is_running() {
-                (self.is_closed, self.clear_until) = (true, 0);
+                self.is_closed = true;
+                self.producer.clear_until(0);
                 return Err(Reason::Closing);
             }
             if let Err(NotStarted::Failed(failed)) = engine.start_idle(ctl) {
@@ -161,7 +163,7 @@ impl<T> FeedSender<T> {
     }
 
     /// Finds room for up to `wanted` tasks, stamps those that need it, and says how many fit.
-    #[inline(never)]
+    #[inline]
     fn reserve(&mut self, wanted: usize) -> Result<usize, Reason> {
         if self.is_closed {
             return Err(Reason::Closing);
@@ -175,17 +177,18 @@ impl<T> FeedSender<T> {
             return Err(self.engine.unless_closing(Reason::Saturated));
         }
         let end = start + room.min(wanted as u64);
-        self.clear_until = start + room;
+        let mut clear_until = if self.is_screened { 0 } else { u64::MAX };
         if let Some(stamps) = self.stamps {
             let (mut position, mut now) = (stamps.next(start), None);
             // If this send fails, the next must stamp these positions again.
-            self.clear_until = self.clear_until.min(position);
+            clear_until = clear_until.min(position);
             while position < end {
                 let now = *now.get_or_insert_with(|| self.engine.settings.runtime.now());
                 self.producer.stamp(position, now);
                 position = stamps.next(position + 1);
             }
         }
+        self.producer.clear_until(clear_until);
         Ok((end - start) as usize)
     }
 
@@ -241,15 +244,6 @@ impl<T> Drop for FeedSender<T> {
 }
 
 impl<T> Engine<T> {
-    #[inline(always)]
-    fn wake_for_feed(&self) {
-        // Pairs with the barrier in `Worker::sleep`.
-        barrier::light();
-        if self.sleepers.any() {
-            self.wake_one_worker();
-        }
-    }
-
     /// Forgets the feeds that have been dropped and are empty.
     pub(in crate::engine) fn prune_feeds(&self) {
         let unmark = || _ = self.lifecycle.ctl().update(|ctl| ctl.fed(false));

@@ -6,7 +6,6 @@ use super::Sampler;
 use crate::engine::queue::Meta;
 use crate::engine::queue::pacing::SHORTEST_RUN;
 use crate::engine::settings::MAX_LEVELS;
-use crate::sys::sync::barrier::Light;
 use crate::sys::sync::{AtomicU64, Backoff, barrier};
 
 /// A count with one writer at a time, so that adding to it needs no locked instruction.
@@ -157,6 +156,8 @@ pub(crate) struct Batches {
 pub(crate) struct Work {
     /// Twice the tasks taken, plus one while the worker is [`Taking`].
     takes: AtomicU64,
+    /// Tasks that completed as the next was taken. Neither `takes` nor `endings` counts that step.
+    in_streaks: Counter,
     /// Goes up before and after each call of a handler's method that is given no task.
     other_calls: Counter,
     endings: [Counter; Fate::COUNT],
@@ -170,15 +171,23 @@ impl Work {
         &self.endings[fate as usize]
     }
 
-    pub(crate) fn begun(&self) -> u64 {
+    fn taken(&self) -> u64 {
         // Acquire: pairs with the store in the drop of `Taking`.
         self.takes.load(Acquire) / 2
+    }
+
+    pub(crate) fn begun(&self) -> u64 {
+        self.taken() + self.in_streaks.get()
+    }
+
+    pub(crate) fn completed(&self) -> u64 {
+        self.ended(Fate::Completed).get() + self.in_streaks.get() + self.batches.completed.get()
     }
 
     /// Whether the worker has a task in hand. A task begun during the call may count as one.
     pub(crate) fn is_busy(&self) -> bool {
         let ended: u64 = self.endings.iter().map(Counter::get).sum();
-        self.begun() > ended
+        self.taken() > ended
     }
 
     pub(crate) fn count_batch(&self, tally: Tally) {
@@ -224,16 +233,22 @@ impl Work {
     /// [`Work::begin_taking`] without a locked instruction, for a task from a feed.
     #[inline(always)]
     pub(crate) fn begin_taking_lightly(&self) -> Taking<'_> {
-        Taking::lightly(&self.takes, self.takes.load(Relaxed), barrier::light)
+        if !barrier::is_available() {
+            return self.begin_taking();
+        }
+        let idle = self.takes.load(Relaxed);
+        // Release: `wait_for_taking` may learn from this store that the last `Taking` has ended.
+        self.takes.store(idle + 1, Release);
+        // Pairs with the barrier in `Feeds::stop_streaks`.
+        barrier::light();
+        Taking(&self.takes, idle)
     }
 
+    /// Counts the first task of a streak as begun. The last one's ending is counted like any other.
     #[inline(always)]
-    pub(crate) fn streak(&self) -> Streak<'_> {
-        Streak {
-            work: self,
-            takes: self.takes.load(Relaxed),
-            completed: self.ended(Fate::Completed).get(),
-        }
+    pub(crate) fn begin_streak(&self) -> StreakCount<'_> {
+        Taking(&self.takes, self.takes.load(Relaxed)).took();
+        StreakCount(&self.in_streaks.0, self.in_streaks.get())
     }
 
     /// Waits until a [`Taking`] that had begun at the call has ended.
@@ -252,16 +267,7 @@ impl Work {
 #[must_use]
 pub(crate) struct Taking<'a>(&'a AtomicU64, u64);
 
-impl<'a> Taking<'a> {
-    #[inline(always)]
-    fn lightly(takes: &'a AtomicU64, idle: u64, barrier: impl FnOnce()) -> Self {
-        // Release: `wait_for_taking` may learn from this store that the last `Taking` has ended.
-        takes.store(idle + 1, Release);
-        // Pairs with the barrier in `Engine::wait_for_workers`.
-        barrier();
-        Self(takes, idle)
-    }
-
+impl Taking<'_> {
     /// Ends it, and counts a task as begun.
     #[inline(always)]
     pub(crate) fn took(mut self) {
@@ -277,23 +283,15 @@ impl Drop for Taking<'_> {
     }
 }
 
-/// Counts tasks that each complete before the next is taken, without reading the counts back.
-pub(crate) struct Streak<'a> {
-    work: &'a Work,
-    takes: u64,
-    completed: u64,
-}
+/// Counts a streak's tasks, with one store from each to the next.
+pub(crate) struct StreakCount<'a>(&'a AtomicU64, u64);
 
-impl<'a> Streak<'a> {
+impl StreakCount<'_> {
+    /// Called as each task is taken. After the first, it counts one as completed and one as begun.
     #[inline(always)]
-    pub(crate) fn begin_taking(&self, light: Light) -> Taking<'a> {
-        Taking::lightly(&self.work.takes, self.takes, || light.pass())
-    }
-
-    #[inline(always)]
-    pub(crate) fn complete(&mut self) {
-        (self.takes, self.completed) = (self.takes + 2, self.completed + 1);
+    pub(crate) fn publish(&mut self) {
         // Release: as in `Counter::add`.
-        (self.work.ended(Fate::Completed).0).store(self.completed, Release);
+        self.0.store(self.1, Release);
+        self.1 += 1;
     }
 }

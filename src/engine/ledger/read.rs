@@ -1,7 +1,7 @@
 //! Gathering a pool's figures from its parts.
 
 use super::Event;
-use super::counters::Fate;
+use super::counters::{Fate, Work};
 use super::latency::Latency;
 use super::stats::{Figure, Saturation, Stats, WorkerStats};
 use crate::engine::Engine;
@@ -22,7 +22,7 @@ impl<T> Engine<T> {
         // Counts are read from a task's end back to its start, so that a reader seldom sees one
         // ended and not yet accepted.
         let mut stats = Stats {
-            completed: ended(Fate::Completed) + workers.sum(|work| work.batches.completed.get()),
+            completed: workers.sum(Work::completed),
             panicked: ended(Fate::Panicked) + workers.sum(|work| work.batches.panicked.get()),
             cancelled: ended(Fate::Cancelled) + ledger.events(Event::Cancelled),
             expired: ended(Fate::Expired) + ledger.events(Event::Expired),

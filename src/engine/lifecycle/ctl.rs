@@ -38,6 +38,11 @@ const DRAINING: u64 = 1 << 53;
 const SETS_ASIDE: u64 = 1 << 54;
 /// There are feeds, so `core` and `max` stay 1.
 const FED: u64 = 1 << 55;
+/// The only worker will not wait for a task asleep before it has cleared this and run a heavy
+/// barrier.
+const UNFENCED: u64 = 1 << 56;
+/// Derived: a feed's producer has nothing to do but fill its slot.
+const FEEDS_READY: u64 = 1 << 59;
 /// Fixed: a submit looks for an idle worker in every slot, and not only in the first.
 const SEEKS: u64 = 1 << 60;
 /// Fixed: workers start up to `max` before anything queues.
@@ -83,7 +88,9 @@ impl Snapshot {
         };
         let ready = self.is_running() && self.workers() >= wanted && !self.has(PAUSED | SETS_ASIDE);
         let interrupts = self.dismisses() || self.is_held();
+        let feeds_ready = self.is_unfenced() && self.is_running() && self.workers() > 0;
         self.with_flag(READY, ready)
+            .with_flag(FEEDS_READY, feeds_ready)
             .with_flag(INTERRUPTS, interrupts)
     }
 
@@ -110,6 +117,19 @@ impl Snapshot {
 
     pub(crate) fn fed(self, fed: bool) -> Self {
         self.with_flag(FED, fed)
+            .with_flag(UNFENCED, fed && self.is_unfenced())
+    }
+
+    /// For a worker to call. It has no effect unless there are feeds and no other worker.
+    pub(crate) fn unfenced(self) -> Self {
+        self.with_flag(
+            UNFENCED,
+            self.is_unfenced() || self.is_fed() && self.workers() == 1,
+        )
+    }
+
+    pub(crate) fn fenced(self) -> Self {
+        self.with_flag(UNFENCED, false)
     }
 
     pub(crate) fn sized(self, core: usize, max: usize) -> Self {
@@ -170,6 +190,16 @@ impl Snapshot {
     #[inline]
     pub(crate) fn is_paused(self) -> bool {
         self.has(PAUSED)
+    }
+
+    #[inline]
+    pub(crate) fn is_unfenced(self) -> bool {
+        self.has(UNFENCED)
+    }
+
+    #[inline]
+    pub(crate) fn feeds_are_ready(self) -> bool {
+        self.has(FEEDS_READY)
     }
 
     pub(crate) fn is_fed(self) -> bool {

@@ -2,12 +2,15 @@
 
 #![allow(unsafe_code)]
 
-use super::{Consumer, Interrupt, Pending, Worker};
+use super::runner::{Fault, try_handle};
+use super::{Consumer, Handler, Interrupt, Pending, Worker};
 use crate::engine::admit::feed::stamped_positions;
 use crate::engine::ledger::Sampler;
-use crate::engine::queue::feed::{FeedRing, Reader};
+use crate::engine::ledger::counters::{Fate, Work};
+use crate::engine::lifecycle::ctl::Snapshot;
+use crate::engine::queue::feed::{FeedRing, Streak};
 use crate::engine::queue::{Entry, Queue};
-use crate::sys::sync::barrier::Light;
+use crate::sys::sync::{FENCED_TASKS, barrier};
 use crate::sys::time::NEVER;
 use crate::task::Job;
 
@@ -15,6 +18,29 @@ use crate::task::Job;
 const TURN: usize = 256;
 
 impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
+    /// Tells the producers that they need no fence, once the worker has been awake for so many
+    /// tasks that their fences cost more than a heavy barrier would.
+    #[inline(never)]
+    pub(super) fn unfence_feeds(&self) {
+        let ctl = self.engine.lifecycle.ctl();
+        if !ctl.load().is_unfenced()
+            && self.slot.work().begun() - self.begun_at_sleep >= FENCED_TASKS
+            && barrier::is_available()
+        {
+            _ = ctl.update(Snapshot::unfenced);
+        }
+    }
+
+    /// Has the producers fence their claims and look for sleepers, as the worker is about to sleep.
+    pub(super) fn fence_feeds(&mut self) {
+        self.begun_at_sleep = self.slot.work().begun();
+        let ctl = self.engine.lifecycle.ctl();
+        if ctl.update(Snapshot::fenced).changes_anything() {
+            // Pairs with the barrier in `Sending::begin`.
+            barrier::heavy();
+        }
+    }
+
     /// Runs about `planned` tasks from the shared queue and the feeds, each in its turn.
     #[inline(never)]
     pub(super) fn run_in_turns(&mut self, planned: usize) -> Result<usize, Interrupt> {
@@ -53,21 +79,28 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         let mut position = start;
         while position < end {
             self.do_chores();
-            let ctl = self.engine.lifecycle.ctl().load();
-            if ctl.interrupts() {
-                return Err(Interrupt::Ctl(ctl));
-            }
-            // A drain moves the head.
-            if !self.runner.is_ready() || ring.head() != position {
+            if !self.runner.is_ready() {
                 break;
             }
             let stamped = stamped_positions(settings).map_or(NEVER, |s| s.next(position));
-            let is_plain = !H::BATCHES && self.next_tick == NEVER && !settings.runtime.is_driven();
-            if let Some(light) = Light::new().filter(|_| is_plain && stamped != position) {
+            let is_plain = !H::BATCHES && self.next_tick == NEVER && !settings.counts_late();
+            if is_plain && stamped != position && barrier::is_available() {
                 let batch_ends = (settings.max_batch - self.runner.batch()).min(TURN);
                 let until = end.min(stamped).min(position + batch_ends as u64);
-                // SAFETY: the chores, ctl and the head were read in that order, just above.
-                position = unsafe { self.run_unstamped(ring.reader(position, until), light) };
+                let streak = ring.streak(position, until);
+                let ctl = self.engine.lifecycle.ctl().load();
+                if ctl.interrupts() {
+                    return Err(Interrupt::Ctl(ctl));
+                }
+                // A drain moves the head.
+                if ring.head() != position {
+                    break;
+                }
+                if self.engine.workers.flush_request() == self.flushed {
+                    // SAFETY: the barrier is available, `end` is within a tail that was read, and
+                    // ctl and the head were read in that order, just above.
+                    position += unsafe { self.run_streak(streak) };
+                }
             } else {
                 let Some(Entry { task, meta }) = self.take_from_feed(ring)? else {
                     break;
@@ -84,49 +117,27 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         Ok((position - start) as usize)
     }
 
-    /// The hot loop of a feed, between two chores. It returns the position that it reached.
-    ///
-    /// It watches one word, the flush requests: whoever interrupts a pool with feeds makes one.
+    /// Runs a streak and counts its last task. It says how many it took.
     ///
     /// # Safety
     ///
-    /// `reader` must end by a tail that the worker has read. After that read, and after that of
-    /// `self.flushed`, ctl must not have interrupted, and after that it must have been at the head.
-    #[inline(never)]
-    unsafe fn run_unstamped(&mut self, reader: Reader<'_, T>, light: Light) -> u64 {
-        let (workers, flushed) = (&self.engine.workers, self.flushed);
-        let (mut reader, mut counts) = (reader, self.slot.work().streak());
-        let handler = self.runner.handler();
-        let from = reader.position();
-        let unusual = loop {
-            if reader.is_done() {
-                break None;
-            }
-            let taking = counts.begin_taking(light);
-            if workers.flush_request() != flushed {
-                break None;
-            }
-            // SAFETY: by the caller's promise this is the only worker, and no thread has begun to
-            // drain without a request since. One that begins now waits for `taking`.
-            let task = unsafe { reader.take() };
-            taking.took();
-            if Job::within(&task).is_some_and(|job| !job.begin()) {
-                break Some(Err(task));
-            }
-            match super::runner::try_handle(handler, task) {
-                Ok(()) => counts.complete(),
-                Err(fault) => break Some(Ok(fault)),
-            }
-        };
-        let position = reader.position();
-        (self.runner).add_to_batch((position - from) as usize - usize::from(unusual.is_some()));
+    /// As for taking a claim of `streak`.
+    #[inline(always)]
+    unsafe fn run_streak(&mut self, streak: Streak<'_, T>) -> u64 {
+        let work = self.slot.work();
+        let before = work.begun();
+        // SAFETY: the caller's promise.
+        let unusual = unsafe { handle_streak(streak, work, self.runner.handler()) };
+        let taken = work.begun() - before;
+        (self.runner).add_to_batch(taken as usize - usize::from(unusual.is_some()));
         let ended = match unusual {
-            None => return position,
-            Some(Ok(fault)) => self.runner.fail(fault, None).into(),
-            Some(Err(cancelled)) => self.skip(Entry::bare(cancelled)),
+            None if taken == 0 => return 0,
+            None => Fate::Completed.into(),
+            Some(Unusual::Failed(fault)) => self.runner.fail(fault, None).into(),
+            Some(Unusual::Cancelled(task)) => self.skip(Entry::bare(task)),
         };
         self.count(ended);
-        position
+        taken
     }
 
     pub(super) fn take_from_feed(&self, ring: &FeedRing<T>) -> Result<Option<Entry<T>>, Interrupt> {
@@ -139,7 +150,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         if ctl.interrupts() {
             return Err(Interrupt::Ctl(ctl));
         }
-        // SAFETY: as required.
+        // SAFETY: the ring is from the worker's list, and ctl was read after `taking` began.
         Ok(unsafe { self.pop_feed(ring) }.inspect(|_| taking.took()))
     }
 
@@ -160,5 +171,40 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         let mut entry = unsafe { ring.pop(is_stamped) }?;
         entry.meta.set_sampled(sampled);
         Some(entry)
+    }
+}
+
+/// A task that ends a streak early.
+enum Unusual<T> {
+    Failed(Fault),
+    Cancelled(T),
+}
+
+/// The hot loop of a feed. Every instruction here shows in the benchmarks, so it stands alone and
+/// keeps few enough values for them to stay in registers across the handler's calls.
+///
+/// # Safety
+///
+/// As for taking a claim of `streak`.
+#[inline(never)]
+unsafe fn handle_streak<T: 'static>(
+    streak: Streak<'_, T>,
+    work: &Work,
+    handler: &mut impl Handler<T>,
+) -> Option<Unusual<T>> {
+    let mut streak = streak;
+    let mut claim = streak.claim()?;
+    let mut counts = work.begin_streak();
+    loop {
+        counts.publish();
+        // SAFETY: the caller's promise.
+        let task = unsafe { claim.take() };
+        if Job::within(&task).is_some_and(|job| !job.begin()) {
+            return Some(Unusual::Cancelled(task));
+        }
+        if let Err(fault) = try_handle(handler, task) {
+            return Some(Unusual::Failed(fault));
+        }
+        claim = streak.claim()?;
     }
 }

@@ -5,7 +5,7 @@ use crate::engine::lifecycle::ctl::{Snapshot, State};
 use crate::engine::queue::{Entry, Queue};
 use crate::engine::settings::Wait;
 use crate::sys::runtime::Step;
-use crate::sys::sync::{POLLS, barrier, spin_loop};
+use crate::sys::sync::{POLLS, spin_loop};
 use crate::sys::time::{NEVER, nanos};
 
 impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
@@ -180,8 +180,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         };
         self.refresh_feeds();
         if !self.feeds.rings().is_empty() {
-            // Pairs with the barrier in `Engine::wake_for_feed`.
-            barrier::heavy();
+            self.fence_feeds();
         }
         let ctl = engine.lifecycle.ctl().load();
         let keeps_time = engine.queue.next_due() != NEVER
@@ -192,7 +191,8 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
             NEVER
         };
         self.pending = Pending::Sleep(asleep);
-        if !ctl.is_running() || ctl.interrupts() {
+        // Claims are read before tails, or a send that ended between the two would be missed.
+        if !ctl.is_running() || ctl.interrupts() || self.feeds.any_is_sending() {
             give_way
         } else if self.has_ready() {
             Step::Again

@@ -107,6 +107,7 @@ async fn main<T: 'static, H: Consumer<T>>(
         was_woken: true,
         stream: Stream::default(),
         flushed: 0,
+        begun_at_sleep: slot.work().begun(),
         next_tick: (engine.settings.tick_every).map_or(NEVER, |every| runtime.after(every)),
         last_ended: NEVER,
         idle_since: None,
@@ -152,6 +153,8 @@ struct Worker<'e, T, H> {
     stream: Stream,
     /// The last flush request that this worker answered.
     flushed: u64,
+    /// How many tasks its slot had begun when it last went to sleep with feeds.
+    begun_at_sleep: u64,
     next_tick: u64,
     /// When the last task ended, if that was read and nothing has happened since; else `NEVER`.
     last_ended: u64,

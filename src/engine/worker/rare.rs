@@ -33,6 +33,10 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         if ctl.dismisses() && !self.slot.mailbox().is_full() {
             return Err(Retire(ctl));
         }
+        if !ctl.is_held() {
+            // A task has reached the mailbox since the worker looked, and nobody else will take it.
+            return Ok(Step::Again);
+        }
         self.rest();
         self.idle_since = None;
         if self.engine.settings.runtime.has_come(self.next_tick) {

@@ -31,6 +31,9 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
     #[inline(always)]
     pub(super) fn run_queued(&mut self) -> Result<Step, Interrupt> {
         let planned = self.ready_len();
+        if !self.feeds.rings().is_empty() {
+            self.unfence_feeds();
+        }
         if planned == 0 {
             self.runner.end_batch();
             self.do_chores();
@@ -267,12 +270,10 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         now
     }
 
-    /// Counts the last task of a step. That is left to the next step under a driver, which may let
-    /// time pass first, and where submitters depend on finding an idle worker.
+    /// Counts the last task of a step, or leaves that to the next step.
     #[inline(always)]
     pub(super) fn count_last(&mut self, ended: Ended) {
-        let settings = &self.engine.settings;
-        if settings.runtime.is_driven() || settings.seeks_idle_worker() {
+        if self.engine.settings.counts_late() {
             self.pending = Pending::Count(ended);
         } else {
             self.count(ended);

@@ -178,7 +178,7 @@ impl<T> Workers<T> {
 
     /// Asks every busy worker to end its batch and acknowledge the number that this returns.
     pub(crate) fn request_flush(&self) -> u64 {
-        // Release: pairs with `flush_request`, for a worker that then reads ctl.
+        // Release: pairs with `flush_request`, so that the worker's answer follows the request.
         self.flushes.fetch_add(1, Release) + 1
     }
 

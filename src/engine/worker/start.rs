@@ -13,7 +13,7 @@ use crate::engine::queue::Queue;
 use crate::engine::sleep::{Claim, Reservation};
 use crate::error::{BoxError, BuildError};
 use crate::sys::runtime::{Launch, Spawned};
-use crate::sys::sync::{Backoff, Mutex, MutexGuard, barrier};
+use crate::sys::sync::{Backoff, Mutex, MutexGuard};
 use crate::sys::time::NEVER;
 use crate::task::Loss;
 
@@ -206,11 +206,7 @@ impl<T> Engine<T> {
     /// Waits for each worker that may have read ctl before the caller changed it, and is about to
     /// take a task.
     pub(in crate::engine) fn wait_for_workers(&self) {
-        if self.lifecycle.ctl().load().is_fed() {
-            // A feed's hot loop does not read ctl.
-            self.workers.request_flush();
-            barrier::heavy_for_loops();
-        }
+        self.feeds.stop_streaks();
         self.workers.wait_for_taking();
     }
 

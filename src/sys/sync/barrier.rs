@@ -3,78 +3,40 @@
 //!
 //! A [`light`] and a [`heavy`] barrier order two threads as a pair of `SeqCst` fences would. Linux's
 //! `membarrier` makes every running thread of the process execute a fence, so the light side has
-//! only to stop the compiler. Without that call, both sides are real fences.
+//! only to stop the compiler. Unless [`is_available`], both sides must use `SeqCst` instead.
 
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU8, compiler_fence, fence};
+use std::sync::atomic::{AtomicBool, compiler_fence, fence};
 use std::time::Duration;
 
-const UNKNOWN: u8 = 0;
-const ASYMMETRIC: u8 = 1;
-/// The call has just been refused, and other threads may not have noticed.
-const SWITCHING: u8 = 2;
-/// They have noticed, but a [`Light`] from before may still be in use.
-const SWITCHED: u8 = 3;
-const FENCES: u8 = 4;
+static IS_REGISTERED: OnceLock<bool> = OnceLock::new();
+/// Whether the call has been refused since the registration, as by a new seccomp filter.
+static WAS_REFUSED: AtomicBool = AtomicBool::new(false);
 
-/// It only ever moves down the list above, and reaches `FENCES` only from `UNKNOWN`.
-static MODE: AtomicU8 = AtomicU8::new(UNKNOWN);
-
-/// Finds out what the system offers. Call it before a pair of barriers is first relied on.
+/// Finds out what the system offers.
 pub(crate) fn prepare() {
-    if MODE.load(SeqCst) == UNKNOWN {
-        let mode = if os::register() { ASYMMETRIC } else { FENCES };
-        _ = MODE.compare_exchange(UNKNOWN, mode, SeqCst, SeqCst);
-    }
+    IS_REGISTERED.get_or_init(os::register);
+}
+
+/// Whether a thread may begin to rely on light barriers. It may then go on doing so.
+#[inline]
+pub(crate) fn is_available() -> bool {
+    IS_REGISTERED.get() == Some(&true) && !WAS_REFUSED.load(Relaxed)
 }
 
 #[inline(always)]
 pub(crate) fn light() {
-    if MODE.load(Relaxed) == ASYMMETRIC {
-        compiler_fence(SeqCst);
-    } else {
-        fence(SeqCst);
-    }
-}
-
-/// The light barrier of a hot loop, which asks for the mode only once. It pairs with [`heavy_for_loops`].
-#[derive(Clone, Copy)]
-pub(crate) struct Light(());
-
-impl Light {
-    /// `None` if it would have to be a real fence.
-    #[inline]
-    pub(crate) fn new() -> Option<Self> {
-        (MODE.load(Relaxed) == ASYMMETRIC).then_some(Self(()))
-    }
-
-    #[inline(always)]
-    pub(crate) fn pass(self) {
-        compiler_fence(SeqCst);
-    }
+    compiler_fence(SeqCst);
 }
 
 pub(crate) fn heavy() {
-    heavy_unless(|mode| mode == SWITCHED);
-}
-
-pub(crate) fn heavy_for_loops() {
-    heavy_unless(|_| false);
-}
-
-fn heavy_unless(all_have_noticed: impl FnOnce(u8) -> bool) {
     fence(SeqCst);
-    match MODE.load(SeqCst) {
-        UNKNOWN | FENCES => {}
-        ASYMMETRIC if os::fence_every_thread() => {}
-        mode if all_have_noticed(mode) => {}
-        _ => {
-            // A seccomp filter has come since the registration. Nothing can make the other threads
-            // fence now, so wait far longer than any CPU keeps a store to itself.
-            MODE.fetch_max(SWITCHING, SeqCst);
-            std::thread::sleep(Duration::from_millis(20));
-            MODE.store(SWITCHED, SeqCst);
-        }
+    if *IS_REGISTERED.get_or_init(os::register) && !os::fence_every_thread() {
+        // Nothing can make the other threads fence now, so wait far longer than any CPU keeps a
+        // store to itself.
+        WAS_REFUSED.store(true, Relaxed);
+        std::thread::sleep(Duration::from_millis(20));
     }
     fence(SeqCst);
 }

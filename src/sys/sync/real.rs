@@ -16,6 +16,9 @@ pub(crate) const STRIPES: usize = 32;
 /// How many times a spinning worker looks for a task before it looks at ctl and the clock.
 pub(crate) const POLLS: u32 = 128;
 
+/// So many locked instructions cost about as much as one heavy barrier.
+pub(crate) const FENCED_TASKS: u64 = 256;
+
 /// Lets `span` pass without touching shared memory or entering the kernel.
 pub(crate) fn spin_for(span: Duration) {
     if !span.is_zero() {

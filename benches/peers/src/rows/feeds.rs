@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::Row;
 use crate::compare::Comparison;
-use crate::contenders::{Contender, feeds, ours, single};
+use crate::contenders::{Contender, Offer, feeds, ours, single};
 use crate::floods::{Batches, Retrying};
 use crate::measures::{HandOff, Measure, Throughput};
 use crate::report::Unit::{self, MillionsPerSecond, Nanoseconds};
-use crate::tasks::Words;
+use crate::tasks::{Task, Words};
 use crate::threads::Threads;
 
 pub fn rows() -> Vec<Row> {
@@ -50,8 +50,20 @@ fn batches<const N: usize>() -> Row {
         &format!("batches-of-{N}"),
         &format!("Throughput of `u64` tasks in batches of {N}"),
         MillionsPerSecond,
-        ours.into_iter().chain(single::all(measure)),
+        (ours.into_iter().chain(single::all(measure))).chain([no_queue(measure)]),
     )
+}
+
+/// The producer runs each task itself. No queue to one worker can be faster.
+fn no_queue<M: Measure>(measure: M) -> Contender<M::Output> {
+    let run = |task: M::Task| {
+        task.run();
+        true
+    };
+    Contender::new("no queue: the tasks alone", move |span| {
+        measure.run(vec![Offer(run)], span)
+    })
+    .single_producer()
 }
 
 fn row(id: &str, what: &str, unit: Unit, contenders: impl Iterator<Item = Contender<f64>>) -> Row {
