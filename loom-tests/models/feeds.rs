@@ -37,16 +37,17 @@ fn unfenced(capacity: usize) -> (Pool<Task>, Feed<Task>, Arc<Signal>) {
     (pool, feed, release)
 }
 
+fn send_as_the_worker_parks((pool, mut feed, release): (Pool<Task>, Feed<Task>, Arc<Signal>)) {
+    begin();
+    release.set();
+    assert_eq!(send(&mut feed).wait(), End::Ran);
+    finish(pool);
+}
+
 #[test]
 fn an_unfenced_send_against_parking() {
     for capacity in [1, 2] {
-        check(3, move || {
-            let (pool, mut feed, release) = unfenced(capacity);
-            begin();
-            release.set();
-            assert_eq!(send(&mut feed).wait(), End::Ran);
-            finish(pool);
-        });
+        check(3, move || send_as_the_worker_parks(unfenced(capacity)));
     }
 }
 
@@ -88,13 +89,7 @@ fn one_feed_follows_another() {
 
 #[test]
 fn send_against_parking() {
-    check(3, || {
-        let (pool, mut feed, release) = busy(1);
-        begin();
-        release.set();
-        assert_eq!(send(&mut feed).wait(), End::Ran);
-        finish(pool);
-    });
+    check(3, || send_as_the_worker_parks(busy(1)));
 }
 
 #[test]

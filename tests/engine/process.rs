@@ -2,31 +2,14 @@
 
 #![allow(unsafe_code, reason = "these tests set the process's own limits")]
 
-use std::process::Command;
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use core_affinity::CoreId;
 use ringpool::{Admission, Builder, Job, Reason};
 
-use crate::common::{Log, PATIENCE, wait_until};
+use crate::common::{Log, PATIENCE, alone, wait_until};
 use crate::rig::*;
-
-/// Runs the calling test in a process of its own.
-fn alone(test: impl FnOnce()) {
-    const MARK: &str = "RINGPOOL_TEST_ALONE";
-    if env::var_os(MARK).is_some() {
-        return test();
-    }
-    let mut command = Command::new(env::current_exe().unwrap());
-    command.args(["--exact", thread::current().name().unwrap()]);
-    let output = command.env(MARK, "1").output().unwrap();
-    let [out, err] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
-    assert!(
-        output.status.success() && out.contains(" 1 passed"),
-        "{out}{err}"
-    );
-}
 
 /// A number from the status file of `task`, a path under /proc.
 fn status(task: &str, field: &str) -> u64 {

@@ -1,10 +1,11 @@
-//! Feeds in a process that may not call `membarrier`.
+//! Feeds in a process that may not call `membarrier`. Each test has a process of its own, since a
+//! process registers for that call only once.
 
-use std::process::Command;
-use std::{env, io};
+use std::io;
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
 
+use crate::common::alone;
 use crate::recorder::*;
 use crate::threads::{drain_and_close_under_a_producer, sleep_between_bursts};
 
@@ -38,22 +39,9 @@ fn forbid_membarrier() {
     assert!(is_refused, "{}", io::Error::last_os_error());
 }
 
-/// Runs the calling test again by itself, since a process asks for `membarrier` only once.
-fn in_a_new_process(test: impl FnOnce()) {
-    const ALONE: &str = "RINGPOOL_TEST_ALONE";
-    if env::var_os(ALONE).is_some() {
-        return test();
-    }
-    let mut command = Command::new(env::current_exe().unwrap());
-    command.args(["--exact", std::thread::current().name().unwrap()]);
-    let output = command.env(ALONE, "1").output().unwrap();
-    let report = String::from_utf8_lossy(&output.stdout);
-    assert!(report.contains("ok. 1 passed"), "{report}");
-}
-
 #[test]
 fn feeds_work_where_membarrier_is_forbidden() {
-    in_a_new_process(|| {
+    alone(|| {
         forbid_membarrier();
         sleep_between_bursts();
         (0..12).for_each(drain_and_close_under_a_producer);
@@ -62,7 +50,7 @@ fn feeds_work_where_membarrier_is_forbidden() {
 
 #[test]
 fn feeds_work_where_membarrier_is_forbidden_after_the_first_was_opened() {
-    in_a_new_process(|| {
+    alone(|| {
         drop(Rig::threaded(single(1), Recorder::new()).feed(1).unwrap());
         forbid_membarrier();
         sleep_between_bursts();
