@@ -18,8 +18,8 @@ use crate::task::Job;
 const TURN: usize = 256;
 
 impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
-    /// Tells the producers that they need no fence, once the worker has been awake for so many
-    /// tasks that their fences cost more than a heavy barrier would.
+    /// Tells the producers that they need no fence, once the worker has been awake for
+    /// [`FENCED_TASKS`].
     #[inline(never)]
     pub(super) fn unfence_feeds(&self) {
         let ctl = self.engine.lifecycle.ctl();

@@ -16,7 +16,8 @@ pub(crate) const STRIPES: usize = 32;
 /// How many times a spinning worker looks for a task before it looks at ctl and the clock.
 pub(crate) const POLLS: u32 = 128;
 
-/// So many locked instructions cost about as much as one heavy barrier.
+/// How many tasks a worker runs without a sleep before its feeds drop their fence. Its next sleep
+/// then costs a heavy barrier, which a trickle should not pay for.
 pub(crate) const FENCED_TASKS: u64 = 256;
 
 /// Lets `span` pass without touching shared memory or entering the kernel.

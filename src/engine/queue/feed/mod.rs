@@ -1,8 +1,8 @@
 //! Feeds: rings with one producer each.
 //!
 //! A ring has a [`Producer`] and, at any moment, one consumer: the pool's only worker, or a thread
-//! that has stopped the worker in order to drain. Neither side uses a locked instruction for a task.
-//! Where one must see the other's write, the rare side pays for both with a heavy [`barrier`].
+//! that has stopped the worker in order to drain. In a stream, neither side uses a locked instruction
+//! for a task. Where one must see the other's write, the rare side pays with a heavy [`barrier`].
 
 #![allow(unsafe_code)]
 
