@@ -119,6 +119,16 @@ impl<T> Feeds<T> {
     }
 }
 
+/// Only a pool whose driver was abandoned leaves tasks in a ring. One that has left the list is empty.
+impl<T> Drop for Feeds<T> {
+    fn drop(&mut self) {
+        for ring in self.rings() {
+            // SAFETY: each worker and each drain borrows the list, so none is left.
+            while unsafe { ring.pop(|_| false) }.is_some() {}
+        }
+    }
+}
+
 /// A worker's copy of the list, which it reads without the lock.
 pub(crate) struct FeedList<T> {
     rings: Vec<Arc<FeedRing<T>>>,

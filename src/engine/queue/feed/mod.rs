@@ -70,14 +70,6 @@ impl Cursor {
 // `head` does. Values only move through it.
 unsafe impl<T: Send> Sync for FeedRing<T> {}
 
-/// Only a pool whose driver was abandoned leaves tasks in a ring.
-impl<T> Drop for FeedRing<T> {
-    fn drop(&mut self) {
-        // SAFETY: nothing else refers to the ring.
-        while unsafe { self.pop(|_| false) }.is_some() {}
-    }
-}
-
 impl<T> FeedRing<T> {
     fn new(capacity: usize, keeps_times: bool) -> Result<Self, BuildError> {
         if capacity == 0 {
