@@ -5,8 +5,8 @@ use std::time::Duration;
 use crate::BuildError;
 use crate::sys::time::CENTURY;
 
-/// The pauses between the attempts of [`Retry`](super::Retry) or
-/// [`RetryLater`](super::RetryLater).
+/// The pauses between the attempts of [`Retry`](super::Retry) or [`RetryLater`](super::RetryLater),
+/// or between those at a failed batch or a spilled task.
 ///
 /// ```
 /// use std::time::Duration;

@@ -62,8 +62,8 @@ impl<T> Feed<T> {
 
     /// Like [`try_submit`](Self::try_submit), but blocks for up to `timeout` until there is room.
     ///
-    /// It spins, and then looks every 2 ms at most. A shutdown ends the wait, and the pool's own
-    /// worker is refused at once.
+    /// It spins, and then polls with sleeps of up to 2 ms. A shutdown ends the wait, and the pool's
+    /// own worker is refused at once.
     #[inline]
     pub fn submit_timeout(&mut self, task: T, timeout: Duration) -> Result<(), Rejected<T>> {
         (self.sender.try_offer(task)).or_else(|task| self.screen_and_offer(task, Some(timeout)))

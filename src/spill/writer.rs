@@ -52,9 +52,9 @@ impl<T: Serialize + Send + 'static> Writer<T> {
         loop {
             // A swap, so that whatever was done before a request that this clears is seen below.
             shared.wake_requested.swap(false, SeqCst);
-            // Read before the ring is: once this is set, nothing more is staged.
+            // Read before the ring is: once this is set, no submit stages a task.
             let closed_at = shared.closed_at.get().copied();
-            // Likewise, once this is false.
+            // A worker whose sink fails still can. Once this is false too, nothing more is staged.
             let may_fail = closed_at.is_some() && link.batch_size().is_some() && {
                 let stats = pool.stats();
                 stats.workers + stats.queued > 0

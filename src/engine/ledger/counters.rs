@@ -278,7 +278,7 @@ impl Taking<'_> {
 impl Drop for Taking<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        // Release: pairs with the loads in `wait_for_taking` and `begun`.
+        // Release: pairs with the loads in `wait_for_taking` and `taken`.
         self.0.store(self.1, Release);
     }
 }

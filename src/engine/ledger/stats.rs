@@ -31,13 +31,13 @@ pub struct Stats {
     pub running: usize,
     /// Tasks in the queue and in feeds, delayed and cancelled ones included.
     pub queued: usize,
-    /// How many tasks the shared queue holds now; `None` if it is unbounded.
+    /// How many tasks the shared queue can hold at present; `None` if it is unbounded.
     pub capacity: Option<usize>,
     /// The most that `capacity` can be [set](crate::Pool::set_capacity) to; `None` if it is fixed.
     pub max_capacity: Option<usize>,
     /// The part of `queued` that is in [feeds](crate::Feed).
     pub feed_queued: usize,
-    /// How many tasks the feeds hold together, beside `capacity`.
+    /// How many tasks the feeds can hold together, beside `capacity`.
     pub feed_capacity: usize,
     /// What the queued tasks weigh; 0 without [`max_bytes`](crate::Builder::max_bytes).
     pub queued_bytes: usize,

@@ -94,7 +94,8 @@ impl Lifecycle {
         &self.deferrals
     }
 
-    /// Held while the pool is closed, paused, resumed or drained. No user code runs under it.
+    /// Held by a thread that is closing, pausing, resuming or draining the pool. No user code runs
+    /// under it.
     pub(super) fn lock_control(&self) -> MutexGuard<'_, ()> {
         self.control.lock()
     }

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | [`direct`] | Capacity 0 |
 //! | [`ring`] | No setting but, at most, timestamps |
-//! | [`priority`] | Priorities, delays, deadlines, limits, receipts or no bound |
+//! | [`priority`] | Priorities, delays, deadlines, limits, receipts, spans or no bound |
 //! | [`conflate`] | Keys |
 //!
 //! [`feed`]s stand beside the shared queue, whatever its kind.
@@ -141,7 +141,8 @@ pub(crate) enum AnyQueue<T> {
     Direct(Direct),
 }
 
-/// Evaluates `$body` with `$queue` bound to the queue's own type. It is the one match on the kind.
+/// Evaluates `$body` with `$queue` bound to the queue's own type. It is the only match that lists
+/// every kind.
 macro_rules! dispatch {
     ($any:expr, $queue:ident => $body:expr) => {{
         use $crate::engine::queue::AnyQueue;

@@ -12,7 +12,8 @@
 //! ```
 //!
 //! The state guards the cells. Whoever moved it to `CLAIMED` or `LOCKED` owns them until they move
-//! it on; in `CLOSED` and `FULL` they belong to the one [`Receiver`].
+//! it on; in `CLOSED` and `FULL` they belong to the one [`Receiver`], except that a drain may take
+//! the task from a `FULL` mailbox while the pool is paused.
 
 #![allow(unsafe_code)]
 

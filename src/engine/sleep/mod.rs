@@ -80,8 +80,8 @@ impl Sleepers {
         }
     }
 
-    /// Counts a worker out at once. It may wait long for a CPU, and until then every submit would
-    /// search the slots for it.
+    /// Wakes a worker that was asleep, and takes it off the count at once. It may wait long for a
+    /// CPU, and until then every submit would search the slots for it.
     #[inline(always)]
     pub(crate) fn wake(&self, sleeper: Sleeper) {
         if let Some(wake) = sleeper.0 {

@@ -119,11 +119,12 @@ impl<T> Feeds<T> {
     }
 }
 
-/// Only a pool whose driver was abandoned leaves tasks in a ring. One that has left the list is empty.
+/// Drops the tasks that are still in the rings, which happens only if the pool's driver was
+/// abandoned. A ring that has left the list is empty.
 impl<T> Drop for Feeds<T> {
     fn drop(&mut self) {
         for ring in self.rings() {
-            // SAFETY: each worker and each drain borrows the list, so none is left.
+            // SAFETY: each worker and each drain borrows the list, so there is no other consumer.
             while unsafe { ring.pop(|_| false) }.is_some() {}
         }
     }

@@ -102,7 +102,7 @@ impl<'a, T> Sending<'a, T> {
 
     /// Announces the claim again, for those who read it with no heavy barrier.
     pub(crate) fn fence(&self) {
-        // SeqCst: pairs with the load in `FeedRing::is_sending`.
+        // SeqCst: pairs with the load in `FeedRing::promised`.
         self.ring.promised.store(self.to, SeqCst);
     }
 
