@@ -258,7 +258,7 @@ impl Schedule {
 }
 
 /// Whether this thread's workers are being dropped. One of them may own a pool, which then cannot
-/// wait for its own.
+/// wait for its own workers.
 fn thread_is_exiting() -> bool {
     BODIES.try_with(|_| ()).is_err()
 }

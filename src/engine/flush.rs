@@ -18,7 +18,7 @@ impl<T> Engine<T> {
             if !(self.await_queues(deadline) && self.await_workers(deadline)) {
                 return false;
             }
-            // A task that was put back has gone behind the mark.
+            // A requeued task is now behind those that were counted, so it needs another round.
             if requeued() == before {
                 return true;
             }

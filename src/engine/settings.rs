@@ -143,7 +143,8 @@ impl Settings {
         }
     }
 
-    /// Ends the changes to them. The methods below hold only afterwards.
+    /// Computes `derived`, once the settings are final. The methods that read it are right only
+    /// afterwards.
     pub(super) fn finish(mut self) -> Self {
         let limits_waiting = self.max_wait.is_some() || !self.level_max_waits.is_empty();
         let one_in = self.sample_latency.or(self.record_latency.then_some(1));
@@ -224,7 +225,7 @@ impl Settings {
         }
     }
 
-    /// Whether admission turns on finding an idle worker, and not only on room in the queue.
+    /// Whether admission depends on finding an idle worker, and not only on room in the queue.
     #[inline]
     pub(crate) fn seeks_idle_worker(&self) -> bool {
         self.derived.seeks_idle_worker

@@ -21,8 +21,9 @@ use crate::{Admission, BuildError, Job, Latency, Pool, Rejected, Remote, State, 
 /// a lane wait for each other, and an idle lane does not help a full one: [`depths`](Self::depths)
 /// shows a hot key.
 ///
-/// Share it between producers by reference or in an [`Arc`](std::sync::Arc). Dropping it shuts every lane down and
-/// waits for the queued work, as dropping a [`Pool`] does: on a lane's worker, for the other lanes.
+/// Share it between producers by reference or in an [`Arc`](std::sync::Arc). Dropping it shuts
+/// every lane down and waits for the queued work, as dropping a [`Pool`] does. On a lane's worker,
+/// it waits only for the other lanes.
 ///
 /// ```
 /// use std::collections::HashMap;
@@ -52,7 +53,8 @@ pub struct Lanes<T, P = Abort> {
 
 struct Lane<T, P> {
     pool: Pool<T, P>,
-    /// What callers are lent, so that none can take a single lane's queue.
+    /// Lent to callers in place of `pool`, whose `drain` and `shutdown_now` would hand them a
+    /// single lane's queued tasks.
     submitter: Submitter<T, P>,
 }
 

@@ -291,8 +291,8 @@ macro_rules! submit_methods {
             /// Moves tasks from the front of `tasks` until one is refused. That one, which counts as
             /// `rejected`, and the rest stay in the vector. It never asks the policy.
             ///
-            /// It enters the gate and wakes workers once for up to 1,024 tasks, unless the pool must
-            /// weigh each task, find its key or note its span.
+            /// It checks the pool's state and wakes workers once for up to 1,024 tasks, unless the
+            /// pool must weigh each task, find its key or note its span.
             pub fn submit_from(&self, tasks: &mut Vec<T>) -> Result<(), Reason> {
                 let front = self.front();
                 let mut lent = Lent {

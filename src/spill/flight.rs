@@ -68,7 +68,7 @@ pub(super) struct Flight {
     length: usize,
     /// Whether no other stored task may be in the pool with it.
     pub(super) alone: bool,
-    /// At most the pool's `hook_panics` when it was replayed.
+    /// A lower bound on the pool's `hook_panics` at the time when this record was replayed.
     hook_panics: u64,
     state: Mutex<FlightState>,
 }

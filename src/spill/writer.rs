@@ -47,7 +47,8 @@ impl<T: Serialize + Send + 'static> Writer<T> {
 
     fn serve(&mut self, link: &Link<T>) -> Result<(), Error> {
         let (shared, pool) = (Arc::clone(&self.shared), link.remote());
-        // Apart, so that a store too full to take tasks can still be drained, if it can settle.
+        // Intake and outflow back off separately, so that a store too full to take tasks can still
+        // be drained, if it can settle.
         let (mut inward, mut outward) = (Retries::default(), Retries::default());
         loop {
             // A swap, so that whatever was done before a request that this clears is seen below.

@@ -11,7 +11,8 @@ const CPU_IDS: usize = if cfg!(target_os = "linux") {
     usize::BITS as usize
 };
 
-/// Pins the calling thread. An id outside its present mask is tried too: isolated CPUs are.
+/// Pins the calling thread. An id outside its present mask is tried too, since isolated CPUs are
+/// outside it.
 pub(crate) fn pin(id: usize) -> Result<(), BuildError> {
     let pinned = id < CPU_IDS && core_affinity::set_for_current(core_affinity::CoreId { id });
     // On macOS a pin is only a hint, and Apple silicon declines it.

@@ -8,7 +8,8 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 
 use super::join::{JoinError, JoinHandle, Spawned};
 
-/// With the vtable and the ring's stamp, this makes a slot one cache line.
+/// With the vtable and the sequence number that `ArrayQueue` keeps in each slot, this makes a slot
+/// one cache line.
 const INLINE_BYTES: usize = 48;
 
 /// Closures are moved in and out with unaligned copies and never used in place, so any alignment

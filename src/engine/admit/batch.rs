@@ -11,7 +11,7 @@ use crate::sys::sync::spin_for;
 pub(crate) const LONGEST_PASS: usize = 1024;
 
 impl<T> Engine<T> {
-    /// Queues up to `most` tasks from the front, for as long as that is all there is to do, and says
+    /// Queues up to `most` tasks from the front, for as long as a plain push admits them, and says
     /// how many. The next task needs [`Engine::offer`].
     pub(crate) fn offer_many(&self, tasks: &mut VecDeque<T>, most: usize) -> usize {
         let Self {
@@ -50,7 +50,8 @@ impl<T> Engine<T> {
             pushed += 1;
         }
         permit.pushed.at(0).add(pushed as u64);
-        // The next task alone would find the slot that a worker has freed by then, and never pace.
+        // Pace here. Left to `offer`, the next task would find a slot that a worker has freed
+        // meanwhile, so the submitter would never see a full queue there and spin.
         let has_caught_up = pushed < most && permit.ends_long_run() && !ctl.can_grow();
         let spin = has_caught_up.then(|| self.end_run(&permit));
         drop(permit);

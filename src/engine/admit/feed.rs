@@ -23,13 +23,15 @@ pub(in crate::engine) fn stamped_positions(settings: &Settings) -> Option<Sample
 pub(crate) struct FeedSender<T> {
     engine: Arc<Engine<T>>,
     producer: Producer<T>,
-    /// Whether each task must pass a screen, and so may not take [`FeedSender::try_offer`].
+    /// Whether each task must pass the policy's `screen`, and so may not take
+    /// [`FeedSender::try_offer`].
     is_screened: bool,
     stamps: Option<Sampler>,
     pacing: Pacing,
     /// The position and the time at which it last found the ring nearly full.
     run_began: (u64, u64),
-    /// Whether it has seen the pool closed. Others then wait for each claim, so it makes no more.
+    /// Whether it has seen the pool closed. A closing pool waits for each claim on slots, so it
+    /// then makes no more.
     is_closed: bool,
 }
 
@@ -83,7 +85,8 @@ impl<T> FeedSender<T> {
         self.producer.ring().capacity()
     }
 
-    /// Sends the task if that is all there is to do. If not, it needs [`FeedSender::offer`].
+    /// The fast path: sends the task if a slot is known to be free and no screen, timestamp or
+    /// fence is due. If not, it needs [`FeedSender::offer`].
     #[inline(always)]
     pub(crate) fn try_offer(&mut self, task: T) -> Result<(), T> {
         let Some(sending) = self.try_claim(1) else {
@@ -93,7 +96,7 @@ impl<T> FeedSender<T> {
         Ok(())
     }
 
-    /// Sends all the tasks if that is all there is to do, and says whether it has.
+    /// The same fast path for a vector: sends all the tasks or none, and says whether it has.
     #[inline(always)]
     pub(crate) fn try_offer_all(&mut self, tasks: &mut Vec<T>) -> bool {
         let sending = self.try_claim(tasks.len());

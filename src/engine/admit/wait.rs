@@ -63,8 +63,9 @@ impl<'a, T> Waiter<'a, T> {
         self.try_admit(task, meta, attempt, false)
     }
 
-    /// Unless the waiter `was_woken` before this attempt, a wake-up may come for other room than it
-    /// takes, such as the room that its own task leaves.
+    /// One attempt, which leaves the line if it succeeds. That uses up a wake-up only if the waiter
+    /// `was_woken` before the attempt. A later one may be for other room than it took, such as the
+    /// room that its own task frees when a worker takes it, and so is passed on.
     fn try_admit(
         &mut self,
         task: T,

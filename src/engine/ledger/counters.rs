@@ -156,7 +156,8 @@ pub(crate) struct Batches {
 pub(crate) struct Work {
     /// Twice the tasks taken, plus one while the worker is [`Taking`].
     takes: AtomicU64,
-    /// Tasks that completed as the next was taken. Neither `takes` nor `endings` counts that step.
+    /// Steps from one task to the next within a streak. Each stands for one task completed and one
+    /// begun, which neither `endings` nor `takes` counts.
     in_streaks: Counter,
     /// Goes up before and after each call of a handler's method that is given no task.
     other_calls: Counter,

@@ -27,7 +27,7 @@ pub(crate) enum Event {
     DeferredLost,
     Abandoned,
     Drained,
-    /// By a submitter that needed the room, as is `Cancelled`.
+    /// Removed from the queue by a submitter that needed its room. The same goes for `Cancelled`.
     Expired,
     Cancelled,
     FeedSaturated,

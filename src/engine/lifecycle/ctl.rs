@@ -38,8 +38,8 @@ const DRAINING: u64 = 1 << 53;
 const SETS_ASIDE: u64 = 1 << 54;
 /// There are feeds, so `core` and `max` stay 1.
 const FED: u64 = 1 << 55;
-/// The only worker will not wait for a task asleep before it has cleared this and run a heavy
-/// barrier.
+/// Feeds' producers may skip their fence and the check for sleepers. In return, the only worker
+/// clears this and runs a heavy barrier before it parks to wait for a task.
 const UNFENCED: u64 = 1 << 56;
 /// Derived: a feed's producer has nothing to do but fill its slot.
 const FEEDS_READY: u64 = 1 << 59;
@@ -226,7 +226,8 @@ impl Snapshot {
     }
 }
 
-/// A change to the word. Its maker must do what the answers here call for.
+/// A change to the word. The thread that made it must ask the methods here what has changed, and do
+/// what their comments say for each that returns `true`.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub(crate) struct Transition {

@@ -218,7 +218,7 @@ impl<T> Engine<T> {
         // Unless the pool is paused, a task in a mailbox is as good as running.
         for slot in self.workers.slots().filter(|_| ctl.is_paused()) {
             // SAFETY: no worker of a paused pool takes from its mailbox, and the lock keeps it
-            // paused and keeps other thieves out.
+            // paused and keeps other callers of `steal` out.
             take(1, &|| unsafe { slot.mailbox().steal() });
         }
         let timers = self.queue.with_timers();
@@ -291,7 +291,8 @@ impl<T> Engine<T> {
         self.watch_until(deadline, || self.lifecycle.ctl.load().state() >= state)
     }
 
-    /// What dropping the pool does: shuts down and, where it safely can, outlasts every thread.
+    /// What dropping the pool does: shuts down and, where it safely can, joins every worker's
+    /// thread.
     pub(crate) fn close(&self) {
         self.shutdown();
         if self.is_own_worker() || self.hooks.is_reporting() {

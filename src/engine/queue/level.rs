@@ -22,7 +22,8 @@ impl<S> Fifo<S> {
         Ok(Self::Bounded(ArrayQueue::new(slots)))
     }
 
-    /// The task holds room, so a ring as large as the whole queue has a slot for it.
+    /// The task has taken its room from the queue's `Limits`, so a ring as large as the whole queue
+    /// has a slot for it.
     #[inline(always)]
     fn push(&self, mut slot: S) {
         match self {

@@ -89,7 +89,8 @@ impl Limits {
     /// Takes room for a task of `level`, if that leaves `aside` free. The caller gives up `held`,
     /// the room of the tasks that it has evicted, in the same step.
     ///
-    /// An exchange that adds nothing always succeeds, so lowering the capacity evicts nothing.
+    /// A task that needs no more than `held` always gets its room, even over the limit. So a
+    /// lowered capacity causes no extra evictions.
     #[inline(always)]
     pub(super) fn take(&self, level: usize, wanted: Size, held: Size, aside: Size) -> bool {
         let slots = (self.capacity() - self.reserved_above[level]) as u64;

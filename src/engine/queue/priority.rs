@@ -183,7 +183,8 @@ impl<T> Queue<T> for Priority<T> {
     fn pop(&self) -> Option<Entry<T>> {
         let busy = self.busy_level.load(Relaxed);
         for (index, level) in self.levels.iter().enumerate().rev() {
-            // A pop from an empty ring costs a fence, and a look at a busy one its tail's line.
+            // A pop from an empty ring costs a fence, and `is_empty` on a busy one costs a cache
+            // miss on its tail. So only the busy level is popped without that test.
             if (index == busy || !level.is_empty())
                 && let Some(entry) = level.pop().ok()?
             {

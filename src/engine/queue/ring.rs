@@ -14,8 +14,8 @@ impl<S> Ring<S> {
         Ok(Self(ArrayQueue::new(capacity)))
     }
 
-    /// Two submitters can both find this true of the same free slot. That only passes a waiter
-    /// once more: the ring still keeps its own bound.
+    /// Whether a push would leave `aside` free. Two submitters can both find this true of the same
+    /// free slot. That only overtakes a waiter once more: the ring still keeps its own bound.
     #[inline(always)]
     fn would_leave(&self, aside: Size) -> bool {
         aside.tasks == 0 || self.0.len() + (aside.tasks as usize) < self.0.capacity()

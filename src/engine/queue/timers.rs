@@ -143,7 +143,8 @@ impl<T> Timers<T> {
         self.heaps.lock().released[level]
     }
 
-    /// Sets the timers so far apart from later ones, so that a flush need not search for them.
+    /// Starts a separate count for timers that are added from now on, so that a flush can tell
+    /// without a search whether any earlier one is left.
     pub(super) fn mark(&self) -> u64 {
         let mut heaps = self.heaps.lock();
         heaps.mark = heaps.inserted;

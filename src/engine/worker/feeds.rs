@@ -18,8 +18,8 @@ use crate::task::Job;
 const TURN: usize = 256;
 
 impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
-    /// Tells the producers that they need no fence, once the worker has been awake for
-    /// [`FENCED_TASKS`].
+    /// Tells the producers that they need no fence, once the worker has begun [`FENCED_TASKS`]
+    /// tasks without a sleep.
     #[inline(never)]
     pub(super) fn unfence_feeds(&self) {
         let ctl = self.engine.lifecycle.ctl();
@@ -121,7 +121,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
     ///
     /// # Safety
     ///
-    /// As for taking a claim of `streak`.
+    /// As for `Claim::take` in `queue/feed/streak.rs`.
     #[inline(always)]
     unsafe fn run_streak(&mut self, streak: Streak<'_, T>) -> u64 {
         let work = self.slot.work();
@@ -185,7 +185,7 @@ enum Unusual<T> {
 ///
 /// # Safety
 ///
-/// As for taking a claim of `streak`.
+/// As for `Claim::take` in `queue/feed/streak.rs`.
 #[inline(never)]
 unsafe fn handle_streak<T: 'static>(
     streak: Streak<'_, T>,

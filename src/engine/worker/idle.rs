@@ -96,7 +96,8 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         }
     }
 
-    /// A task in the mailbox may be a waiter's, which was woken for room in the queue and left it.
+    /// Wakes the next waiter. A task in the mailbox may have come from a waiter that was woken for
+    /// room in the queue, and that room is then still free.
     #[inline(always)]
     pub(super) fn pass_on_room(&self) {
         if self.engine.waiters.any() && !self.engine.queue.is_direct() {
@@ -170,7 +171,8 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
     /// Announces the sleep, looks again at all that could end it, and only then parks.
     fn sleep(&mut self) -> Step {
         let engine = self.engine;
-        // Under a driver, no other thread is about to settle this worker's next step.
+        // A thread that cannot sleep yet yields to whichever thread it is waiting for. Under a
+        // driver there is no such thread.
         let give_way = match engine.settings.runtime.is_driven() {
             true => Step::Again,
             false => Step::Yield(NEVER),

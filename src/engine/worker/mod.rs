@@ -79,7 +79,7 @@ async fn main<T: 'static, H: Consumer<T>>(
 ) {
     let mut slots = engine.workers.slots();
     let slot = slots.nth(index).expect("the starter made this slot");
-    // The starter holds this lock until it has settled the mailbox.
+    // The starter holds this lock until it has filled or opened the mailbox.
     let previous = slot.lock_threads().previous.take();
     engine.join(previous);
 

@@ -58,7 +58,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
     #[allow(unsafe_code)]
     fn abandon_mailbox(&mut self) {
         let control = self.engine.lifecycle.lock_control();
-        // SAFETY: thieves hold this lock too.
+        // SAFETY: whoever calls `Mailbox::steal` holds this lock too.
         let entry = unsafe { self.mailbox.take() };
         drop(control);
         if let Some(entry) = entry {

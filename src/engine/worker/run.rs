@@ -280,7 +280,8 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         }
     }
 
-    /// Whoever sees the task counted must then find this worker idle, and not be refused.
+    /// Counts a step's last task. Where submits depend on an idle worker and nothing is queued, it
+    /// opens the mailbox first, so that whoever sees the task counted is not then refused.
     pub(super) fn count_late(&mut self, ended: Ended) {
         let engine = self.engine;
         let opens = engine.settings.seeks_idle_worker()

@@ -96,8 +96,9 @@ const SET_UP_PAUSES: (u64, u64) = (1_000_000, 1_000_000_000);
 pub(crate) struct Workers<T> {
     /// The head of a list that only grows, so any thread can walk it without a lock.
     first: WorkerSlot<T>,
-    /// How many slots have been used. The links are only `Acquire`, so by them alone a thread could
-    /// miss a new worker that has missed that thread's own write.
+    /// How many slots have been used. It is `SeqCst` and the links are only `Acquire`: by the links
+    /// alone, a thread that writes and then walks the slots could miss a new worker, while that
+    /// worker missed the write.
     len: AtomicUsize,
     /// How many times a flush has asked the workers to answer.
     flushes: CachePadded<AtomicU64>,
@@ -135,7 +136,8 @@ impl<T> Workers<T> {
         self.up_to(self.len.load(SeqCst))
     }
 
-    /// A hint that a worker is idle. Unlike the queue's head, a busy worker's mailbox is not written.
+    /// A hint that a worker is idle. It is cheap to read: a busy worker keeps writing the queue's
+    /// head, but not its mailbox.
     #[inline(always)]
     pub(crate) fn any_looks_idle(&self) -> bool {
         self.first.mailbox.looks_idle() || self.len.load(Relaxed) > 1 && self.other_looks_idle()

@@ -23,7 +23,7 @@ pub(crate) type Launcher = Box<dyn Fn(usize, Option<Arc<StartupBarrier>>) -> Opt
 /// Where the workers that a build starts say whether they are set up.
 pub(crate) type StartupBarrier = Mutex<Vec<Result<(), BuildError>>>;
 
-/// A worker whose thread exists, and waits to begin until its mailbox is settled.
+/// A worker whose thread exists, and waits to begin until its mailbox has been filled or opened.
 #[must_use]
 pub(crate) struct Starting<'a, T> {
     mailbox: Reservation<'a, T>,
@@ -76,7 +76,8 @@ impl<T: Send + 'static> Engine<T> {
             Some(Box::new(move |stepper| {
                 Box::pin(async move {
                     super::main(&guard, index, &*factory, barrier, stepper).await;
-                    // The engine's own reference goes with the last guard, so this is not the last.
+                    // The launcher keeps the factory until the last guard goes, so dropping this
+                    // clone first never runs the factory's destructor.
                     drop(factory);
                     drop(guard);
                 })

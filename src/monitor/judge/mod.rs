@@ -79,8 +79,8 @@ impl Judge {
         let limit = self.watch.saturation?;
         let full = now.stats.saturated - self.last.stats.saturated;
         if full == 0 {
-            // Submitters that are blocked, have given up or are kept out by a breaker do not make
-            // a pool well.
+            // Submitters that are blocked, have given up or are kept out by a breaker add no
+            // saturations, but that does not mean that the pool has recovered.
             let is_barred = now.stats.submitted > self.last.stats.submitted
                 && now.stats.replayed == self.last.stats.replayed;
             let is_jammed = (now.is_still_full(self.full_at) || is_barred)

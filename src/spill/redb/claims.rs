@@ -1,8 +1,9 @@
 //! Which rows are handed out, and which were when the last process died.
 //!
-//! Claims are noted in the lock file, without a sync. That outlives a process, which is all that a
-//! task can end, and spares replay a commit. A note that is lost only delays finding such a task,
-//! and a stale one names no row, because ids are never used again. So write errors are ignored.
+//! Claims are noted in the lock file, without a sync. Such a note survives the death of the
+//! process, which is the worst that a task can cause, and spares replay a commit. A note that is
+//! lost only delays finding a task that kills its process, and a stale one names no row, because
+//! ids are never used again. So write errors are ignored.
 
 use std::collections::HashSet;
 use std::fs::File;

@@ -47,7 +47,8 @@ pub struct RedisStore {
     /// `None` when the server may disagree with `held`, because a reply was lost.
     renewed: Option<Instant>,
     held: HashSet<u128>,
-    /// Whether retries get the odd place in the next claim.
+    /// A claim is split evenly between retries and first attempts. This says whether retries get
+    /// the extra record of the next one whose size is odd.
     retries_first: bool,
     /// The server's `maxmemory-policy`, and when it was read.
     policy: Option<(Instant, String)>,

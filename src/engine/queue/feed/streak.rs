@@ -29,7 +29,8 @@ impl<T> FeedRing<T> {
     pub(crate) fn streak(&self, from: u64, to: u64) -> Streak<'_, T> {
         let first = self.index(from);
         let limit = to.min(from + (self.slots.len() - first) as u64);
-        // Acquire: pairs with `cut_streak`. If this undoes a cut, the worker sees what it was for.
+        // Acquire: pairs with `cut_streak`. If this overwrites a cut, the worker then sees the
+        // change to ctl or the flush request that caused it.
         self.cursor.limit.swap(limit, Acquire);
         Streak {
             cursor: &self.cursor,

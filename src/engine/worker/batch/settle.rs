@@ -125,8 +125,8 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         self.slot.work().count_batch(tally);
     }
 
-    /// Counts last of all. Whoever sees that finds the tasks reported and, where submitters depend
-    /// on it, this worker idle.
+    /// Counts a batch's endings, as its last step. Whoever sees the counts then finds the tasks
+    /// reported and, where submitters depend on it, this worker idle.
     fn count_batch(&mut self, tally: Tally) {
         let engine = self.engine;
         // Before the mailbox opens: a later request may cover a task that is then put in it.
