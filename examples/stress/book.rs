@@ -87,6 +87,8 @@ pub(crate) struct Ticket {
     /// How long it takes to run.
     pub(crate) spins: u16,
     pub(crate) not_before: Option<Instant>,
+    /// Whether a sink has taken it.
+    delivered: Cell<bool>,
 }
 
 impl Ticket {
@@ -96,13 +98,25 @@ impl Ticket {
             panics: false,
             spins: 0,
             not_before: None,
+            delivered: Cell::new(false),
         }
+    }
+
+    fn check_due(&self) {
+        let early = self.not_before.is_some_and(|time| Instant::now() < time);
+        assert!(!early, "task {} ran early", self.id);
+    }
+
+    /// A sink only borrows a task, so this has it end as run when the pool drops it.
+    pub(crate) fn deliver(&self) {
+        self.check_due();
+        let again = self.delivered.replace(true);
+        assert!(!again, "task {} was delivered twice", self.id);
     }
 
     pub(crate) fn run(self) -> u32 {
         let id = self.id;
-        let early = self.not_before.is_some_and(|time| Instant::now() < time);
-        assert!(!early, "task {id} ran early");
+        self.check_due();
         (0..self.spins).for_each(|_| std::hint::spin_loop());
         if self.panics {
             Ending::Panicked.end(self);
@@ -115,7 +129,12 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        BOOK[self.id as usize].fetch_add(CAUSE.get().mark(), Relaxed);
+        let mark = match (self.delivered.get(), CAUSE.get()) {
+            (true, Ending::Vanished) => Ending::Ran.mark(),
+            (true, cause) => Ending::Ran.mark() + cause.mark(),
+            (false, cause) => cause.mark(),
+        };
+        BOOK[self.id as usize].fetch_add(mark, Relaxed);
     }
 }
 

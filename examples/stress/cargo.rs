@@ -1,9 +1,12 @@
 //! The two kinds of task: a typed value, and a closure that may have a handle.
 
+use std::sync::Arc;
+
 use ringpool::policy::{CallerRuns, Degrade, Inline, Policy};
-use ringpool::{Job, JoinHandle};
+use ringpool::{BuildError, Builder, Job, JoinHandle, Pool};
 
 use crate::book::Ticket;
+use crate::sink::{Batching, Failures};
 
 /// What a degraded job's handle gives in place of its id.
 pub(crate) const STAND_IN: u32 = u32::MAX;
@@ -16,6 +19,14 @@ pub(crate) trait Cargo: Send + Sized + 'static {
     fn mark(&self) -> u32;
     fn caller_runs() -> Box<dyn Policy<Self>>;
     fn degrade() -> Box<dyn Policy<Self>>;
+
+    fn build_batched<P: Policy<Self>>(
+        _: Builder<Self, P>,
+        _: Batching,
+        _: Arc<Failures>,
+    ) -> Result<Pool<Self, P>, BuildError> {
+        unreachable!("a sink cannot run a closure that it only borrows")
+    }
 }
 
 impl Cargo for Ticket {
@@ -42,6 +53,17 @@ impl Cargo for Ticket {
     /// A typed task has no result to stand in for, so it is only dropped.
     fn degrade() -> Box<dyn Policy<Self>> {
         Box::new(Inline(drop))
+    }
+
+    fn build_batched<P: Policy<Self>>(
+        builder: Builder<Self, P>,
+        batching: Batching,
+        failures: Arc<Failures>,
+    ) -> Result<Pool<Self, P>, BuildError> {
+        builder.build_batched(batching.batch(), move |_| {
+            let failures = Arc::clone(&failures);
+            move |tickets: &[Self]| batching.send(tickets, &failures)
+        })
     }
 }
 

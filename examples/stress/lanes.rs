@@ -16,8 +16,9 @@ use ringpool::policy::{
 use ringpool::{Lanes, Reason, Wait, WorkerInfo};
 
 use crate::book::{Ending, Tally, Ticket};
+use crate::coverage::{Action, Actions};
 use crate::life::{check_sums, final_stats};
-use crate::scenario::{BRIEF, MOST_WORKERS, one_in, pick, tasks_for};
+use crate::scenario::{BRIEF, MOST_WORKERS, Pace, one_in, pick};
 
 const PRODUCERS: usize = 4;
 const KEYS: usize = 16;
@@ -61,7 +62,11 @@ where
     P: Policy<Keyed> + KeepsOrder + Clone,
 {
     let capacity = pick(rng, [0, 1, 7, 1000]);
-    let tasks = tasks_for(share, capacity < 1000) / PRODUCERS as u32;
+    let pace = match capacity {
+        ..1000 => Pace::Switching,
+        _ => Pace::Streaming,
+    };
+    let tasks = pace.tasks(share) / PRODUCERS as u32;
     let lanes = Lanes::builder("stress", rng.usize(1..=MOST_WORKERS))
         .capacity(capacity)
         .wait(pick(rng, [Wait::Park, Wait::default()]))
@@ -76,7 +81,7 @@ where
             let (lanes, issued, rng) = (&lanes, &issued, rng.fork());
             scope.spawn(move || {
                 let first = issued.fetch_add(tasks, Relaxed);
-                produce(lanes, producer, first..first + tasks, rng);
+                produce(lanes, producer, first..first + tasks, pace, rng);
                 match (producer == closer, now) {
                     (true, true) => Ending::Drained.end(lanes.shutdown_now()),
                     (true, false) => lanes.shutdown(),
@@ -113,16 +118,20 @@ fn produce<P: Policy<Keyed>>(
     lanes: &Lanes<Keyed, P>,
     producer: usize,
     ids: Range<u32>,
+    pace: Pace,
     mut rng: Rng,
 ) {
     // There is no order between a feed and the shared queue, so a producer keeps to one.
-    let capacity = pick(&mut rng, [1, 7, 1000]);
+    let capacity = pace.draw_feed_capacity(&mut rng);
     let mut feeds = rng.bool().then(|| lanes.feed(capacity).ok()).flatten();
-    let calm = ids.len() as u32;
+    let (calm, mut actions) = (ids.len() as u32, Actions::default());
     for id in ids {
         if one_in(&mut rng, calm) {
             lanes.pause();
-            Ending::Drained.end(rng.bool().then(|| lanes.drain()));
+            let drains = rng.bool();
+            Ending::Drained.end(drains.then(|| lanes.drain()));
+            actions.count(Action::Pause, 1);
+            actions.count(Action::Drain, drains.into());
             lanes.resume();
         }
         let (key, mut ticket) = (rng.usize(..KEYS), Ticket::new(id));
@@ -136,6 +145,7 @@ fn produce<P: Policy<Keyed>>(
             Some(feeds) => feeds.try_submit(key, task),
             None => lanes.submit(key, task).map(drop),
         };
+        actions.count(Action::Fed, (feeds.is_some() && outcome.is_ok()).into());
         if let Err(refused) = outcome {
             if refused.reason() == Reason::Saturated && one_in(&mut rng, 8) {
                 thread::yield_now();

@@ -15,6 +15,7 @@ use crate::cargo::{Cargo, STAND_IN};
 use crate::operator::close;
 use crate::producer::Producer;
 use crate::scenario::{Close, MOST_WORKERS, Rule, Scenario};
+use crate::sink::Failures;
 
 /// How often `on_loss` was called, by the counters that should account for it.
 #[derive(Default)]
@@ -24,6 +25,8 @@ struct Heard {
     drained: AtomicU64,
     shed: AtomicU64,
     discarded_or_expired: AtomicU64,
+    sink_down: AtomicU64,
+    undeliverable: AtomicU64,
     given_up: AtomicU64,
 }
 
@@ -35,6 +38,8 @@ impl Heard {
             Loss::Drained => &self.drained,
             Loss::Shed => &self.shed,
             Loss::Discarded | Loss::Expired => &self.discarded_or_expired,
+            Loss::SinkDown => &self.sink_down,
+            Loss::Undeliverable => &self.undeliverable,
             _ => &self.given_up,
         };
         count.fetch_add(1, Relaxed);
@@ -59,13 +64,18 @@ pub(crate) fn live<T: Cargo>(scenario: &Scenario, rng: &mut Rng) -> Result<Tally
         }
         sometimes_panic();
     };
-    let pool = scenario
-        .builder(&fallback)
-        .on_loss(on_loss)
-        .build_with(move |_| {
+    let builder = scenario.builder(&fallback).on_loss(on_loss);
+    let failures = Arc::<Failures>::default();
+    let pool = match scenario.batching {
+        Some(batching) => T::build_batched(builder, batching, Arc::clone(&failures)),
+        None => builder.try_build_with(move |_| {
+            if flaky && fastrand::u32(..6) == 0 {
+                return Err("planned");
+            }
             sometimes_panic();
-            T::run
-        })?;
+            Ok(T::run)
+        }),
+    }?;
 
     let outputs = thread::scope(|scope| {
         let threads = Vec::from_iter((0..scenario.producers).map(|index| {
@@ -95,7 +105,12 @@ pub(crate) fn live<T: Cargo>(scenario: &Scenario, rng: &mut Rng) -> Result<Tally
         (output.handles.into_iter()).try_for_each(|(id, handle)| check_handle(id, handle))?;
         tally.collect(output.issued)?;
     }
-    let begun = tally[Ending::Ran] + tally[Ending::Panicked] + tally[Ending::Degraded];
+    let stops = scenario.after_panic == AfterPanic::Stop;
+    let (down, sink_panicked) = (failures.down.load(Relaxed), failures.panicked.load(Relaxed));
+    // A batch whose panic stops the pool is lost as `Closing`, but counts as `panicked`.
+    let stopped = if stops { sink_panicked } else { 0 };
+    let failed = down + heard.undeliverable.load(Relaxed) + stopped;
+    let begun = tally[Ending::Ran] + tally[Ending::Panicked] + tally[Ending::Degraded] + failed;
     let handled = s.completed + s.panicked + spare.completed + spare.panicked;
     let dropped = heard.discarded_or_expired.load(Relaxed);
     let given_up = heard.given_up.load(Relaxed);
@@ -110,7 +125,11 @@ pub(crate) fn live<T: Cargo>(scenario: &Scenario, rng: &mut Rng) -> Result<Tally
         ("returned", tally[Ending::Returned], s.rejected),
         ("begun", begun, handled + s.ran_in_caller),
         ("forwarded", spare.accepted, s.forwarded),
-        ("deferred", s.replayed + s.deferred_lost, s.deferred),
+        (
+            "deferred or retried",
+            s.replayed + s.deferred_lost + heard.sink_down.load(Relaxed),
+            s.deferred + down,
+        ),
         ("drained", drained + heard.drained.load(Relaxed), s.drained),
         (
             "evicted",
@@ -127,13 +146,17 @@ pub(crate) fn live<T: Cargo>(scenario: &Scenario, rng: &mut Rng) -> Result<Tally
         (
             "given up",
             given_up + expired_in_timer,
-            s.abandoned + s.deferred_lost,
+            s.abandoned + s.deferred_lost + stopped,
         ),
     ];
     check_sums(&sums, &s)?;
-    let stops = scenario.after_panic == AfterPanic::Stop && s.panicked > 0;
+    let panicked = scenario.batching.map_or(s.panicked, |_| sink_panicked);
+    let (stops, most) = (
+        stops && panicked > 0,
+        MOST_WORKERS * scenario.most_in_hand(),
+    );
     ensure!(
-        remotes.0.stop_cause().is_some() == stops && (!stops || s.panicked <= MOST_WORKERS as u64),
+        remotes.0.stop_cause().is_some() == stops && (!stops || panicked <= most as u64),
         "it did not stop at the first panic, and only then: {s:?}"
     );
     ensure!(

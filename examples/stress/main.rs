@@ -6,10 +6,14 @@
 //! ```
 //!
 //! A seed fixes each lifetime's settings and each producer's choices, but not the scheduling. With
-//! `--features spill`, some lifetimes use the durable spill.
+//! `--features spill`, some lifetimes use the durable spill. The report at the end says how many
+//! tasks each setting had.
+//!
+//! Producers and workers yield often, so on a busy machine a run takes far longer than its CPU time.
 
 mod book;
 mod cargo;
+mod coverage;
 mod heap;
 mod lanes;
 mod life;
@@ -17,6 +21,7 @@ mod limits;
 mod operator;
 mod producer;
 mod scenario;
+mod sink;
 #[cfg(feature = "spill")]
 mod spill;
 mod system;
@@ -29,6 +34,7 @@ use fastrand::Rng;
 use ringpool::Job;
 
 use crate::book::{Tally, Ticket};
+use crate::coverage::Coverage;
 use crate::scenario::{Scenario, one_in};
 use crate::system::{Footprint, Watchdog};
 
@@ -51,8 +57,8 @@ impl Settings {
     fn from_arguments() -> Result<Self> {
         let mut settings = Self {
             seed: fastrand::u64(..),
-            tasks: 5_000_000,
-            lifetimes: 1_000,
+            tasks: 20_000_000,
+            lifetimes: 2_000,
             repeat: None,
         };
         let mut arguments = std::env::args().skip(1);
@@ -72,18 +78,20 @@ impl Settings {
     }
 }
 
-/// Runs one pool from its build to its end, with about `tasks` tasks.
-fn live(seed: u64, tasks: u64, watchdog: &Watchdog) -> Result<Tally> {
+/// Runs one pool from its build to its end, with about `tasks` tasks. It also names the settings.
+fn live(seed: u64, tasks: u64, watchdog: &Watchdog) -> Result<(Tally, Vec<String>)> {
     let mut rng = Rng::with_seed(seed);
     #[cfg(feature = "spill")]
     if Rng::with_seed(!seed).u32(..200) == 0 {
-        watchdog.expect_end_of(format!("lifetime {seed}, with a spill"));
-        return spill::live(&mut rng).with_context(|| format!("lifetime {seed}, with a spill"));
+        let label = format!("lifetime {seed}, with a spill");
+        watchdog.expect_end_of(label.clone());
+        return Ok((spill::live(&mut rng).context(label)?, vec!["spill".into()]));
     }
     if one_in(&mut rng, 12) {
         let label = format!("lifetime {seed}, with lanes");
         watchdog.expect_end_of(label.clone());
-        return lanes::live(&mut rng, tasks).context(label);
+        let tally = lanes::live(&mut rng, tasks).context(label)?;
+        return Ok((tally, vec!["lanes".into()]));
     }
     let scenario = Scenario::draw(&mut rng, tasks);
     let label = format!("lifetime {seed}: {scenario:?}");
@@ -93,7 +101,7 @@ fn live(seed: u64, tasks: u64, watchdog: &Watchdog) -> Result<Tally> {
     } else {
         life::live::<Ticket>(&scenario, &mut rng)
     };
-    tally.context(label)
+    Ok((tally.context(label)?, scenario.settings()))
 }
 
 fn run() -> Result<()> {
@@ -103,12 +111,16 @@ fn run() -> Result<()> {
     let (start, at_start) = (Instant::now(), Footprint::read()?);
     let mut rng = Rng::with_seed(settings.seed);
     let (mut total, mut lifetimes) = (Tally::default(), 0);
+    let mut coverage = Coverage::default();
     let (mut tenths_reported, mut first_heap, mut first_resident) = (0, None, None);
     while tenths_reported < 10 {
         let tasks_left = settings.tasks.saturating_sub(total.tasks());
         let share = tasks_left / settings.lifetimes.saturating_sub(lifetimes).max(1);
         let seed = settings.repeat.unwrap_or_else(|| rng.u64(..));
-        total += live(seed, share, &watchdog)?;
+        let born = Instant::now();
+        let (tally, names) = live(seed, share, &watchdog)?;
+        coverage.add(names, tally, born.elapsed());
+        total += tally;
         lifetimes += 1;
 
         let tenths_of = |done: u64, goal: u64| (done * 10).checked_div(goal).unwrap_or(10);
@@ -137,7 +149,7 @@ fn run() -> Result<()> {
             ensure!(heap <= limit, "the heap keeps growing");
         }
     }
-    println!("{total}Every task had one ending, and every ledger added up.");
+    println!("\n{coverage}\n{total}Every task had one ending, and every ledger added up.");
     Ok(())
 }
 

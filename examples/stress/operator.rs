@@ -8,6 +8,7 @@ use ringpool::policy::Policy;
 use ringpool::{AfterPanic, Pool, Stats};
 
 use crate::book::Ending;
+use crate::coverage::{Action, Actions};
 use crate::scenario::{BRIEF, Close, MOST_WORKERS, Scenario, draw_keep_alive, draw_sizes};
 
 /// Held through a pause, so that no other producer ends it.
@@ -17,6 +18,7 @@ pub(crate) struct Operator<'a, T> {
     pool: &'a Pool<T, Box<dyn Policy<T>>>,
     scenario: &'a Scenario,
     last_stats: Stats,
+    actions: Actions,
 }
 
 /// Closes the pool, and returns how many tasks that drained.
@@ -40,6 +42,7 @@ impl<'a, T> Operator<'a, T> {
             pool,
             scenario,
             last_stats: Stats::default(),
+            actions: Actions::default(),
         }
     }
 
@@ -53,6 +56,7 @@ impl<'a, T> Operator<'a, T> {
             (5 | 6, Some(ceiling)) => {
                 let capacity = rng.usize(scenario.limits.reserved + 1..=ceiling);
                 pool.set_capacity(capacity).expect("it is in range");
+                self.actions.count(Action::SetCapacity, 1);
             }
             (7, _) if scenario.max_wait => {
                 let changed = pool.set_max_wait(rng.u32(..40) * BRIEF);
@@ -65,7 +69,7 @@ impl<'a, T> Operator<'a, T> {
         0
     }
 
-    fn resize(&self, rng: &mut Rng) {
+    fn resize(&mut self, rng: &mut Rng) {
         let feeds = self.scenario.feeds;
         let (core, max) = if feeds && rng.bool() {
             (1, 1)
@@ -73,13 +77,15 @@ impl<'a, T> Operator<'a, T> {
             draw_sizes(rng)
         };
         let resized = self.pool.resize(core, max);
+        self.actions.count(Action::Resize, resized.is_ok().into());
         assert!(
             resized.is_ok() || feeds && (core, max) != (1, 1),
             "{resized:?}"
         );
     }
 
-    fn drain(&self, rng: &mut Rng) -> u64 {
+    fn drain(&mut self, rng: &mut Rng) -> u64 {
+        self.actions.count(Action::Drain, 1);
         if rng.bool() {
             return end_drained(self.pool.drain());
         }
@@ -91,6 +97,7 @@ impl<'a, T> Operator<'a, T> {
         let Ok(_alone) = PAUSING.try_lock() else {
             return 0;
         };
+        self.actions.count(Action::Pause, 1);
         self.pool.pause();
         let before = self.pool.stats();
         let drains = self.scenario.drains && rng.bool();
@@ -98,10 +105,11 @@ impl<'a, T> Operator<'a, T> {
         (0..rng.u32(..4)).for_each(|_| thread::yield_now());
         let after = self.pool.stats();
         self.pool.resume();
-        // Each worker may end the one task that it had taken.
+        // Each worker may end the one task or batch that it had taken.
+        let most = after.largest_workers * self.scenario.most_in_hand();
         let ended = |s: &Stats| s.completed + s.panicked;
         assert!(
-            ended(&after) - ended(&before) <= after.largest_workers as u64,
+            ended(&after) - ended(&before) <= most as u64,
             "tasks ran in a pause, from {before:?} to {after:?}"
         );
         drained

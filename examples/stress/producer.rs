@@ -10,12 +10,15 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use futures_executor::block_on;
 use ringpool::policy::Policy;
-use ringpool::{Feed, JoinHandle, Options, Pool, Reason, Rejected, State};
+use ringpool::{AfterPanic, Feed, JoinHandle, Options, Pool, Reason, Rejected, State};
 
 use crate::book::{Ending, Ticket};
 use crate::cargo::Cargo;
+use crate::coverage::{Action, Actions};
 use crate::operator::{Operator, close};
-use crate::scenario::{Rule, Scenario, one_in, pick};
+use crate::scenario::{BRIEF, Pace, Rule, Scenario, one_in, pick};
+
+const LONGEST_STREAM: usize = 2048;
 
 pub(crate) struct Producer<'a, T> {
     pool: &'a Pool<T, Box<dyn Policy<T>>>,
@@ -24,6 +27,7 @@ pub(crate) struct Producer<'a, T> {
     feed: Option<Feed<T>>,
     operator: Operator<'a, T>,
     told_closing: bool,
+    actions: Actions,
     output: Output,
 }
 
@@ -48,6 +52,7 @@ impl<'a, T: Cargo> Producer<'a, T> {
             feed: None,
             operator: Operator::new(pool, scenario),
             told_closing: false,
+            actions: Actions::default(),
             output: Output {
                 issued: first_id..first_id,
                 handles: Vec::new(),
@@ -79,12 +84,20 @@ impl<'a, T: Cargo> Producer<'a, T> {
         }
         cause.during(|| {
             // A short lifetime has as much meddling as a long one.
-            let calm = (tasks / 8).max(16);
+            let calm = (tasks as usize / 8).max(16);
+            let mut meddles_at = self.rng.usize(..2 * calm);
+            let streams = self.scenario.pace == Pace::Streaming;
             while self.output.issued.len() < stop_after as usize && !self.told_closing {
-                if one_in(&mut self.rng, calm) {
+                let issued = self.output.issued.len();
+                let left = stop_after as usize - issued;
+                if issued >= meddles_at {
                     self.meddle();
+                    meddles_at += self.rng.usize(..2 * calm);
+                } else if streams && one_in(&mut self.rng, 32) {
+                    self.stream(left.min(meddles_at - issued));
                 } else if one_in(&mut self.rng, 32) {
-                    self.submit_many(stop_after as usize - self.output.issued.len());
+                    let (count, fed) = (self.rng.usize(1..=left.min(24)), self.rng.bool());
+                    self.submit_many(count, fed);
                 } else {
                     self.submit();
                 }
@@ -99,7 +112,12 @@ impl<'a, T: Cargo> Producer<'a, T> {
     fn ticket(&mut self) -> Ticket {
         let mut ticket = Ticket::new(self.output.issued.end);
         self.output.issued.end += 1;
-        match self.rng.u32(..self.scenario.tasks.clamp(64, 4096)) {
+        // The first panic ends a pool that stops, so there it must be rare enough to come late.
+        let rarity = match self.scenario.after_panic {
+            AfterPanic::Stop => self.scenario.tasks * self.scenario.producers,
+            _ => self.scenario.tasks.clamp(64, 4096),
+        };
+        match self.rng.u32(..rarity) {
             0 => ticket.panics = true,
             1 => ticket.spins = 500,
             _ => {}
@@ -132,6 +150,7 @@ impl<'a, T: Cargo> Producer<'a, T> {
             (T::pack(ticket), None)
         };
         let feed = self.feed.as_mut().filter(|_| (16..48).contains(&way));
+        let is_fed = feed.is_some();
         // A task that the caller runs may panic here.
         let outcome = catch_unwind(AssertUnwindSafe(|| match (way, options) {
             (48, Some(options)) => pool.submit_timeout_with(task, options, Duration::MAX),
@@ -153,6 +172,9 @@ impl<'a, T: Cargo> Producer<'a, T> {
                 None => pool.submit(task).map(drop),
             },
         }));
+        let was_fed = is_fed && matches!(outcome, Ok(Ok(())));
+        self.actions.count(Action::Fed, was_fed.into());
+        self.actions.count(Action::Mixed, 1);
         if let Ok(Err(refused)) = outcome {
             self.take_back(refused.reason(), refused);
         }
@@ -164,16 +186,54 @@ impl<'a, T: Cargo> Producer<'a, T> {
         }
     }
 
-    /// Submits up to `most` tasks from a vector, each of them once.
-    fn submit_many(&mut self, most: usize) {
-        let count = self.rng.usize(1..=most.min(24));
+    /// Submits up to `most` tasks in one way, which brings both sides into their hot loops.
+    fn stream(&mut self, most: usize) {
+        let end = self.output.issued.len() + self.rng.usize(1..=most.min(LONGEST_STREAM));
+        let fed = self.feed.is_some() && !one_in(&mut self.rng, 4);
+        let chunk = pick(
+            &mut self.rng,
+            [None, None, None, Some(16), Some(100), Some(1500)],
+        );
+        // Asking a policy that waits would cost a switch of threads for each task.
+        let waits = self.scenario.uses(Rule::Block) || self.scenario.uses(Rule::Retry);
+        let asks_policy = !waits && self.rng.bool();
+        let priority = self.rng.u8(..self.scenario.levels);
+        let options = (priority > 0).then(|| Options::new().priority(priority));
+        while self.output.issued.len() < end && !self.told_closing {
+            if let Some(chunk) = chunk {
+                self.submit_many(chunk.min(end - self.output.issued.len()), fed);
+                continue;
+            }
+            let (pool, task) = (self.pool, T::pack(self.ticket()));
+            let feed = self.feed.as_mut().filter(|_| fed);
+            let outcome = catch_unwind(AssertUnwindSafe(|| match (feed, options) {
+                (Some(feed), _) => feed.try_submit(task),
+                (None, Some(options)) if asks_policy => pool.submit_with(task, options).map(drop),
+                (None, Some(options)) => pool.try_submit_with(task, options),
+                (None, None) if asks_policy => pool.submit(task).map(drop),
+                (None, None) => pool.try_submit(task),
+            }));
+            match outcome {
+                Ok(Err(refused)) => self.take_back(refused.reason(), refused),
+                _ => self.actions.count(Action::Fed, fed.into()),
+            }
+        }
+    }
+
+    /// Submits `count` tasks from a vector, each of them once.
+    fn submit_many(&mut self, count: usize, fed: bool) {
+        let (fed, mut accepted) = (fed && self.feed.is_some(), count);
         let mut tasks = Vec::from_iter((0..count).map(|_| T::pack(self.ticket())));
-        while let Err(reason) = match self.feed.as_mut().filter(|_| self.rng.bool()) {
+        while let Err(reason) = match self.feed.as_mut().filter(|_| fed) {
             Some(feed) => feed.submit_from(&mut tasks),
             None => self.pool.submit_from(&mut tasks),
         } {
-            self.take_back(reason, tasks.remove(0));
+            self.take_back(reason, tasks.swap_remove(0));
+            accepted -= 1;
         }
+        self.actions.count(Action::FromVector, accepted);
+        self.actions
+            .count(Action::Fed, if fed { accepted } else { 0 });
     }
 
     fn take_back<R>(&mut self, reason: Reason, refused: R) {
@@ -181,6 +241,8 @@ impl<'a, T: Cargo> Producer<'a, T> {
             Reason::TooLarge if self.scenario.limits.max_bytes.is_some() => {}
             Reason::KeyOutOfRange if self.scenario.limits.conflates => {}
             Reason::Closing => self.told_closing = true,
+            // Or most tasks of a stream would only be refused.
+            Reason::Saturated if self.scenario.pace == Pace::Streaming => thread::sleep(BRIEF),
             Reason::Saturated if one_in(&mut self.rng, 8) => thread::yield_now(),
             Reason::Saturated | Reason::BreakerOpen => {}
             other => panic!("a task was refused as {other}"),
@@ -199,7 +261,8 @@ impl<'a, T: Cargo> Producer<'a, T> {
 
     /// Drops the feed that it has, with any tasks in it.
     fn open_feed(&mut self) {
-        let opened = self.pool.feed(pick(&mut self.rng, [1, 3, 64, 1000]));
+        let capacity = self.scenario.pace.draw_feed_capacity(&mut self.rng);
+        let opened = self.pool.feed(capacity);
         let may_fail = self.scenario.resizes || self.pool.state() != State::Running;
         assert!(opened.is_ok() || may_fail, "{opened:?}");
         self.feed = opened.ok();
@@ -216,6 +279,7 @@ impl<'a, T: Cargo> Producer<'a, T> {
             return self.take_back(refused.reason(), refused);
         }
         assert!(self.pool.flush(Duration::MAX));
+        self.actions.count(Action::Flush, 1);
         // Another thread may have taken it out of the queue, and not yet have dropped it.
         let excused = self.scenario.producers_remove_tasks() || self.pool.state() != State::Running;
         assert!(

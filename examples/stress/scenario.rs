@@ -11,6 +11,7 @@ use ringpool::{AfterPanic, Builder, Pool, Wait};
 use crate::book::PAGES;
 use crate::cargo::Cargo;
 use crate::limits::Limits;
+use crate::sink::Batching;
 
 pub(crate) const MOST_WORKERS: usize = 6;
 pub(crate) const BRIEF: Duration = Duration::from_micros(50);
@@ -88,7 +89,9 @@ pub(crate) struct Scenario {
     pub(crate) producers: u32,
     /// For each producer.
     pub(crate) tasks: u32,
+    pub(crate) pace: Pace,
     pub(crate) closures: bool,
+    pub(crate) batching: Option<Batching>,
     /// The second gets what the first hands back.
     pub(crate) rules: [Rule; 2],
     pub(crate) core: usize,
@@ -138,15 +141,34 @@ pub(crate) fn draw_keep_alive(rng: &mut Rng) -> Duration {
     pick(rng, [Duration::ZERO, BRIEF, 20 * BRIEF, Duration::MAX])
 }
 
-/// How many tasks a lifetime gets. Where most of them cost a switch of threads, a few test as much
-/// as many do elsewhere.
-pub(crate) fn tasks_for(share: u64, switches: bool) -> u32 {
-    let tasks = if switches {
-        share / 64
-    } else {
-        share.saturating_mul(3)
-    };
-    tasks.clamp(200, PAGES as u64) as u32
+/// What sets the pace of a lifetime.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pace {
+    /// Most tasks cost a switch of threads, so a few test as much as many do elsewhere.
+    Switching,
+    /// Producers keep a large queue full, and often wait for room.
+    Saturated,
+    /// Most tasks go in long runs, each submitted in one way.
+    Streaming,
+}
+
+impl Pace {
+    /// How many tasks a lifetime gets, for `share` on average.
+    pub(crate) fn tasks(self, share: u64) -> u32 {
+        let tasks = match self {
+            Self::Switching => share / 64,
+            Self::Saturated => share / 4,
+            Self::Streaming => share.saturating_mul(5),
+        };
+        tasks.clamp(200, PAGES as u64) as u32
+    }
+
+    pub(crate) fn draw_feed_capacity(self, rng: &mut Rng) -> usize {
+        match self {
+            Self::Streaming => pick(rng, [250, 1000, 4096]),
+            Self::Switching | Self::Saturated => pick(rng, [1, 3, 7, 64, 1000]),
+        }
+    }
 }
 
 impl Scenario {
@@ -172,10 +194,25 @@ impl Scenario {
             1
         };
         let limits = Limits::draw(rng, capacity, levels, feeds);
+        let closures = rng.bool();
+        let batching = (!closures && !flaky && one_in(rng, 3)).then(|| Batching::draw(rng));
+        let switches = capacity.is_some_and(|capacity| capacity < 1000)
+            || limits.max_bytes.is_some_and(|bytes| bytes < 1000)
+            || wait == Wait::Spin;
+        let pace = if switches {
+            Pace::Switching
+        } else if flaky || one_in(rng, 5) {
+            // A stream of losses would spend its time unwinding out of a flaky `on_loss`.
+            Pace::Saturated
+        } else {
+            Pace::Streaming
+        };
         let mut scenario = Self {
             producers: rng.u32(1..=(2 * cpus).clamp(4, 48)),
             tasks: 0,
-            closures: rng.bool(),
+            pace,
+            closures,
+            batching,
             rules: [
                 Rule::draw(rng),
                 if one_in(rng, 3) {
@@ -199,7 +236,7 @@ impl Scenario {
             max_wait: one_in(rng, 10),
             shed: one_in(rng, 10),
             latency: one_in(rng, 5).then(|| pick(rng, [1, 2, 64])),
-            ticks: one_in(rng, 10),
+            ticks: batching.is_none() && one_in(rng, 10),
             resizes: one_in(rng, 3),
             pauses: one_in(rng, 4),
             drains: one_in(rng, 4),
@@ -212,9 +249,51 @@ impl Scenario {
             close: pick(rng, [Close::Shutdown, Close::ShutdownNow, Close::Drop]),
             closes_early: rng.bool(),
         };
-        let switches = capacity.is_some_and(|capacity| capacity < 1000) || wait == Wait::Spin;
-        scenario.tasks = tasks_for(share, switches) / scenario.producers;
+        scenario.tasks = pace.tasks(share) / scenario.producers;
         scenario
+    }
+
+    /// The names of its settings, for the report.
+    pub(crate) fn settings(&self) -> Vec<String> {
+        let limits = self.limits;
+        let flags = [
+            ("after_panic", self.after_panic == AfterPanic::Stop),
+            ("build_batched", self.batching.is_some()),
+            ("capacity 0", self.capacity == Some(0)),
+            ("capacity 1 to 64", matches!(self.capacity, Some(1..=64))),
+            ("capacity above 64", self.capacity > Some(64)),
+            ("capacity unbounded", self.capacity.is_none()),
+            ("closures", self.closures),
+            ("conflate", limits.conflates),
+            ("deadlines", self.deadlines),
+            ("delays", self.delays),
+            ("drains", self.drains),
+            ("failing factory and on_loss", self.flaky),
+            ("feeds", self.feeds),
+            ("max_bytes", limits.max_bytes.is_some()),
+            ("max_capacity", limits.max_capacity.is_some()),
+            ("max_wait", self.max_wait),
+            ("pauses", self.pauses),
+            ("priorities", self.levels > 1),
+            ("record_latency", self.latency == Some(1)),
+            ("reserve", limits.reserved > 0),
+            ("resizes", self.resizes),
+            ("sample_latency", self.latency > Some(1)),
+            ("shed", self.shed),
+            ("tick_every", self.ticks),
+        ];
+        let set = flags.into_iter().filter(|&(_, is_set)| is_set);
+        let drawn = [
+            format!("pace {:?}", self.pace),
+            format!("policy {:?}", self.rules[0]),
+            format!("wait {:?}", self.wait),
+        ];
+        set.map(|(name, _)| name.to_owned()).chain(drawn).collect()
+    }
+
+    /// The most tasks that a worker ends at once.
+    pub(crate) fn most_in_hand(&self) -> usize {
+        self.batching.map_or(1, |batching| batching.most)
     }
 
     pub(crate) fn uses(&self, rule: Rule) -> bool {
