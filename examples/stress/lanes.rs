@@ -67,9 +67,22 @@ where
         _ => Pace::Streaming,
     };
     let tasks = pace.tasks(share) / PRODUCERS as u32;
-    let lanes = Lanes::builder("stress", rng.usize(1..=MOST_WORKERS))
+    let builder = Lanes::builder("stress", rng.usize(1..=MOST_WORKERS))
         .capacity(capacity)
-        .wait(pick(rng, [Wait::Park, Wait::default()]))
+        .wait(pick(rng, [Wait::Park, Wait::default()]));
+    let builder = match rng.u32(..6) {
+        0 if capacity > 0 => builder.max_capacity(2 * capacity),
+        1 if capacity > 0 => builder.max_bytes(16 * capacity + 16, |task: &Keyed| {
+            task.ticket.id as usize % 32
+        }),
+        // A task replaces only its own producer's, which keeps the order that is checked.
+        2 if capacity > 0 => builder.conflate(PRODUCERS * KEYS, |task: &Keyed| {
+            Some(task.producer * KEYS + task.key)
+        }),
+        3 => builder.sample_latency(64),
+        _ => builder,
+    };
+    let lanes = builder
         .policy(policy)
         .on_loss(|task, _| Ending::Lost.end(task))
         .build_with(factory())?;
@@ -133,6 +146,11 @@ fn produce<P: Policy<Keyed>>(
             actions.count(Action::Pause, 1);
             actions.count(Action::Drain, drains.into());
             lanes.resume();
+            if let Some(ceiling) = lanes.remotes()[0].stats().max_capacity {
+                let changed = lanes.set_capacity(rng.usize(1..=ceiling));
+                changed.expect("it is in range");
+                actions.count(Action::SetCapacity, 1);
+            }
         }
         let (key, mut ticket) = (rng.usize(..KEYS), Ticket::new(id));
         ticket.panics = one_in(&mut rng, 1024);
