@@ -40,6 +40,20 @@ fn a_task_that_was_handed_to_another_worker_does_not_start() {
 }
 
 #[test]
+fn a_build_starts_no_more_workers_once_one_has_stopped_the_pool() {
+    const WORKERS: usize = 200;
+    let handler = Recorder::new().doing(|call| {
+        if call == Call::Idle {
+            // A `panic!` may print a backtrace first, which takes longer than the whole build.
+            std::panic::resume_unwind(Box::new("broken"));
+        }
+    });
+    let pool = stopping(Pool::fixed("test", WORKERS, 4)).build_with(handler.factory());
+    assert!(pool.unwrap().await_termination(PATIENCE));
+    assert!(handler.count(Call::Factory) <= WORKERS);
+}
+
+#[test]
 fn a_panic_in_any_method_stops_it() {
     for method in [Call::EndOfBatch, Call::Tick, Call::Idle] {
         let driver = Driver::new();

@@ -90,7 +90,9 @@ impl<T: Send + 'static> Engine<T> {
         let runtime = &self.settings.runtime;
         let barrier = (runtime.is_virtual() || !runtime.is_driven()).then(Arc::default);
         let mut started = 0;
+        // A worker's panic can stop the pool already, and then each new worker retires at once.
         while let ctl = self.lifecycle.ctl().load()
+            && ctl.is_running()
             && ctl.workers() < ctl.core()
         {
             match self.start(ctl, barrier.clone()) {
