@@ -1,6 +1,7 @@
 //! Waiting for room without blocking a thread.
 
 use std::fmt;
+use std::ops::ControlFlow;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
@@ -72,11 +73,11 @@ impl<T: 'static> SubmitFuture<'_, T> {
             }
         }
         match (self.waiter).offer(task, &self.options, Wake::Future(waker.clone())) {
-            Err(full) if full.reason() == Reason::Saturated => {
-                self.task = Some(full.into_inner());
+            ControlFlow::Continue(task) => {
+                self.task = Some(task);
                 Poll::Pending
             }
-            outcome => Poll::Ready(outcome),
+            ControlFlow::Break(outcome) => Poll::Ready(outcome),
         }
     }
 }

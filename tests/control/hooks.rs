@@ -1,7 +1,9 @@
 //! Pools that are dropped in a panic, or submitted to and dropped from `on_loss`.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::task::{Context, Poll, Waker};
 use std::thread;
 
 use ringpool::policy::DiscardOldest;
@@ -94,4 +96,23 @@ fn an_on_loss_that_submits_again_is_refused_before_the_stack_overflows() {
         let answers = answers.items();
         assert_eq!((answers.len(), answers[0]), (16, Some(Reason::Saturated)));
     }
+}
+
+#[test]
+fn a_future_that_is_polled_that_deep_is_refused_and_not_left_without_a_waker() {
+    let own = Arc::new(OnceLock::<Submitter<u32, DiscardOldest>>::new());
+    let answers = Log::new();
+    let (again, log) = (Arc::downgrade(&own), answers.clone());
+    let on_loss = move |task, _| {
+        if let Some(again) = again.upgrade() {
+            let mut future = again.get().unwrap().submit_async(task);
+            let polled = Pin::new(&mut future).poll(&mut Context::from_waker(Waker::noop()));
+            log.push(polled.map_err(|refused| refused.reason()));
+            future.into_inner();
+        }
+    };
+    let pool = evicting(single(1).conflate(1, |_| Some(0)).on_loss(on_loss));
+    own.set(pool.submitter()).unwrap();
+    pool.submit(2).unwrap();
+    assert_eq!(answers.items()[0], Poll::Ready(Err(Reason::Saturated)));
 }

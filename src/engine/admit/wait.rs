@@ -1,5 +1,6 @@
 //! Waiting for room in a full pool.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use super::Attempt;
@@ -30,15 +31,22 @@ impl<'a, T> Waiter<'a, T> {
         self.ticket.is_some()
     }
 
-    /// Offers a task. If it is refused as saturated, `wake` will be used when there is room.
+    /// Offers a task. `Continue` gives it back to be offered again when `wake` has been used.
     pub(crate) fn offer(
         &mut self,
         task: T,
         options: &Options,
         wake: Wake,
-    ) -> Result<(), Rejected<T>> {
-        let Entry { task, mut meta } = self.engine.entry_of(task, options)?;
-        self.admit(task, &mut meta, Attempt::Again, wake)
+    ) -> ControlFlow<Result<(), Rejected<T>>, T> {
+        // A refusal here is final whatever its reason, since the waiter has not joined the line.
+        let Entry { task, mut meta } = match self.engine.entry_of(task, options) {
+            Ok(entry) => entry,
+            Err(refused) => return Break(Err(refused)),
+        };
+        match self.admit(task, &mut meta, Attempt::Again, wake) {
+            Err(full) if full.reason() == Reason::Saturated => Continue(full.into_inner()),
+            outcome => Break(outcome),
+        }
     }
 
     fn admit(
