@@ -117,6 +117,21 @@ impl<T, P: Policy<T>> Submitter<T, P> {
         Pending::resolve(&self.engine, &self.policy.0, refused, options, screened)
     }
 
+    /// The pool has not seen a screened task, and a policy must not keep one that it could never
+    /// put in.
+    #[inline(never)]
+    fn ask_about_screened(
+        &self,
+        refused: Rejected<T>,
+        options: &Options,
+    ) -> Result<Admission, Rejected<T>> {
+        let (reason, task) = (refused.reason(), refused.into_inner());
+        match self.engine.check_fits(&task) {
+            Ok(()) => self.ask(Rejected::new(task, reason), options, true),
+            Err(reason) => Err(self.hand_back(Rejected::new(task, reason))),
+        }
+    }
+
     #[inline(always)]
     fn hand_back(&self, refused: Rejected<T>) -> Rejected<T> {
         self.engine.ledger.count_rejection(refused.reason());
@@ -144,7 +159,7 @@ impl<T, P: Policy<T>> Submitter<T, P> {
         let options = options.unwrap_or(&const { Options::new() });
         match outcome {
             Ok(()) => Ok(Admission::Accepted),
-            Err(Refusal::Screened(refused)) => self.ask(refused, options, true),
+            Err(Refusal::Screened(refused)) => self.ask_about_screened(refused, options),
             Err(Refusal::ByPool(refused)) => self.ask(refused, options, false),
         }
     }

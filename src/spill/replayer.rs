@@ -48,8 +48,8 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Replayer<T> {
         let Err(refusal) = self.link.replay(task, options, receipt, Duration::MAX) else {
             return true;
         };
-        if refusal.reason() == Reason::Unsupported {
-            flight.give_up("this pool was not built for its priority or deadline".to_owned());
+        if let Some(error) = lasting_error(refusal.reason()) {
+            flight.give_up(error.to_owned());
         }
         self.context.shared.guard(|| drop(refusal));
         false
@@ -101,5 +101,16 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Replayer<T> {
             header.schema, self.schema.number
         );
         flight.postpone(after, Some(why));
+    }
+}
+
+/// The dead letter's error, if the pool would refuse the task at every attempt.
+fn lasting_error(reason: Reason) -> Option<&'static str> {
+    match reason {
+        Reason::Unsupported => Some("this pool was not built for its priority or deadline"),
+        Reason::TooLarge => Some("it weighs more than this pool's `max_bytes`"),
+        // A pool with a spill cannot conflate, so no other hook sees the task.
+        Reason::HookPanicked => Some("the function given to `max_bytes` panicked on it"),
+        _ => None,
     }
 }

@@ -79,6 +79,14 @@ fn a_task_over_the_whole_bound_comes_back_at_once_under_every_policy() {
 }
 
 #[test]
+fn a_screen_does_not_pass_a_task_over_the_whole_bound_to_the_policy() {
+    let rig = Rig::busy(weighed().policy(EvenOnly));
+    assert_eq!(rig.offer(99), Ok(Admission::Discarded));
+    assert_eq!(rig.offer(101), Err(Reason::TooLarge));
+    assert_eq!(rig.finish(), [0]);
+}
+
+#[test]
 fn block_waits_until_there_is_enough_room() {
     let rig = Rig::busy(weighed().policy(Block::up_to(HOUR)));
     rig.fill([30, 31, 32, 60]);

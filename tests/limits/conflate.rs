@@ -30,6 +30,13 @@ fn the_newest_task_of_a_key_takes_the_place_of_the_first() {
 }
 
 #[test]
+fn a_screen_does_not_pass_a_task_with_a_bad_key_to_the_policy() {
+    let rig = Rig::busy(keyed(8).policy(EvenOnly));
+    assert_eq!(rig.offer(501), Err(Reason::KeyOutOfRange));
+    assert_eq!(rig.finish(), [0]);
+}
+
+#[test]
 fn a_replacement_succeeds_in_a_full_pool_by_every_kind_of_submit() {
     let rig = Rig::busy(keyed(2));
     rig.fill([100, 1]);

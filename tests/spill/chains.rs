@@ -1,4 +1,4 @@
-//! The spill beside other policies, and in a pool that drops stale tasks.
+//! The spill beside other policies, and in a pool that weighs tasks or drops stale ones.
 
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
@@ -12,11 +12,12 @@ use ringpool::{Admission, BuildError, Pool, Reason, Submitter};
 
 use crate::backend::{Backend, File};
 use crate::common::{Latch, Log, PATIENCE, wait_until};
-use crate::rig::{Order, order, spill};
+use crate::rig::{Order, order, spill, store_only};
 
 on_both_stores!(
     a_submitter_waits_for_room_in_the_spill,
     on_loss_hears_nothing_of_a_task_that_stays_stored,
+    a_task_that_the_pool_can_never_take_is_refused_or_becomes_a_dead_letter,
 );
 
 /// A quota for one small order.
@@ -214,4 +215,39 @@ fn on_loss_hears_nothing_of_a_task_that_stays_stored(backend: &impl Backend) {
     wait_until("all run", || pool.stats().completed == 30);
     assert!(pool.stats().expired > 0);
     assert_eq!(losses.items(), []);
+}
+
+fn a_task_that_the_pool_can_never_take_is_refused_or_becomes_a_dead_letter(backend: &impl Backend) {
+    store_only(spill(backend.open()), [100, 101, 7].map(order));
+    let spill = spill(backend.open()).mode(Mode::Always);
+    let (handle, ran) = (spill.handle(), Log::new());
+    let weigh = |order: &Order| {
+        assert_ne!(order.id, 7, "it cannot be weighed");
+        order.id as usize
+    };
+    let log = ran.clone();
+    let builder = Pool::single("orders", 8)
+        .max_bytes(100, weigh)
+        .policy(spill);
+    let pool = builder.build_with(move |_| {
+        let log = log.clone();
+        move |order: Order| log.push(order.id)
+    });
+    let pool = pool.unwrap();
+    let refusals = [102, 7].map(|id| pool.submit(order(id)).map_err(|refused| refused.reason()));
+    assert_eq!(refusals, [Reason::TooLarge, Reason::HookPanicked].map(Err));
+
+    wait_until("the store is drained", || {
+        handle.usage().unwrap().pending == 0
+    });
+    assert_eq!(ran.items(), [100]);
+    let letters = handle.dead_letters(None, 9).unwrap();
+    let letters = Vec::from_iter(letters.iter().map(|letter| (&*letter.key, &*letter.error)));
+    assert_eq!(
+        letters,
+        [
+            ("101", "it weighs more than this pool's `max_bytes`"),
+            ("7", "the function given to `max_bytes` panicked on it"),
+        ]
+    );
 }

@@ -140,6 +140,13 @@ impl<T> Engine<T> {
         Ok(meta)
     }
 
+    /// Refuses a task whose weight or key keeps it out however much room there is.
+    #[inline]
+    pub(crate) fn check_fits(&self, task: &T) -> Result<(), Reason> {
+        let checked = self.weight_of(task).and_then(|_| self.key_of(task));
+        checked.map(drop).map_err(|why| self.unless_closing(why))
+    }
+
     #[inline(always)]
     fn weight_of(&self, task: &T) -> Result<u64, Reason> {
         let Some(weigh) = &self.hooks.weigh else {
