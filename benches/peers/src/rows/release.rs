@@ -18,14 +18,26 @@ const PERIOD: Duration = Duration::from_micros(10);
 macro_rules! contenders {
     ($module:ident, $library:ident, $name:expr) => {
         mod $module {
+            use $library::policy::{Pending, Policy, Verdict};
             use $library::{Pool, Wait};
 
             use super::*;
 
+            /// `Abort` under a type of its own, so that both versions of `submit` have the same
+            /// callers. The compiler inlines one with few callers, and other rows use the tree's.
+            struct Refuse;
+
+            impl<T> Policy<T> for Refuse {
+                fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
+                    Err(task)
+                }
+            }
+
             pub fn spinning<M: Measure>(measure: M) -> Contender<M::Output> {
                 Contender::new($name, move |span| {
                     let builder = Pool::builder("bench").workers(1).capacity(CAPACITY);
-                    let pool = &builder.wait(Wait::Spin).build_with(|_| M::Task::run)?;
+                    let builder = builder.policy(Refuse).wait(Wait::Spin);
+                    let pool = &builder.build_with(|_| M::Task::run)?;
                     measure.run_shared(Offer(move |task| pool.submit(task).is_ok()), span)
                 })
             }
@@ -33,7 +45,7 @@ macro_rules! contenders {
             pub fn closures<M: Measure>(measure: M) -> Contender<M::Output> {
                 Contender::new($name, move |span| {
                     let builder = Pool::builder("bench").workers(1).capacity(CAPACITY);
-                    let pool = &builder.build()?;
+                    let pool = &builder.policy(Refuse).build()?;
                     let offer = move |task: M::Task| pool.execute(move || task.run()).is_ok();
                     measure.run_shared(Offer(offer), span)
                 })
