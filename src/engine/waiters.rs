@@ -151,7 +151,7 @@ impl Waiters {
         }
     }
 
-    /// When an idle worker should call [`Waiters::wake_overdue`].
+    /// When a worker should call [`Waiters::wake_overdue`].
     pub(crate) fn overdue_at(&self) -> u64 {
         // SeqCst: pairs with the store in `edit`, for a worker that is about to park.
         self.overdue_at.load(SeqCst)

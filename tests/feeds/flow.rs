@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ringpool::policy::{Block, Discard, DiscardOldest, Policy};
-use ringpool::{AfterPanic, Loss, Reason};
+use ringpool::{AfterPanic, Loss, Options, Reason};
 
 use crate::recorder::*;
 
@@ -145,6 +145,28 @@ fn a_feed_that_is_always_full_starves_neither_another_nor_the_shared_queue() {
         rig.driver.advance(SECOND);
     }
     assert!((1..5).all(|task| rig.ran().contains(&task)));
+}
+
+#[test]
+fn a_feed_that_is_never_empty_does_not_hold_up_a_delayed_task() {
+    let rig = Rig::busy(single(4).delays(true));
+    rig.fill_feed(&mut rig.feed(1024).unwrap(), [9; 1000]);
+    rig.fill_with([1], Options::new().at(rig.driver.now() + 5 * SECOND));
+    rig.driver.advance(4 * SECOND);
+    assert!(!rig.ran().contains(&1));
+    rig.driver.advance(4 * SECOND);
+    assert!(rig.ran().contains(&1));
+}
+
+#[test]
+fn a_feed_that_is_never_empty_does_not_hold_up_a_waiter_behind_kept_futures() {
+    let rig = Rig::busy(single(1));
+    rig.fill([1]);
+    rig.fill_feed(&mut rig.feed(1024).unwrap(), [9; 1000]);
+    let _kept = [8; 2].map(|task| rig.waiter(task, level(0)));
+    let mut waiter = rig.waiter(2, level(0));
+    rig.driver.advance(10 * SECOND);
+    assert!(waiter.gets_in());
 }
 
 #[test]

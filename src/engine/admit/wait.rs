@@ -123,7 +123,8 @@ impl<T> Engine<T> {
         self.deliver((self.waiters).notify_all(self.lifecycle.ctl(), &self.settings.runtime));
     }
 
-    /// For an idle worker: wakes the waiters behind futures that have not used their wake-up.
+    /// For a worker that takes nothing from the queue: wakes the waiters behind futures that have
+    /// not used their wake-up.
     pub(in crate::engine) fn wake_overdue_waiters(&self) {
         let runtime = &self.settings.runtime;
         if runtime.has_come(self.waiters.overdue_at()) {

@@ -44,6 +44,9 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
     /// Runs about `planned` tasks from the shared queue and the feeds, each in its turn.
     #[inline(never)]
     pub(super) fn run_in_turns(&mut self, planned: usize) -> Result<usize, Interrupt> {
+        let (queue, runtime) = (&self.engine.queue, &self.engine.settings.runtime);
+        // A busy feed can keep the worker from ever being idle.
+        self.engine.wake_overdue_waiters();
         // The list is lent out, since the steps below need all of the worker.
         let mut feeds = self.feeds.lend();
         let mut take_turns = || {
@@ -52,7 +55,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
                 let most = TURN.min(planned - ran);
                 let turn = match feeds.next_turn() {
                     Some(ring) => self.run_feed(ring, most)?,
-                    None if !self.engine.queue.has_ready() => 0,
+                    None if !queue.has_ready() && !runtime.has_come(queue.next_due()) => 0,
                     None => self.run_shared(most)?,
                 };
                 ran += turn;
