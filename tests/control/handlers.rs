@@ -2,12 +2,14 @@
 
 use std::error::Error;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use ringpool::{AfterPanic, Driver, Exit, Finished, Handler, Idle, Lanes, Loss, Pool, Wait};
+use ringpool::{
+    AfterPanic, Driver, Exit, Finished, Handler, Idle, Lanes, Loss, Pool, Submitter, Wait,
+};
 
 use crate::common::{Latch, Log, wait_until};
 use crate::recorder::*;
@@ -57,6 +59,24 @@ fn a_factory_that_keeps_failing_is_retried_with_a_back_off_until_it_works() {
         assert!(lost.items().iter().all(|lost| lost.1 == Loss::NoWorker));
         assert_eq!(handler.ran().len() + lost.len(), accepted + 1);
     }
+}
+
+#[test]
+fn a_flush_ends_while_the_factory_fails_and_tasks_keep_coming() {
+    let own = Arc::new(OnceLock::<Submitter<u32>>::new());
+    let again = Arc::downgrade(&own);
+    let builder = single(4).lazy_start(true).on_loss(move |task, _| {
+        if let Some(again) = again.upgrade() {
+            _ = again.get().unwrap().try_submit(task + 1);
+        }
+    });
+    let factory = |_: &_| Err::<fn(u32), _>("it is down");
+    let pool = builder.driver(&Driver::new()).try_build_with(factory);
+    let pool = pool.unwrap();
+    own.set(pool.submitter()).unwrap();
+    pool.submit(0).unwrap();
+    assert!(pool.flush(10 * SECOND));
+    assert!(pool.stats().abandoned > 0);
 }
 
 struct Position(u32, Option<Exit>);

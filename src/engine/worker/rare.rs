@@ -94,6 +94,10 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
             self.release_due(1);
         }
         drop(taking);
+        // While it is open, it may hold a task that the flush waits for.
+        if !self.mailbox.is_open() {
+            self.acknowledge(engine.workers.flush_request());
+        }
         let waiting = self.ready_len() + usize::from(has_mail);
         if waiting == 0 {
             self.rest();
