@@ -59,6 +59,9 @@ struct Shared {
     this: Weak<Shared>,
 }
 
+/// Where a virtual clock begins. Earlier instants are all time 0, which must have passed.
+const START: u64 = 1;
+
 /// A worker or a policy's timer. Its number is never used again.
 type Id = u64;
 
@@ -100,7 +103,7 @@ impl Driver {
     /// A driver whose clock stands still until it is moved.
     #[expect(clippy::new_without_default, reason = "neither clock is the default")]
     pub fn new() -> Self {
-        Self::with_clock(Some(AtomicU64::new(0)))
+        Self::with_clock(Some(AtomicU64::new(START)))
     }
 
     /// A driver on the system's clock, for running workers on a thread of your own, such as in an
@@ -154,12 +157,12 @@ impl Driver {
 
     /// The time on this driver's clock. Make deadlines and start times from it.
     pub fn now(&self) -> Instant {
-        self.0.epoch + self.elapsed()
+        self.0.epoch + Duration::from_nanos(self.0.now())
     }
 
     /// How far the clock has moved since the driver was made.
     pub fn elapsed(&self) -> Duration {
-        Duration::from_nanos(self.0.now())
+        Duration::from_nanos(self.0.now().saturating_sub(START))
     }
 
     /// Takes one step, which runs at most one task, and says whether there was any to take. It

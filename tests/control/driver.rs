@@ -234,3 +234,13 @@ fn a_thread_may_exit_while_its_worker_owns_another_driven_pool() {
     home.join().unwrap();
     assert_eq!(Arc::strong_count(&unrun), 1);
 }
+
+#[test]
+fn a_deadline_can_have_passed_before_the_clock_has_moved() {
+    let rig = Rig::driven(single(4).deadlines(true));
+    let now = rig.driver.now();
+    rig.fill_with([1], Options::new().deadline(now - MS));
+    rig.fill_with([2], Options::new().deadline(now));
+    assert_eq!(rig.finish(), [2]);
+    assert_eq!(rig.lost.items(), [(1, Loss::Expired)]);
+}
