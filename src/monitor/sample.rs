@@ -14,7 +14,7 @@ pub(super) struct Sample {
     pub(super) wait: Option<Duration>,
     /// The calls that workers are in, sorted.
     pub(super) calls: Vec<Call>,
-    /// How many workers cannot take a task. [`Sample::count_occupied`] sets it.
+    /// How many workers cannot take a task. [`Sample::count_occupied`] adds those in long calls.
     pub(super) occupied: usize,
 }
 
@@ -32,7 +32,7 @@ impl Sample {
     pub(super) fn count_occupied(&mut self, last: &Self) {
         let holds_worker = |call: &&Call| call.is_task || last.calls.binary_search(call).is_ok();
         let held = self.calls.iter().filter(holds_worker).count();
-        self.occupied = held.max(self.stats.running);
+        self.occupied = held.max(self.occupied);
     }
 
     /// Whether tasks are queued, in feeds too, and only a free worker is lacking.
@@ -78,11 +78,8 @@ impl Sampler {
             let earlier = std::mem::replace(latest, self.pool.latency());
             latest.since(&earlier).wait().quantile(*quantile)
         });
-        let in_call = self
-            .pool
-            .workers()
-            .into_iter()
-            .filter(|worker| worker.in_call);
+        let workers = self.pool.workers();
+        let in_call = workers.iter().filter(|worker| worker.in_call);
         let calls = in_call.map(|worker| Call {
             worker: worker.index,
             number: worker.calls,
@@ -90,7 +87,7 @@ impl Sampler {
         });
         Sample {
             calls: calls.collect(),
-            occupied: 0,
+            occupied: workers.iter().filter(|worker| worker.occupied).count(),
             at: self.pool.now() - self.began,
             closing: self.pool.state() != State::Running,
             stats: self.pool.stats(),

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use ringpool::monitor::{Event, Monitor, Trouble, Watch};
-use ringpool::{Driver, Handler, Idle, Job, Pool, Remote};
+use ringpool::{Batch, Driver, Failure, Handler, Idle, Job, Pool, Remote};
 
 use crate::common::{Latch, wait_until};
 use crate::{Heard, TICK, block, pool, start, watching};
@@ -174,4 +174,34 @@ fn sampled_waits_are_judged() {
     pool.resume();
     driver.run_until_idle();
     assert!(matches!(heard.trouble(), Trouble::LongWait { wait, .. } if wait >= minute));
+}
+
+#[test]
+fn a_lingering_batch_does_not_keep_a_pool_from_shrinking() {
+    let batch = Batch::new(500).linger(Duration::MAX);
+    let pool = Pool::fixed("logs", 4, 64).build_batched(batch, |_| |_: &[u32]| Ok(()));
+    let pool = pool.unwrap();
+    (0..40).for_each(|task| pool.try_submit(task).unwrap());
+    wait_until("all are in batches", || pool.stats().running == 40);
+    let watch = Watch::new().scale(1..=4).shrink_after(TICK);
+    let (_monitor, heard) = watching_remote(pool.remote(), watch);
+    assert!(matches!(
+        heard.next(),
+        Event::Resized { from: 4, to: 3, .. }
+    ));
+}
+
+#[test]
+fn a_worker_that_backs_off_from_its_sink_is_occupied() {
+    let (driver, hour) = (Driver::new(), Duration::from_secs(3600));
+    let batch = Batch::new(2).linger(hour).retry_for(hour);
+    let builder = Pool::single("logs", 8).driver(&driver);
+    let pool = builder.build_batched(batch, |_| |_: &[u32]| Err(Failure::retry("down")));
+    let pool = pool.unwrap();
+    for is_occupied in [false, true] {
+        pool.submit(0).unwrap();
+        driver.run_until_idle();
+        let worker = pool.remote().workers()[0];
+        assert_eq!((worker.occupied, worker.in_call), (is_occupied, false));
+    }
 }

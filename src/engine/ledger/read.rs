@@ -93,15 +93,21 @@ impl<T> Engine<T> {
     }
 
     pub(crate) fn workers(&self) -> Vec<WorkerStats> {
+        let is_paused = self.lifecycle.ctl().load().is_paused();
         let slots = self.workers.slots();
         let live = slots.filter(|slot| !slot.mailbox().is_vacant());
         live.map(|slot| {
             let (busy, started) = (slot.work().is_busy(), slot.work().begun());
             let (other_calls, in_other_call) = slot.work().other_calls();
+            let mailbox = slot.mailbox();
+            let is_sending = || slot.work().held() > 0 && !mailbox.looks_idle();
+            let occupied = busy
+                || !is_paused && (mailbox.is_full() || self.hooks.batch.is_some() && is_sending());
             WorkerStats {
                 index: slot.index(),
                 started,
                 busy,
+                occupied,
                 calls: started + other_calls,
                 in_call: busy || in_other_call,
             }

@@ -174,6 +174,9 @@ pub struct WorkerStats {
     pub started: u64,
     /// Whether it has a task in hand, other than in a batch for a sink.
     pub busy: bool,
+    /// Whether tasks must wait for it: it has one in hand or on its way, or a batch that it is
+    /// sending or retrying. A batch that lingers does not count.
+    pub occupied: bool,
     /// How many calls of any [`Handler`](crate::Handler) method they have begun, tasks included, or
     /// of a sink.
     pub calls: u64,

@@ -36,6 +36,7 @@ impl Model {
         self.now.at += SECOND;
         self.now.wait = None;
         change(&mut self.now);
+        self.now.occupied = self.now.stats.running;
         let events = self.judge.step(self.now.clone(), |_| self.takes_sizes);
         for event in &events {
             if let Event::Resized { to, .. } = *event {
