@@ -145,7 +145,8 @@ impl<T, P> Pool<T, P> {
     /// Takes out the queued tasks and leaves the pool open. They come in running order: the shared
     /// queue's, then each feed's, then the delayed ones. They count in `drained`.
     ///
-    /// It does not reach tasks that a policy holds, or that are waiting for room.
+    /// It does not reach tasks that a policy holds, or that are waiting for room. A task that a
+    /// spill has replayed is returned, but also stays stored and runs later.
     #[must_use = "these tasks have not run; `Remote::drain` reports them as lost"]
     pub fn drain(&self) -> Vec<T> {
         self.submitter.engine.drain()

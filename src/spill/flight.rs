@@ -84,11 +84,15 @@ impl Flight {
         let length = delivery.record.body.len();
         context.flights.fetch_add(1, Relaxed);
         context.bytes.fetch_add(length, Relaxed);
+        // A restart forgets the solo retries, but not that a batch has used up the attempts.
+        let alone = delivery.interrupted
+            || delivery.attempts > 0 && context.take_solo_retry()
+            || delivery.attempts >= context.settings.max_attempts;
         Arc::new(Self {
             length,
             context: Arc::clone(context),
             attempts: delivery.attempts,
-            alone: delivery.interrupted || (delivery.attempts > 0 && context.take_solo_retry()),
+            alone,
             hook_panics: context.hook_panics.load(Relaxed),
             state: Mutex::new(FlightState {
                 settlement: Settlement::new(delivery, Outcome::Release),
@@ -165,8 +169,12 @@ impl Flight {
     }
 
     /// A panic in `end_of_batch` fails every task of the batch, with the same [`Ending`] as a task's
-    /// own failure. But the pool counts it as a hook's panic, and does so first.
+    /// own failure. But the pool counts it as a hook's panic, and does so first. A sink's panic
+    /// fails a whole batch only if it stops the pool.
     fn may_have_failed_with_its_batch(&self) -> bool {
+        if self.context.settings.is_batched && self.context.pool.stop_cause().is_some() {
+            return true;
+        }
         let hook_panics = self.context.pool.stats().hook_panics;
         self.context.hook_panics.fetch_max(hook_panics, Relaxed);
         hook_panics > self.hook_panics

@@ -1,6 +1,7 @@
 //! The thread that decodes claimed records and waits for room in the pool.
 
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -21,7 +22,9 @@ pub(super) struct Replayer<T> {
 
 impl<T: Serialize + DeserializeOwned + Send + 'static> Replayer<T> {
     pub(super) fn run(self) {
-        let inbox = &self.context.shared.inbox;
+        let shared = &self.context.shared;
+        shared.replay_thread.get_or_init(|| thread::current().id());
+        let inbox = &shared.inbox;
         while let Some(delivery) = inbox.take() {
             let flight = Flight::new(&self.context, &delivery);
             let alone = flight.alone;

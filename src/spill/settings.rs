@@ -41,6 +41,7 @@ pub(super) struct Settings {
     pub(super) max_attempts: u32,
     pub(super) backoff: Backoff,
     pub(super) remember: Duration,
+    pub(super) is_batched: bool,
 }
 
 impl Default for Settings {
@@ -54,6 +55,7 @@ impl Default for Settings {
             max_task_size: 1 << 20,
             in_flight: 256,
             is_in_flight_set: false,
+            is_batched: false,
             in_flight_bytes: MEMORY,
             max_attempts: 5,
             backoff: Backoff::exponential(Duration::from_millis(100), Duration::from_secs(30)),
@@ -99,6 +101,7 @@ impl Settings {
 
     /// Raises the default `in_flight`, so that a batch can be on its way while each worker has one.
     pub(super) fn fit_batches(&mut self, batch_size: usize, workers: usize) {
+        self.is_batched = true;
         if !self.is_in_flight_set {
             let wanted = batch_size.saturating_mul(workers + 1);
             self.in_flight = wanted.clamp(self.in_flight, MOST_FOR_BATCHES);

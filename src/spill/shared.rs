@@ -4,6 +4,7 @@ use std::any::Any;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, OnceLock, PoisonError};
+use std::thread::{self, ThreadId};
 use std::time::Instant;
 
 use crossbeam_queue::SegQueue;
@@ -28,12 +29,18 @@ pub(super) struct Shared {
     /// The writer has work that is in neither of its queues.
     pub(super) wake_requested: AtomicBool,
     pub(super) closed_at: OnceLock<Instant>,
+    pub(super) replay_thread: OnceLock<ThreadId>,
 }
 
 impl Shared {
     pub(super) fn wake_writer(&self) {
         self.wake_requested.store(true, SeqCst);
         self.parker.unpark();
+    }
+
+    /// Whether the caller is the writer or the replayer, without which no room is made.
+    pub(super) fn is_own_thread(&self) -> bool {
+        self.parker.wakes_this_thread() || self.replay_thread.get() == Some(&thread::current().id())
     }
 
     pub(super) fn settle(&self, settlement: Settlement) {

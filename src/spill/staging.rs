@@ -146,13 +146,10 @@ impl<T: Serialize> Staging<T> {
 
 impl<T: Serialize + Send> Room<T> for Staging<T> {
     fn wait<'a>(&self, mut task: Pending<'a, T>, timeout: Duration) -> Verdict<'a, T> {
-        let Shared {
-            progress, parker, ..
-        } = &*self.shared;
+        let progress = &self.shared.progress;
         let can_fit = |&length: &usize| backlog::cost(length) <= self.quota;
         let length = codec::measure(task.task(), self.encoding).filter(can_fit);
-        // The writer cannot wait for itself.
-        let Some(length) = length.filter(|_| !parker.wakes_this_thread()) else {
+        let Some(length) = length.filter(|_| !self.shared.is_own_thread()) else {
             return Err(task);
         };
         let start = Instant::now();

@@ -66,6 +66,40 @@ fn a_submitter_waits_for_room_in_the_spill(backend: &impl Backend) {
 }
 
 #[test]
+fn code_on_the_replay_thread_does_not_wait_for_room_that_only_replay_can_make() {
+    let (file, answers) = (File::new(), Log::new());
+    let own = Arc::new(OnceLock::<Submitter<Order, Or<Spill<Order>, Block>>>::new());
+    let (again, log) = (Arc::downgrade(&own), answers.clone());
+    let weigh = move |task: &Order| {
+        if task.id == 0 && thread::current().name() == Some("orders-replay") {
+            let submitted = again.upgrade().unwrap().get().unwrap().submit(order(1));
+            log.push(submitted.map_err(|refused| refused.reason()));
+        }
+        1
+    };
+    let policy = tiny(&file).0.or(Block::up_to(Duration::MAX));
+    let builder = Pool::single("orders", 1).max_bytes(1, weigh).policy(policy);
+    let pool = builder.build_with(|_| drop).unwrap();
+    own.set(pool.submitter()).unwrap();
+    pool.submit(order(0)).unwrap();
+    wait_until("it has run", || pool.stats().completed == 1);
+    assert_eq!(answers.items(), [Err(Reason::SpillFull)]);
+}
+
+#[test]
+fn a_drained_task_stays_stored_and_runs_after_the_resume() {
+    let (file, latch) = (File::new(), Latch::default());
+    let pool = held_pool(tiny(&file).0, &latch);
+    latch.open();
+    pool.pause();
+    pool.submit(order(0)).unwrap();
+    wait_until("it is replayed", || pool.stats().queued == 1);
+    assert_eq!(pool.drain(), [order(0)]);
+    pool.resume();
+    wait_until("it has run", || pool.stats().completed == 1);
+}
+
+#[test]
 fn a_wait_for_the_spill_ends_at_its_time_limit() {
     let (file, latch, limit) = (File::new(), Latch::default(), Duration::from_millis(120));
     let pool = held_pool(tiny(&file).0.or(Block::up_to(limit)), &latch);

@@ -9,7 +9,7 @@ use std::time::Duration;
 use ringpool::policy::Backoff;
 use ringpool::spill::store::{Outcome, Store};
 use ringpool::spill::{KeyState, Mode, Spill};
-use ringpool::{Handler, Pool};
+use ringpool::{AfterPanic, Batch, Handler, Pool};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::backend::{Backend, append, claim, settle};
@@ -25,6 +25,7 @@ with_children_on_both_stores!(
 
 on_both_stores!(
     one_bad_row_makes_one_dead_letter,
+    one_bad_row_makes_one_dead_letter_in_a_pool_that_it_stops,
     only_a_holder_that_died_interrupts_a_record,
     a_shutdown_takes_back_an_attempt_that_was_counted_and_not_made,
 );
@@ -146,6 +147,52 @@ fn one_bad_row_makes_one_dead_letter(backend: &impl Backend) {
             ["40"]
         );
         assert_eq!(BTreeSet::from_iter(written.items()).len(), 99);
+        assert_eq!(handle.remove_all_dead_letters().unwrap(), 1);
+    }
+}
+
+fn one_bad_row_makes_one_dead_letter_in_a_pool_that_it_stops(backend: &impl Backend) {
+    for has_sink in [false, true] {
+        let open = || spill(backend.open()).remember(Duration::ZERO);
+        store_only(open(), [1, POISON, 2].map(order));
+        let written = Log::new();
+        // The batch fails at each attempt, and the bad row once more by itself.
+        for _ in 0..MAX_ATTEMPTS + 2 {
+            let spill = open().max_attempts(MAX_ATTEMPTS);
+            let (handle, log, start) = (spill.handle(), written.clone(), Latch::default());
+            let builder = Pool::single("rows", 8).policy(spill);
+            let (builder, latch) = (builder.after_panic(AfterPanic::Stop), start.clone());
+            let inserter = move || Inserter {
+                rows: Vec::new(),
+                written: log.clone(),
+                start: latch.clone(),
+            };
+            let pool = if has_sink {
+                let batch = Batch::new(3).linger(Duration::from_millis(200));
+                builder.build_batched(batch, move |_| {
+                    let mut inserter = inserter();
+                    move |rows: &[Order]| {
+                        rows.iter().for_each(|row| inserter.handle(row.clone()));
+                        inserter.end_of_batch();
+                        Ok(())
+                    }
+                })
+            } else {
+                builder.build_with(move |_| inserter())
+            };
+            let pool = pool.unwrap();
+            start.open();
+            wait_until("it has stopped, or drained the store", || {
+                pool.stop_cause().is_some() || handle.usage().unwrap().pending == 0
+            });
+        }
+        let handle = open().handle();
+        let letters = handle.dead_letters(None, 9).unwrap();
+        assert_eq!(
+            Vec::from_iter(letters.iter().map(|letter| &letter.key)),
+            ["40"]
+        );
+        assert_eq!(BTreeSet::from_iter(written.items()), [1, 2].into());
         assert_eq!(handle.remove_all_dead_letters().unwrap(), 1);
     }
 }
