@@ -93,7 +93,7 @@ fn a_drained_task_stays_stored_and_runs_after_the_resume() {
     latch.open();
     pool.pause();
     pool.submit(order(0)).unwrap();
-    wait_until("it is replayed", || pool.stats().queued == 1);
+    wait_until("it is replayed", || pool.stats().replayed == 1);
     assert_eq!(pool.drain(), [order(0)]);
     pool.resume();
     wait_until("it has run", || pool.stats().completed == 1);
