@@ -2,21 +2,13 @@
 
 use std::thread;
 
+pub(crate) use self::os::Mask;
 use crate::error::BuildError;
-
-/// `core_affinity` aborts the process on an id past the end of a `cpu_set_t` (Linux), or of a word.
-const CPU_IDS: usize = if cfg!(target_os = "linux") {
-    1024
-} else {
-    usize::BITS as usize
-};
 
 /// Pins the calling thread. An id outside its present mask is tried too, since isolated CPUs are
 /// outside it.
 pub(crate) fn pin(id: usize) -> Result<(), BuildError> {
-    let pinned = id < CPU_IDS && core_affinity::set_for_current(core_affinity::CoreId { id });
-    // On macOS a pin is only a hint, and Apple silicon declines it.
-    if pinned || cfg!(target_os = "macos") {
+    if os::pin(id) {
         return Ok(());
     }
     let problem = "that CPU does not exist, is offline, or is outside this process's cpuset";
@@ -41,41 +33,79 @@ pub(crate) fn check_pins(ids: &[usize]) -> Result<(), BuildError> {
     })
 }
 
-/// The CPUs of the thread that built the pool.
-///
-/// A new thread inherits the mask of whoever starts it. Without this, a worker started by a pinned
-/// submitter would share that submitter's one CPU.
-pub(crate) struct Mask {
-    #[cfg(target_os = "linux")]
-    set: Option<libc::cpu_set_t>,
-}
-
 #[cfg(target_os = "linux")]
-#[allow(unsafe_code)]
-impl Mask {
-    pub(crate) fn current() -> Self {
-        // SAFETY: all zeroes is the empty set, and the kernel writes no more than the size given.
-        let set = unsafe {
-            let mut set: libc::cpu_set_t = std::mem::zeroed();
-            (libc::sched_getaffinity(0, size_of_val(&set), &raw mut set) == 0).then_some(set)
-        };
-        Self { set }
+mod os {
+    use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+    pub(super) fn pin(id: usize) -> bool {
+        id < CpuSet::MAX_CPU && sched_setaffinity(None, &set_of([id])).is_ok()
     }
 
-    /// If those CPUs have since been taken away, the thread keeps the ones that it has.
-    pub(crate) fn apply(&self) {
-        if let Some(set) = &self.set {
-            // SAFETY: the kernel reads no more than the size given.
-            unsafe { libc::sched_setaffinity(0, size_of_val(set), set) };
+    /// The CPUs of the thread that built the pool.
+    ///
+    /// A new thread inherits the mask of whoever starts it. Without this, a worker started by a
+    /// pinned submitter would share that submitter's one CPU.
+    pub(crate) struct Mask(Option<CpuSet>);
+
+    impl Mask {
+        pub(crate) fn current() -> Self {
+            Self(sched_getaffinity(None).ok())
         }
+
+        /// Frees the calling thread from a pin that it inherited.
+        ///
+        /// Since 6.2, Linux remembers a mask that was set, and keeps the thread off any CPU that its
+        /// container gains later. So this sets none unless it must, and then one of every CPU if that
+        /// comes to the same today.
+        pub(crate) fn apply(&self) {
+            let (Some(wanted), Ok(inherited)) = (&self.0, sched_getaffinity(None)) else {
+                return;
+            };
+            if covers(&inherited, wanted) {
+                return;
+            }
+            _ = sched_setaffinity(None, &set_of(0..CpuSet::MAX_CPU));
+            if !sched_getaffinity(None)
+                .is_ok_and(|allowed| allowed == *wanted || allowed == inherited)
+            {
+                // The builder was kept off some CPUs, such as isolated ones. If all of its own have
+                // since been taken away, the thread keeps what it had.
+                _ = sched_setaffinity(None, wanted)
+                    .or_else(|_| sched_setaffinity(None, &inherited));
+            }
+        }
+    }
+
+    fn set_of(ids: impl IntoIterator<Item = usize>) -> CpuSet {
+        let mut set = CpuSet::new();
+        ids.into_iter().for_each(|id| set.set(id));
+        set
+    }
+
+    fn covers(whole: &CpuSet, part: &CpuSet) -> bool {
+        (0..CpuSet::MAX_CPU).all(|id| whole.is_set(id) || !part.is_set(id))
     }
 }
 
 #[cfg(not(target_os = "linux"))]
-impl Mask {
-    pub(crate) fn current() -> Self {
-        Self {}
+mod os {
+    use core_affinity::{CoreId, set_for_current};
+
+    pub(super) fn pin(id: usize) -> bool {
+        // `core_affinity` overflows on an id past the end of a word.
+        let pinned = id < usize::BITS as usize && set_for_current(CoreId { id });
+        // On macOS a pin is only a hint, and Apple silicon declines it.
+        pinned || cfg!(target_os = "macos")
     }
 
-    pub(crate) fn apply(&self) {}
+    /// Nothing: the mask that a worker inherits is reset only on Linux.
+    pub(crate) struct Mask;
+
+    impl Mask {
+        pub(crate) fn current() -> Self {
+            Self
+        }
+
+        pub(crate) fn apply(&self) {}
+    }
 }

@@ -20,11 +20,9 @@ pub(super) fn show(name: &str) {
 }
 
 #[cfg(target_os = "linux")]
-#[allow(unsafe_code)]
 fn set(name: &str) {
     if let Ok(name) = std::ffi::CString::new(name) {
-        // SAFETY: the kernel reads the string, which ends in a NUL, only during the call.
-        unsafe { libc::prctl(libc::PR_SET_NAME, name.as_ptr()) };
+        _ = rustix::thread::set_name(&name);
     }
 }
 

@@ -42,23 +42,17 @@ pub(crate) fn heavy() {
 }
 
 #[cfg(all(target_os = "linux", not(miri)))]
-#[allow(unsafe_code)]
 mod os {
-    // From `linux/membarrier.h`; Linux 4.14 and later.
-    const PRIVATE_EXPEDITED: libc::c_int = 1 << 3;
-    const REGISTER_PRIVATE_EXPEDITED: libc::c_int = 1 << 4;
-
-    fn membarrier(command: libc::c_int) -> bool {
-        // SAFETY: the call takes no pointer and changes no memory.
-        unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
-    }
+    // Linux has these since 4.14.
+    use rustix::thread::MembarrierCommand::{PrivateExpedited, RegisterPrivateExpedited};
+    use rustix::thread::membarrier;
 
     pub(super) fn register() -> bool {
-        membarrier(REGISTER_PRIVATE_EXPEDITED)
+        membarrier(RegisterPrivateExpedited).is_ok()
     }
 
     pub(super) fn fence_every_thread() -> bool {
-        membarrier(PRIVATE_EXPEDITED)
+        membarrier(PrivateExpedited).is_ok()
     }
 }
 
