@@ -16,8 +16,7 @@ impl Config {
     /// `workers` is set beside `core` or `max`, or a key needs a function: `max_bytes`, or
     /// `caller_runs` for tasks other than closures. Other bad values fail when the pool is built.
     pub fn builder<T: Send + 'static>(&self) -> Result<Builder<T, Box<dyn Policy<T>>>, BuildError> {
-        self.refuse_max_bytes()?;
-        self.settings(run_if_job())
+        self.builder_with(run_if_job(), None::<fn(&T) -> usize>)
     }
 
     /// Like [`builder`](Self::builder), with the function that `caller_runs` gives a task to.
@@ -29,8 +28,7 @@ impl Config {
         &self,
         run: impl Fn(T) + Send + Sync + 'static,
     ) -> Result<Builder<T, Box<dyn Policy<T>>>, BuildError> {
-        self.refuse_max_bytes()?;
-        self.settings(Some(Arc::new(run)))
+        self.builder_with(Some(Arc::new(run)), None::<fn(&T) -> usize>)
     }
 
     /// Like [`builder`](Self::builder), with the function that weighs a task for
@@ -51,26 +49,13 @@ impl Config {
         &self,
         weigh: impl Fn(&T) -> usize + Send + Sync + 'static,
     ) -> Result<Builder<T, Box<dyn Policy<T>>>, BuildError> {
-        let builder = self.settings(run_if_job())?;
-        Ok(match self.max_bytes {
-            Some(limit) => builder.max_bytes(limit, weigh),
-            None => builder,
-        })
+        self.builder_with(run_if_job(), Some(weigh))
     }
 
-    fn refuse_max_bytes(&self) -> Result<(), BuildError> {
-        let problem = "nothing says what a task weighs; use `Config::builder_with_weigh`, or set \
-                       `max_bytes` on the builder";
-        match self.max_bytes {
-            Some(limit) => Err(BuildError::new("max_bytes", limit, problem)),
-            None => Ok(()),
-        }
-    }
-
-    /// A builder with every setting but `max_bytes`.
-    fn settings<T: Send + 'static>(
+    fn builder_with<T: Send + 'static>(
         &self,
         in_caller: Option<InCaller<T>>,
+        weigh: Option<impl Fn(&T) -> usize + Send + Sync + 'static>,
     ) -> Result<Builder<T, Box<dyn Policy<T>>>, BuildError> {
         let (core, max) = self.sizes()?;
         let b = Pool::builder(self.name.as_str())
@@ -88,6 +73,15 @@ impl Config {
         let b = match self.capacity {
             Capacity::Bounded(capacity) => b.capacity(capacity),
             Capacity::Unbounded => b.unbounded(),
+        };
+        let b = match (self.max_bytes, weigh) {
+            (None, _) => b,
+            (Some(limit), Some(weigh)) => b.max_bytes(limit, weigh),
+            (Some(limit), None) => {
+                let problem = "nothing says what a task weighs; use `Config::builder_with_weigh`, \
+                               or set `max_bytes` on the builder";
+                return Err(BuildError::new("max_bytes", limit, problem));
+            }
         };
         let b = with(b, self.max_capacity, Builder::max_capacity);
         let b = with(b, self.sample_latency, Builder::sample_latency);
