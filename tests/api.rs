@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::panic::{RefUnwindSafe, UnwindSafe, catch_unwind};
 
 use ringpool::policy::{CallerRuns, Figure, FigureKind, Policy};
-use ringpool::{JoinHandle, Lanes, Loss, Pool, Reason, Remote, State, Submitter};
+use ringpool::{Batch, JoinHandle, Lanes, Loss, Pool, Reason, Remote, State, Submitter};
 
-use crate::common::{Latch, assert_ledger};
+use crate::common::{Latch, Log, PATIENCE, assert_ledger};
 
 #[path = "common/mod.rs"]
 mod common;
@@ -47,6 +47,63 @@ fn a_submitter_gives_a_remote_for_its_pool() {
     assert_eq!((remote.name(), pool.stats().max), ("api", 3));
     drop(pool);
     assert_eq!(remote.state(), State::Terminated);
+}
+
+#[test]
+fn a_submitter_is_a_kill_switch_for_another_thread() {
+    let ran = Log::new();
+    let log = ran.clone();
+    let pool = Pool::single("api", 8).build_with(move |_| {
+        let log = log.clone();
+        move |order: u32| log.push(order)
+    });
+    let pool = pool.unwrap();
+    let switch = pool.submitter();
+    std::thread::spawn(move || {
+        switch.submit(1).unwrap();
+        assert!(switch.flush(PATIENCE));
+        switch.pause();
+        switch.submit(2).unwrap();
+        assert_eq!(switch.drain(), [2]);
+        switch.submit(3).unwrap();
+        assert_eq!(switch.shutdown_now(), [3]);
+        assert!(switch.await_termination(PATIENCE));
+    })
+    .join()
+    .unwrap();
+    assert_eq!((ran.items(), pool.state()), (vec![1], State::Terminated));
+}
+
+#[test]
+fn a_batched_pool_refuses_any_max_batch() {
+    for tasks in [1, 1023, 1024] {
+        let sink = |_: &_| |_: &[u8]| Ok(());
+        let pool = Pool::single("api", 1).max_batch(tasks);
+        let lanes = Lanes::builder("api", 2).capacity(1).max_batch(tasks);
+        let errors = [
+            pool.build_batched(Batch::new(8), sink).unwrap_err(),
+            lanes.build_batched(Batch::new(8), sink).unwrap_err(),
+        ];
+        for error in errors {
+            assert_eq!(error.setting(), "max_batch");
+        }
+    }
+}
+
+/// The builder's own mask stands in for the container's, which a test cannot change.
+#[test]
+#[cfg(target_os = "linux")]
+fn a_worker_that_starts_after_its_container_gains_cpus_may_use_them() {
+    use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+
+    let all = sched_getaffinity(None).unwrap();
+    let mut one = CpuSet::new();
+    one.set(sched_getcpu());
+    sched_setaffinity(None, &one).unwrap();
+    let pool = Pool::cached("api", 1).build().unwrap();
+    sched_setaffinity(None, &all).unwrap();
+    let workers = pool.spawn(|| sched_getaffinity(None).unwrap()).unwrap();
+    assert_eq!(workers.join(), Ok(all));
 }
 
 #[test]

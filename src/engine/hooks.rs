@@ -2,9 +2,9 @@
 
 use std::any::Any;
 use std::cell::Cell;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::{fmt, ptr};
 
 use super::queue::Entry;
@@ -67,9 +67,9 @@ impl fmt::Debug for Panic {
     }
 }
 
-type OnLoss<T> = Box<dyn Fn(T, Loss) + Send + Sync>;
-type OnPanic = Box<dyn Fn(&Panic) + Send + Sync>;
-pub(crate) type Inspect<T, R> = Box<dyn Fn(&T) -> R + Send + Sync>;
+type OnLoss<T> = Arc<dyn Fn(T, Loss) + Send + Sync>;
+type OnPanic = Arc<dyn Fn(&Panic) + Send + Sync>;
+pub(crate) type Inspect<T, R> = Arc<dyn Fn(&T) -> R + Send + Sync>;
 
 type Callback = Box<dyn Fn() + Send + Sync>;
 
@@ -118,6 +118,17 @@ impl<T: 'static> Hooks<T> {
             deferred_in_memory: Callbacks::default(),
             as_job: Job::within,
             panics: AtomicU64::new(0),
+        }
+    }
+
+    /// The hooks that a builder sets, for one more pool.
+    pub(crate) fn share(&self) -> Self {
+        Self {
+            on_loss: self.on_loss.clone(),
+            on_panic: self.on_panic.clone(),
+            weigh: self.weigh.clone(),
+            key: self.key.clone(),
+            ..Self::new()
         }
     }
 }

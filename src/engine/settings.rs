@@ -45,7 +45,7 @@ pub enum AfterPanic {
     Replace,
     /// The pool stops. No later task starts, queued ones go to `on_loss` as
     /// [`Closing`](crate::Loss::Closing), submits are refused, and
-    /// [`stop_cause`](crate::Pool::stop_cause) has the panic's message.
+    /// [`stop_cause`](crate::Remote::stop_cause) has the panic's message.
     Stop,
 }
 

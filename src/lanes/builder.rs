@@ -1,25 +1,18 @@
-//! Describing lanes. Only the settings that keep order are here.
+//! Describing lanes: what their builder has beyond a pool's.
 
 use std::convert::Infallible;
 use std::error::Error;
-use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::{KeyHasher, Lane, Lanes};
+use super::{KeyHasher, Lanes};
 use crate::policy::{Abort, KeepsOrder, Policy};
 use crate::pool::batch::Weigh;
-use crate::{
-    AfterPanic, Batch, BuildError, Builder, Driver, Failure, Handler, Job, Loss, Panic, Pool, Wait,
-    WorkerInfo,
-};
+use crate::{Batch, BuildError, Builder, Failure, Handler, Job, Pool, WorkerInfo};
 
 const MAX_LANES: usize = 4096;
 
-type Setting<T> = Box<dyn Fn(Builder<T>) -> Builder<T> + Send + Sync>;
-
 /// The settings of [`Lanes`], from [`Lanes::builder`]. Each applies to every lane, and only the
-/// [`capacity`](Self::capacity) is required.
+/// [`capacity`](Builder::capacity) is required.
 ///
 /// ```
 /// use ringpool::{Lanes, policy::DiscardOldest};
@@ -34,109 +27,30 @@ type Setting<T> = Box<dyn Fn(Builder<T>) -> Builder<T> + Send + Sync>;
 ///     })?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[must_use]
-pub struct LanesBuilder<T, P = Abort> {
+pub type LanesBuilder<T, P = Abort> = Builder<T, P, PerLane>;
+
+/// Marks the builder of lanes. Users cannot name it.
+#[derive(Debug)]
+pub struct PerLane {
     name: String,
     count: usize,
     seed: u64,
-    pins: Option<Vec<usize>>,
-    settings: Vec<Setting<T>>,
-    policy: P,
 }
 
-impl<T> Lanes<T> {
+impl<T: 'static> Lanes<T> {
     /// Begins `count` lanes, from 1 to 4,096. Lane `i` is a pool named `name-i`.
     pub fn builder(name: impl Into<String>, count: usize) -> LanesBuilder<T> {
-        LanesBuilder {
-            name: name.into(),
-            count,
-            seed: 0,
-            pins: None,
-            settings: Vec::new(),
-            policy: Abort,
-        }
+        let (name, seed) = (name.into(), 0);
+        Builder::new(name.clone(), PerLane { name, count, seed })
     }
 }
 
-macro_rules! for_each_lane {
-    ($($name:ident($($arg:ident: $ty:ty),*);)*) => {$(
-        #[doc = concat!("Sets [`Builder::", stringify!($name), "`] for each lane.")]
-        pub fn $name(self, $($arg: $ty),*) -> Self {
-            self.set(move |lane| lane.$name($($arg),*))
-        }
-    )*};
-}
-
-impl<T: 'static, P> LanesBuilder<T, P> {
-    for_each_lane! {
-        capacity(tasks: usize);
-        unbounded();
-        max_capacity(tasks: usize);
-        wait(wait: Wait);
-        stack_size(bytes: usize);
-        max_batch(tasks: usize);
-        tick_every(period: Duration);
-        record_latency(record: bool);
-        sample_latency(one_in: u32);
-        deadlines(allow: bool);
-        max_wait(wait: Duration);
-        shed(target: Duration, interval: Duration);
-    }
-
+/// The settings that only lanes have.
+impl<T, P> LanesBuilder<T, P> {
     /// Changes which keys share a lane. Where one set of lanes passes tasks to another by the same
     /// keys, give them different seeds, or each lane's keys all land in one lane again.
     pub fn seed(mut self, seed: u64) -> Self {
-        self.seed = seed;
-        self
-    }
-
-    /// Sets [`Builder::max_bytes`] for each lane.
-    pub fn max_bytes(
-        self,
-        limit: usize,
-        weigh: impl Fn(&T) -> usize + Send + Sync + 'static,
-    ) -> Self {
-        let weigh = Arc::new(weigh);
-        self.set(move |lane| {
-            let weigh = Arc::clone(&weigh);
-            lane.max_bytes(limit, move |task| weigh(task))
-        })
-    }
-
-    /// Sets [`Builder::conflate`] for each lane, which has a slot for every one of the `keys`.
-    pub fn conflate(
-        self,
-        keys: usize,
-        key: impl Fn(&T) -> Option<usize> + Send + Sync + 'static,
-    ) -> Self {
-        let key = Arc::new(key);
-        self.set(move |lane| {
-            let key = Arc::clone(&key);
-            lane.conflate(keys, move |task| key(task))
-        })
-    }
-
-    /// Sets [`Builder::after_panic`] for each lane. A panic stops only its own lane, whose keys are
-    /// then refused; the others go on.
-    pub fn after_panic(self, action: AfterPanic) -> Self {
-        self.set(move |lane| lane.after_panic(action))
-    }
-
-    /// Sets [`Builder::propagate_spans`] for each lane.
-    #[cfg(feature = "tracing")]
-    pub fn propagate_spans(self, propagate: bool) -> Self {
-        self.set(move |lane| lane.propagate_spans(propagate))
-    }
-
-    /// Sets [`Builder::driver`] for each lane.
-    pub fn driver(self, driver: &Driver) -> Self {
-        let driver = driver.clone();
-        self.set(move |lane| lane.driver(&driver))
-    }
-
-    /// Pins lane `i` to entry `i`, modulo the length, of these operating-system CPU ids.
-    pub fn pin(mut self, cpus: impl IntoIterator<Item = usize>) -> Self {
-        self.pins = Some(cpus.into_iter().take(self.count.min(MAX_LANES)).collect());
+        self.kind.seed = seed;
         self
     }
 
@@ -214,47 +128,7 @@ impl<T: 'static, P> LanesBuilder<T, P> {
     /// Lanes::<Job>::builder("accounts", 4).policy(Mine);
     /// ```
     pub fn policy<Q: KeepsOrder>(self, policy: Q) -> LanesBuilder<T, Q> {
-        LanesBuilder {
-            name: self.name,
-            count: self.count,
-            seed: self.seed,
-            pins: self.pins,
-            settings: self.settings,
-            policy,
-        }
-    }
-
-    /// One [`Builder::on_loss`] hook for all the lanes.
-    pub fn on_loss(self, hook: impl Fn(T, Loss) + Send + Sync + 'static) -> Self {
-        let hook = Arc::new(hook);
-        self.set(move |lane| {
-            let hook = Arc::clone(&hook);
-            lane.on_loss(move |task, why| hook(task, why))
-        })
-    }
-
-    /// One [`Builder::on_panic`] hook for all the lanes.
-    pub fn on_panic(self, hook: impl Fn(&Panic) + Send + Sync + 'static) -> Self {
-        let hook = Arc::new(hook);
-        self.set(move |lane| {
-            let hook = Arc::clone(&hook);
-            lane.on_panic(move |panic| hook(panic))
-        })
-    }
-
-    fn set(mut self, setting: impl Fn(Builder<T>) -> Builder<T> + Send + Sync + 'static) -> Self {
-        self.settings.push(Box::new(setting));
-        self
-    }
-
-    fn lane(&self, index: usize) -> Builder<T> {
-        let lane = Pool::builder(format!("{}-{index}", self.name)).lane(index);
-        let lane = self.settings.iter().fold(lane, |lane, set| set(lane));
-        match &self.pins {
-            // An empty list stays empty, and the pool's build says so.
-            Some(cpus) => lane.pin(index.checked_rem(cpus.len()).map(|entry| cpus[entry])),
-            None => lane,
-        }
+        self.with_policy(policy)
     }
 }
 
@@ -262,8 +136,7 @@ impl<T: Send + 'static, P: Policy<T> + Clone> LanesBuilder<T, P> {
     /// Starts lanes that each have their own [`Handler`].
     ///
     /// `factory` gets a [`WorkerInfo`] with the lane's index and CPU. It runs on the lane's thread,
-    /// after pinning, and again after a handler panics: the state of the old one is gone, unless
-    /// [`after_panic`](Self::after_panic) stops the lane instead.
+    /// after pinning, and again if a handler that panicked is [replaced](Builder::after_panic).
     pub fn build_with<F, H>(self, factory: F) -> Result<Lanes<T, P>, BuildError>
     where
         F: Fn(&WorkerInfo) -> H + Send + Sync + 'static,
@@ -309,19 +182,16 @@ impl<T: Send + 'static, P: Policy<T> + Clone> LanesBuilder<T, P> {
         self,
         build: impl Fn(Builder<T, P>) -> Result<Pool<T, P>, BuildError>,
     ) -> Result<Lanes<T, P>, BuildError> {
-        if !(1..=MAX_LANES).contains(&self.count) {
+        let PerLane { name, count, seed } = &self.kind;
+        if !(1..=MAX_LANES).contains(count) {
             let problem = format!("use 1 to {MAX_LANES} lanes");
-            return Err(BuildError::new("lanes", self.count, problem));
+            return Err(BuildError::new("lanes", count, problem));
         }
-        let start = |index| {
-            let pool = build(self.lane(index).policy(self.policy.clone()))?;
-            let submitter = pool.submitter();
-            Ok(Lane { pool, submitter })
-        };
+        let lanes = (0..*count).map(|index| build(self.for_lane(index)));
         Ok(Lanes {
-            lanes: (0..self.count).map(start).collect::<Result<_, _>>()?,
-            hasher: KeyHasher::new(self.seed),
-            name: self.name,
+            lanes: lanes.collect::<Result<_, _>>()?,
+            hasher: KeyHasher::new(*seed),
+            name: name.clone(),
         })
     }
 }
@@ -330,14 +200,5 @@ impl<P: Policy<Job> + Clone> LanesBuilder<Job, P> {
     /// Starts lanes of closures.
     pub fn build(self) -> Result<Lanes<Job, P>, BuildError> {
         self.build_with(|_| Job::run)
-    }
-}
-
-impl<T, P> fmt::Debug for LanesBuilder<T, P> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LanesBuilder")
-            .field("name", &self.name)
-            .field("count", &self.count)
-            .finish_non_exhaustive()
     }
 }

@@ -6,6 +6,7 @@ mod hash;
 
 use std::fmt;
 use std::hash::Hash;
+use std::ops::Deref;
 use std::time::Duration;
 
 pub use self::builder::LanesBuilder;
@@ -47,15 +48,8 @@ use crate::{Admission, BuildError, Job, Latency, Pool, Rejected, Remote, State, 
 pub struct Lanes<T, P = Abort> {
     name: String,
     /// Never empty.
-    lanes: Box<[Lane<T, P>]>,
+    lanes: Box<[Pool<T, P>]>,
     hasher: KeyHasher,
-}
-
-struct Lane<T, P> {
-    pool: Pool<T, P>,
-    /// Lent to callers in place of `pool`, whose `drain` and `shutdown_now` would hand them a
-    /// single lane's queued tasks.
-    submitter: Submitter<T, P>,
 }
 
 impl<T, P> Lanes<T, P> {
@@ -90,12 +84,12 @@ impl<T, P> Lanes<T, P> {
     /// If there is no such lane.
     #[inline]
     pub fn lane_at(&self, index: usize) -> &Submitter<T, P> {
-        &self.lanes[index].submitter
+        &self.lanes[index]
     }
 
     /// The sum of the lanes' gauges and ledgers, with the latest saturation of any.
     pub fn stats(&self) -> Stats {
-        let total = self.pools().map(Pool::stats).reduce(|mut total, lane| {
+        let total = self.pools().map(Remote::stats).reduce(|mut total, lane| {
             total += &lane;
             total
         });
@@ -133,13 +127,13 @@ impl<T, P> Lanes<T, P> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn remotes(&self) -> Vec<Remote> {
-        self.pools().map(Pool::remote).collect()
+        self.pools().cloned().collect()
     }
 
-    /// [`Pool::flush`] for every lane, within one `timeout`. On any lane's worker it returns `false`
+    /// [`Remote::flush`] for every lane, within one `timeout`. On any lane's worker it returns `false`
     /// at once.
     pub fn flush(&self, timeout: Duration) -> bool {
-        self.wait_for_each(timeout, Pool::flush)
+        self.wait_for_each(timeout, Remote::flush)
     }
 
     /// Refuses new tasks on every lane and lets the queued ones finish, without waiting for them.
@@ -152,25 +146,27 @@ impl<T, P> Lanes<T, P> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn shutdown(&self) {
-        self.pools().for_each(Pool::shutdown);
+        self.pools().for_each(Remote::shutdown);
     }
 
     /// Refuses new tasks and returns the queued ones, lane by lane and each lane's in order.
     /// Running tasks finish.
     #[must_use = "these tasks have not run; `shutdown` lets them finish"]
     pub fn shutdown_now(&self) -> Vec<T> {
-        self.pools().flat_map(Pool::shutdown_now).collect()
+        self.submitters()
+            .flat_map(Submitter::shutdown_now)
+            .collect()
     }
 
     /// Waits until every lane has terminated, and says whether they have. On any lane's worker it
     /// returns `false` at once.
     pub fn await_termination(&self, timeout: Duration) -> bool {
-        self.wait_for_each(timeout, Pool::await_termination)
+        self.wait_for_each(timeout, Remote::await_termination)
     }
 
     /// Completes when every lane has terminated. It does not borrow the lanes.
     pub fn terminated(&self) -> impl Future<Output = ()> + Send + use<T, P> {
-        let lanes = Vec::from_iter(self.pools().map(Pool::terminated));
+        let lanes = Vec::from_iter(self.pools().map(Remote::terminated));
         async {
             for lane in lanes {
                 lane.await;
@@ -178,55 +174,58 @@ impl<T, P> Lanes<T, P> {
         }
     }
 
-    /// [`Pool::pause`] for every lane.
+    /// [`Remote::pause`] for every lane.
     pub fn pause(&self) {
-        self.pools().for_each(Pool::pause);
+        self.pools().for_each(Remote::pause);
     }
 
-    /// [`Pool::resume`] for every lane.
+    /// [`Remote::resume`] for every lane.
     pub fn resume(&self) {
-        self.pools().for_each(Pool::resume);
+        self.pools().for_each(Remote::resume);
     }
 
-    /// [`Pool::drain`] for every lane: lane by lane, and each lane's tasks in order.
+    /// [`Submitter::drain`] for every lane: lane by lane, and each lane's tasks in order.
     #[must_use = "these tasks have not run"]
     pub fn drain(&self) -> Vec<T> {
-        self.pools().flat_map(Pool::drain).collect()
+        self.submitters().flat_map(Submitter::drain).collect()
     }
 
-    /// [`Pool::set_capacity`] for every lane.
+    /// [`Remote::set_capacity`] for every lane.
     pub fn set_capacity(&self, tasks: usize) -> Result<(), BuildError> {
         self.pools().try_for_each(|pool| pool.set_capacity(tasks))
     }
 
-    /// [`Pool::set_max_wait`] for every lane.
+    /// [`Remote::set_max_wait`] for every lane.
     pub fn set_max_wait(&self, wait: Duration) -> Result<(), BuildError> {
         self.pools().try_for_each(|pool| pool.set_max_wait(wait))
     }
 
-    /// The [`stop_cause`](Pool::stop_cause) of the first lane that has one. A panic stops only its
+    /// The [`stop_cause`](Remote::stop_cause) of the first lane that has one. A panic stops only its
     /// own lane.
     pub fn stop_cause(&self) -> Option<&str> {
-        self.pools().find_map(Pool::stop_cause)
+        self.pools().find_map(Remote::stop_cause)
     }
 
     /// The state of the lane that is least far along.
     pub fn state(&self) -> State {
         self.pools()
-            .map(Pool::state)
+            .map(Remote::state)
             .fold(State::Terminated, State::min)
     }
 
-    fn pools(&self) -> impl Iterator<Item = &Pool<T, P>> {
-        self.lanes.iter().map(|lane| &lane.pool)
+    fn submitters(&self) -> impl Iterator<Item = &Submitter<T, P>> {
+        self.lanes.iter().map(Deref::deref)
     }
 
-    fn wait_for_each(&self, timeout: Duration, wait: fn(&Pool<T, P>, Duration) -> bool) -> bool {
+    fn pools(&self) -> impl Iterator<Item = &Remote> {
+        self.submitters().map(Deref::deref)
+    }
+
+    fn wait_for_each(&self, timeout: Duration, wait: fn(&Remote, Duration) -> bool) -> bool {
         // A worker that waited for the other lanes first could be waiting for one that waits for it.
-        let remotes = self.remotes();
-        let now = || remotes[0].now();
+        let now = || self.lanes[0].now();
         let start = now();
-        !remotes.iter().any(Remote::is_own_worker)
+        !self.pools().any(Remote::is_own_worker)
             && (self.pools()).all(|pool| wait(pool, timeout.saturating_sub(now() - start)))
     }
 }
@@ -252,9 +251,9 @@ impl<T, P: Policy<T>> Lanes<T, P> {
 }
 
 impl<T: 'static, P: Policy<T>> Lanes<T, P> {
-    /// Opens a [feed](Pool::feed) of `capacity` tasks to each lane, for one producer.
+    /// Opens a [feed](Submitter::feed) of `capacity` tasks to each lane, for one producer.
     pub fn feed(&self, capacity: usize) -> Result<LanesFeed<T>, BuildError> {
-        let feeds = self.pools().map(|pool| pool.feed(capacity));
+        let feeds = self.submitters().map(|lane| lane.feed(capacity));
         Ok(LanesFeed {
             feeds: feeds.collect::<Result<_, _>>()?,
             hasher: self.hasher,

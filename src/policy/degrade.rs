@@ -8,7 +8,7 @@ use super::count::Count;
 use super::{Compose, Figure, KeepsOrder, Pending, Policy, Verdict};
 use crate::Job;
 
-/// Resolves a [spawned](crate::Pool::spawn) job's handle with a default or cached value, and drops
+/// Resolves a [spawned](crate::Submitter::spawn) job's handle with a default or cached value, and drops
 /// the job unrun. The ledger counts it in `ran_in_caller`.
 ///
 /// A job with no handle, or whose result is not an `R`, is handed back; chain one `Degrade` for

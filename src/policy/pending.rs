@@ -208,7 +208,7 @@ impl<'a, T> Pending<'a, T> {
         self.admit(|engine, task, options| engine.offer_after(task, options, pause))
     }
 
-    /// Blocks until there is room, as [`submit_timeout`](crate::Pool::submit_timeout) does.
+    /// Blocks until there is room, as [`submit_timeout`](crate::Submitter::submit_timeout) does.
     ///
     /// A screened task waits only for what it was given by [`waits_for`](Self::waits_for), and never
     /// on one of the pool's workers, which may be what has to make that room.

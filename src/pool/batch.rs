@@ -1,7 +1,7 @@
 //! Describing the batches of a pool.
 
 use std::fmt;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use crate::BuildError;
@@ -121,7 +121,7 @@ impl<T> Weigh<T> for () {
 
 impl<T, W: Fn(&T) -> usize + Send + Sync + 'static> Weigh<T> for W {
     fn boxed(self) -> Option<Inspect<T, usize>> {
-        Some(Box::new(self))
+        Some(Arc::new(self))
     }
 }
 

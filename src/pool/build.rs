@@ -65,7 +65,7 @@ impl<T: Send + 'static, P: Policy<T>> Builder<T, P> {
     /// | Panics | Likewise, with a new sink from `factory` | They are retried, and then become dead letters |
     ///
     /// So a sink may see a task again, and should take a batch whole or not at all.
-    /// [`flush`](Pool::flush) and shutdown close a batch early. The manual's `docs/batches.md` has
+    /// [`flush`](crate::Remote::flush) and shutdown close a batch early. The manual's `docs/batches.md` has
     /// the rest.
     ///
     /// ```
@@ -103,6 +103,7 @@ impl<T: Send + 'static, P: Policy<T>> Builder<T, P> {
             mut draft,
             hooks,
             mut policy,
+            ..
         } = self;
         draft.settings.receipts = policy.wants_receipts();
         let (settings, sizes) = draft.check()?;
@@ -123,7 +124,7 @@ impl<T: Send + 'static, P: Policy<T>> Builder<T, P> {
             })
         });
         // After a failure, dropping the pool ends whatever did start.
-        let pool = Pool::new(Submitter::new(engine, policy));
+        let pool = Pool(Submitter::new(engine, policy));
         drop(link);
         started.map(|()| pool)
     }

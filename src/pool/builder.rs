@@ -1,6 +1,7 @@
 //! Describing a pool.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Pool;
@@ -11,21 +12,47 @@ use crate::{AfterPanic, Driver, Loss, Panic, Wait};
 
 /// The settings of a pool, from [`Pool::builder`]. Only the [`capacity`](Self::capacity) is
 /// required. A bad setting is an error from the build that names it.
+///
+/// `K` tells it from a [`LanesBuilder`](crate::LanesBuilder). Leave that parameter out.
 #[must_use]
-pub struct Builder<T, P = Abort> {
+pub struct Builder<T, P = Abort, K = OnePool> {
     pub(super) draft: Draft,
     pub(super) hooks: Hooks<T>,
     pub(super) policy: P,
+    pub(crate) kind: K,
+}
+
+/// Marks the builder of a single pool. Users cannot name it.
+#[derive(Debug)]
+pub struct OnePool;
+
+impl<T: 'static, K> Builder<T, Abort, K> {
+    pub(crate) fn new(name: String, kind: K) -> Self {
+        Self {
+            draft: Draft::new(name),
+            hooks: Hooks::new(),
+            policy: Abort,
+            kind,
+        }
+    }
+}
+
+impl<T: 'static, P: Clone, K> Builder<T, P, K> {
+    /// These settings, for lane `index` alone.
+    pub(crate) fn for_lane(&self, index: usize) -> Builder<T, P> {
+        Builder {
+            draft: self.draft.for_lane(index),
+            hooks: self.hooks.share(),
+            policy: self.policy.clone(),
+            kind: OnePool,
+        }
+    }
 }
 
 impl<T: 'static> Pool<T> {
     /// Begins a pool. Its threads are named `name-index`.
     pub fn builder(name: impl Into<String>) -> Builder<T> {
-        Builder {
-            draft: Draft::new(name.into()),
-            hooks: Hooks::new(),
-            policy: Abort,
-        }
+        Builder::new(name.into(), OnePool)
     }
 
     /// Begins a pool like the JDK's `newFixedThreadPool`, but with a bounded queue.
@@ -46,7 +73,8 @@ impl<T: 'static> Pool<T> {
     }
 }
 
-impl<T, P> Builder<T, P> {
+/// The settings that a pool and [`Lanes`](crate::Lanes) share. Each applies to every lane by itself.
+impl<T, P, K> Builder<T, P, K> {
     /// How many tasks can wait, exactly. With 0, only an idle or a new worker takes a task.
     ///
     /// The ring is allocated up front, and may take at most 4 GiB.
@@ -65,7 +93,7 @@ impl<T, P> Builder<T, P> {
         self
     }
 
-    /// Lets [`Pool::set_capacity`] change the capacity, up to this ceiling. The ring is allocated
+    /// Lets [`set_capacity`](crate::Remote::set_capacity) change the capacity, up to this ceiling. The ring is allocated
     /// for the ceiling.
     pub fn max_capacity(mut self, tasks: usize) -> Self {
         self.draft.settings.max_capacity = Some(tasks);
@@ -83,15 +111,7 @@ impl<T, P> Builder<T, P> {
         weigh: impl Fn(&T) -> usize + Send + Sync + 'static,
     ) -> Self {
         self.draft.settings.max_bytes = Some(limit);
-        self.hooks.weigh = Some(Box::new(weigh));
-        self
-    }
-
-    /// Keeps the last `slots` of the capacity for tasks of priority `level` or above: a lower task
-    /// gets in only if that many stay free. Reserves for several levels add up. It needs
-    /// [`priorities`](Self::priorities), and keeps none of [`max_bytes`](Self::max_bytes).
-    pub fn reserve(mut self, level: u8, slots: usize) -> Self {
-        self.draft.settings.reserved.insert(level, slots);
+        self.hooks.weigh = Some(Arc::new(weigh));
         self
     }
 
@@ -107,10 +127,130 @@ impl<T, P> Builder<T, P> {
         key: impl Fn(&T) -> Option<usize> + Send + Sync + 'static,
     ) -> Self {
         self.draft.settings.keys = Some(keys);
-        self.hooks.key = Some(Box::new(key));
+        self.hooks.key = Some(Arc::new(key));
         self
     }
 
+    /// What idle workers do. By default they spin for 30 µs and then sleep.
+    pub fn wait(mut self, wait: Wait) -> Self {
+        self.draft.settings.wait = wait;
+        self
+    }
+
+    /// Pins worker or lane `i` to entry `i`, modulo the length, of these operating-system CPU ids.
+    ///
+    /// Isolated CPUs can be named. Without this, a worker may run wherever the thread that builds
+    /// the pool may, even if a pinned submitter starts it. Where the system cannot pin a thread, the
+    /// build fails; macOS takes it as a hint.
+    pub fn pin(mut self, cpus: impl IntoIterator<Item = usize>) -> Self {
+        self.draft.set_pins(cpus);
+        self
+    }
+
+    /// The size of each worker's stack, in bytes. The default is that of [`std::thread`].
+    pub fn stack_size(mut self, bytes: usize) -> Self {
+        self.draft.settings.stack_size = Some(bytes);
+        self
+    }
+
+    /// The most tasks that a handler gets before an [`end_of_batch`](crate::Handler::end_of_batch). The
+    /// default is 1,024.
+    pub fn max_batch(mut self, tasks: usize) -> Self {
+        self.draft.max_batch = Some(tasks);
+        self
+    }
+
+    /// Calls each handler's [`tick`](crate::Handler::tick) this often. It costs a clock read for each task.
+    pub fn tick_every(mut self, period: Duration) -> Self {
+        self.draft.settings.tick_every = Some(period);
+        self
+    }
+
+    /// Whether to record queue wait and run time for [`Pool::latency`]. It costs three clock reads
+    /// for each task and 80 KiB for each worker.
+    pub fn record_latency(mut self, record: bool) -> Self {
+        self.draft.settings.record_latency = record;
+        self
+    }
+
+    /// Like [`record_latency`](Self::record_latency), which it overrides, but for one task in
+    /// `one_in`. The others cost no clock read.
+    pub fn sample_latency(mut self, one_in: u32) -> Self {
+        self.draft.settings.sample_latency = Some(one_in);
+        self
+    }
+
+    /// What the pool does when a handler panics. By default it replaces the handler. A panic
+    /// that stops a lane leaves the other lanes running.
+    pub fn after_panic(mut self, action: AfterPanic) -> Self {
+        self.draft.after_panic = Some(action);
+        self
+    }
+
+    /// Whether each task runs inside the `tracing` span that was current at its submit. A submit
+    /// inside a span then allocates. A task that a policy defers loses its span.
+    #[cfg(feature = "tracing")]
+    pub fn propagate_spans(mut self, propagate: bool) -> Self {
+        self.draft.settings.spans = propagate;
+        self
+    }
+
+    /// Gives the pool no threads: `driver` steps its workers, and is its clock.
+    /// [`wait`](Self::wait) and [`stack_size`](Self::stack_size) then do nothing.
+    pub fn driver(mut self, driver: &Driver) -> Self {
+        self.draft.settings.runtime = driver.runtime();
+        self
+    }
+
+    /// Whether tasks may have a [deadline](crate::Options::deadline).
+    pub fn deadlines(mut self, allow: bool) -> Self {
+        self.draft.settings.deadlines = allow;
+        self
+    }
+
+    /// A task that has waited longer than this is not run, but lost as [`Loss::Expired`] when a
+    /// worker reaches it or a submit needs its room. It also allows [`deadlines`](Self::deadlines).
+    pub fn max_wait(mut self, wait: Duration) -> Self {
+        self.draft.settings.max_wait = Some(wait);
+        self
+    }
+
+    /// Sheds stale work, in the manner of CoDel. Once every task for a whole `interval` has waited
+    /// longer than `target`, such tasks are lost as [`Loss::Shed`], until an interval passes
+    /// without one. A burst that drains within the interval loses nothing.
+    pub fn shed(mut self, target: Duration, interval: Duration) -> Self {
+        self.draft.settings.shed = Some((target, interval));
+        self
+    }
+
+    /// Receives each task that will never run, with the reason. It runs on the thread that lost the
+    /// task, often a submitter. Losses are counted in [`Stats`](crate::Stats) with or without it.
+    ///
+    /// It may submit. Once 16 such calls are nested, a submit that finds its pool full, or that has
+    /// a key to conflate by, is handed back without asking the policy.
+    pub fn on_loss(mut self, hook: impl Fn(T, Loss) + Send + Sync + 'static) -> Self {
+        self.hooks.on_loss = Some(Arc::new(hook));
+        self
+    }
+
+    /// Hears of each panic that the pool contains, after Rust's own panic hook has.
+    pub fn on_panic(mut self, hook: impl Fn(&Panic) + Send + Sync + 'static) -> Self {
+        self.hooks.on_panic = Some(Arc::new(hook));
+        self
+    }
+
+    pub(crate) fn with_policy<Q>(self, policy: Q) -> Builder<T, Q, K> {
+        Builder {
+            draft: self.draft,
+            hooks: self.hooks,
+            policy,
+            kind: self.kind,
+        }
+    }
+}
+
+/// The settings that lanes lack, since they would change a lane's one worker or its order.
+impl<T, P> Builder<T, P> {
     /// Sets both [`core`](Self::core) and [`max`](Self::max). The default is the CPUs that
     /// the calling thread may use, or its cgroup's CPU quota if that is less.
     pub fn workers(mut self, count: usize) -> Self {
@@ -150,75 +290,6 @@ impl<T, P> Builder<T, P> {
         self
     }
 
-    /// What idle workers do. By default they spin for 30 µs and then sleep.
-    pub fn wait(mut self, wait: Wait) -> Self {
-        self.draft.settings.wait = wait;
-        self
-    }
-
-    /// Pins worker `i` to entry `i`, modulo the length, of these operating-system CPU ids.
-    ///
-    /// Isolated CPUs can be named. Without this, workers may run wherever the thread that builds
-    /// the pool may. Where the system cannot pin a thread, the build fails; macOS takes it as a hint.
-    pub fn pin(mut self, cpus: impl IntoIterator<Item = usize>) -> Self {
-        self.draft.set_pins(cpus);
-        self
-    }
-
-    /// The size of each worker's stack, in bytes. The default is that of [`std::thread`].
-    pub fn stack_size(mut self, bytes: usize) -> Self {
-        self.draft.settings.stack_size = Some(bytes);
-        self
-    }
-
-    /// The most tasks that a handler gets before an [`end_of_batch`](crate::Handler::end_of_batch). The
-    /// default is 1,024.
-    pub fn max_batch(mut self, tasks: usize) -> Self {
-        self.draft.settings.max_batch = tasks;
-        self
-    }
-
-    /// Calls each handler's [`tick`](crate::Handler::tick) this often. It costs a clock read for each task.
-    pub fn tick_every(mut self, period: Duration) -> Self {
-        self.draft.settings.tick_every = Some(period);
-        self
-    }
-
-    /// Whether to record queue wait and run time for [`Pool::latency`]. It costs three clock reads
-    /// for each task and 80 KiB for each worker.
-    pub fn record_latency(mut self, record: bool) -> Self {
-        self.draft.settings.record_latency = record;
-        self
-    }
-
-    /// Like [`record_latency`](Self::record_latency), which it overrides, but for one task in
-    /// `one_in`. The others cost no clock read.
-    pub fn sample_latency(mut self, one_in: u32) -> Self {
-        self.draft.settings.sample_latency = Some(one_in);
-        self
-    }
-
-    /// What the pool does when a handler panics. By default it replaces the handler.
-    pub fn after_panic(mut self, action: AfterPanic) -> Self {
-        self.draft.after_panic = Some(action);
-        self
-    }
-
-    /// Whether each task runs inside the `tracing` span that was current at its submit. A submit
-    /// inside a span then allocates. A task that a policy defers loses its span.
-    #[cfg(feature = "tracing")]
-    pub fn propagate_spans(mut self, propagate: bool) -> Self {
-        self.draft.settings.spans = propagate;
-        self
-    }
-
-    /// Gives the pool no threads: `driver` steps its workers, and is its clock.
-    /// [`wait`](Self::wait) and [`stack_size`](Self::stack_size) then do nothing.
-    pub fn driver(mut self, driver: &Driver) -> Self {
-        self.draft.settings.runtime = driver.runtime();
-        self
-    }
-
     /// Gives the queue this many [priority](crate::Options::priority) levels, up to 16, numbered
     /// from 0. Higher levels run first, each is FIFO, and they share the one capacity.
     ///
@@ -228,23 +299,11 @@ impl<T, P> Builder<T, P> {
         self
     }
 
-    /// Whether tasks may be [delayed](Pool::submit_after). They count towards the capacity while
-    /// they wait. Submitting one takes a lock and may allocate.
-    pub fn delays(mut self, allow: bool) -> Self {
-        self.draft.settings.delays = allow;
-        self
-    }
-
-    /// Whether tasks may have a [deadline](crate::Options::deadline).
-    pub fn deadlines(mut self, allow: bool) -> Self {
-        self.draft.settings.deadlines = allow;
-        self
-    }
-
-    /// A task that has waited longer than this is not run, but lost as [`Loss::Expired`] when a
-    /// worker reaches it or a submit needs its room. It also allows [`deadlines`](Self::deadlines).
-    pub fn max_wait(mut self, wait: Duration) -> Self {
-        self.draft.settings.max_wait = Some(wait);
+    /// Keeps the last `slots` of the capacity for tasks of priority `level` or above: a lower task
+    /// gets in only if that many stay free. Reserves for several levels add up. It needs
+    /// [`priorities`](Self::priorities), and keeps none of [`max_bytes`](Self::max_bytes).
+    pub fn reserve(mut self, level: u8, slots: usize) -> Self {
+        self.draft.settings.reserved.insert(level, slots);
         self
     }
 
@@ -255,11 +314,10 @@ impl<T, P> Builder<T, P> {
         self
     }
 
-    /// Sheds stale work, in the manner of CoDel. Once every task for a whole `interval` has waited
-    /// longer than `target`, such tasks are lost as [`Loss::Shed`], until an interval passes
-    /// without one. A burst that drains within the interval loses nothing.
-    pub fn shed(mut self, target: Duration, interval: Duration) -> Self {
-        self.draft.settings.shed = Some((target, interval));
+    /// Whether tasks may be [delayed](crate::Submitter::submit_after). They count towards the capacity while
+    /// they wait. Submitting one takes a lock and may allocate.
+    pub fn delays(mut self, allow: bool) -> Self {
+        self.draft.settings.delays = allow;
         self
     }
 
@@ -267,38 +325,17 @@ impl<T, P> Builder<T, P> {
     /// whose [`index`](crate::WorkerInfo::index) is `index`. Use it to route tasks in a way of your
     /// own, to pools that nothing can resize.
     pub fn lane(mut self, index: usize) -> Self {
-        let problem = "a lane keeps order by having exactly 1 worker; build more lanes instead";
-        (self.draft.settings.lane, self.draft.settings.single) = (Some(index), Some(problem));
-        self.workers(1)
+        self.draft.set_lane(index);
+        self
     }
 
     /// What happens to a task that finds the pool full. The default is [`Abort`].
     pub fn policy<Q>(self, policy: Q) -> Builder<T, Q> {
-        Builder {
-            draft: self.draft,
-            hooks: self.hooks,
-            policy,
-        }
-    }
-
-    /// Receives each task that will never run, with the reason. It runs on the thread that lost the
-    /// task, often a submitter. Losses are counted in [`Stats`](crate::Stats) with or without it.
-    ///
-    /// It may submit. Once 16 such calls are nested, a submit that finds its pool full, or that has
-    /// a key to conflate by, is handed back without asking the policy.
-    pub fn on_loss(mut self, hook: impl Fn(T, Loss) + Send + Sync + 'static) -> Self {
-        self.hooks.on_loss = Some(Box::new(hook));
-        self
-    }
-
-    /// Hears of each panic that the pool contains, after Rust's own panic hook has.
-    pub fn on_panic(mut self, hook: impl Fn(&Panic) + Send + Sync + 'static) -> Self {
-        self.hooks.on_panic = Some(Box::new(hook));
-        self
+        self.with_policy(policy)
     }
 }
 
-impl<T, P> fmt::Debug for Builder<T, P> {
+impl<T, P, K> fmt::Debug for Builder<T, P, K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Builder").field(&self.draft).finish()
     }

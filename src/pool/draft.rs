@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use crate::engine::settings::{
-    DEFAULT_MAX_BATCH, MAX_LEVELS, MAX_WORKERS, Settings, Sizes, check_capacity, check_sizes,
-    check_worker_count,
+    MAX_LEVELS, MAX_WORKERS, Settings, Sizes, check_capacity, check_sizes, check_worker_count,
 };
 use crate::sys::affinity;
 use crate::{AfterPanic, BuildError};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Draft {
     pub(super) settings: Settings,
     /// `Some(None)` is unbounded.
@@ -18,6 +17,7 @@ pub(super) struct Draft {
     pub(super) max: Option<usize>,
     pub(super) keep_alive: Duration,
     pub(super) after_panic: Option<AfterPanic>,
+    pub(super) max_batch: Option<usize>,
     /// Kept so that an error can name the setting that the user wrote.
     workers: Option<usize>,
     pins: Option<Vec<usize>>,
@@ -32,6 +32,7 @@ impl Draft {
             max: None,
             keep_alive: Duration::from_secs(60),
             after_panic: None,
+            max_batch: None,
             workers: None,
             pins: None,
         }
@@ -44,6 +45,24 @@ impl Draft {
     /// No worker could use a later entry, and the iterator may be endless.
     pub(super) fn set_pins(&mut self, cpus: impl IntoIterator<Item = usize>) {
         self.pins = Some(cpus.into_iter().take(MAX_WORKERS).collect());
+    }
+
+    pub(super) fn set_lane(&mut self, index: usize) {
+        let problem = "a lane keeps order by having exactly 1 worker; build more lanes instead";
+        (self.settings.lane, self.settings.single) = (Some(index), Some(problem));
+        self.set_workers(1);
+    }
+
+    /// A copy for lane `index`, with its own name and CPU.
+    pub(super) fn for_lane(&self, index: usize) -> Self {
+        let mut lane = self.clone();
+        lane.settings.name = format!("{}-{index}", self.settings.name);
+        lane.set_lane(index);
+        if let Some(cpus) = &self.pins {
+            // An empty list stays empty, and the check says so.
+            lane.set_pins(index.checked_rem(cpus.len()).map(|entry| cpus[entry]));
+        }
+        lane
     }
 
     /// Makes it a pool whose first handler is its last.
@@ -67,9 +86,9 @@ impl Draft {
                 format!("{period:?}"),
                 problem,
             ))
-        } else if settings.max_batch != DEFAULT_MAX_BATCH {
+        } else if let Some(tasks) = self.max_batch {
             let problem = "under `build_batched`, `Batch::new` sets the size of a batch";
-            Err(BuildError::new("max_batch", settings.max_batch, problem))
+            Err(BuildError::new("max_batch", tasks, problem))
         } else if settings.spans {
             let problem = "under `build_batched`, one call has the tasks of many spans";
             Err(BuildError::new("propagate_spans", true, problem))
@@ -86,6 +105,7 @@ impl Draft {
             BuildError::new("capacity", "not set", problem)
         })?;
         settings.after_panic = self.after_panic.unwrap_or_default();
+        settings.max_batch = self.max_batch.unwrap_or(settings.max_batch);
         check_ranges(&settings)?;
         check_pairs(&settings, self.pins.is_some())?;
         if let Some(capacity) = settings.capacity {

@@ -14,7 +14,7 @@ pub(super) trait Screen<T>: Send + Sync {
     fn screen_all(&self, tasks: &[T]) -> (usize, Option<Reason>);
 }
 
-/// One producer's own ring to a pool's worker, from [`Pool::feed`](crate::Pool::feed). It is the
+/// One producer's own ring to a pool's worker, from [`feed`](crate::Submitter::feed). It is the
 /// fastest way to submit: no locked instruction while it is busy, and no cache line shared with
 /// other producers.
 ///

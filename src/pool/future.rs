@@ -12,7 +12,7 @@ use crate::policy::Policy;
 use crate::sys::wake::Wake;
 use crate::{Loss, Options, Reason, Rejected};
 
-/// A task that waits for room, from [`submit_async`](crate::Pool::submit_async).
+/// A task that waits for room, from [`submit_async`](crate::Submitter::submit_async).
 ///
 /// If it is dropped before it completes, the task is reported as [`Loss::Discarded`] and the next
 /// waiter gets its turn. To keep the task when another branch of a `select!` wins, poll it by

@@ -53,12 +53,14 @@ untyped! {
     fn pause(&self);
     fn resume(&self);
     fn drain_as_lost(&self) -> usize;
+    fn flush(&self, timeout: Duration) -> bool;
     fn shutdown(&self);
+    fn await_state(&self, state: State, deadline: u64) -> bool;
     fn close(&self);
 }
 
-/// Watches and controls a pool, whatever its task and policy types. From
-/// [`Pool::remote`](crate::Pool::remote) or [`Submitter::remote`](crate::Submitter::remote).
+/// Watches and controls a pool, whatever its task and policy types. A [`Pool`](crate::Pool) and a
+/// [`Submitter`](crate::Submitter) have these methods too, and their `remote` gives one to keep.
 ///
 /// It does not keep the pool open, and still gives the final figures after the pool is dropped.
 #[derive(Clone)]
@@ -82,17 +84,17 @@ impl Remote {
         &self.0.settings().name
     }
 
-    /// See [`Pool::state`](crate::Pool::state).
+    /// Where the pool is in its life.
     pub fn state(&self) -> State {
         self.0.lifecycle().ctl().load().state()
     }
 
-    /// See [`Pool::stats`](crate::Pool::stats).
+    /// The pool's gauges and ledger.
     pub fn stats(&self) -> Stats {
         self.0.stats()
     }
 
-    /// See [`Pool::latency`](crate::Pool::latency).
+    /// Queue wait and run time so far. It never waits for a worker.
     pub fn latency(&self) -> Latency {
         self.0.latency()
     }
@@ -107,53 +109,94 @@ impl Remote {
         self.0.figures()
     }
 
-    /// See [`Pool::resize`](crate::Pool::resize).
+    /// Changes both sizes at once, or neither if they are not valid or the pool has a [`Feed`](crate::Feed).
+    ///
+    /// A worker above `max` retires after its task. Missing core workers start now; under
+    /// [`lazy_start`](crate::Builder::lazy_start), no more of them than there are queued tasks. If the
+    /// system refuses a thread, later submits try again.
     pub fn resize(&self, core: usize, max: usize) -> Result<(), BuildError> {
         self.0.resize(core, max)
     }
 
-    /// See [`Pool::set_keep_alive`](crate::Pool::set_keep_alive).
+    /// Changes how long a worker above `core` may be idle, for those that already are too.
     pub fn set_keep_alive(&self, keep_alive: Duration) {
         self.0.set_keep_alive(keep_alive);
     }
 
-    /// See [`Pool::set_capacity`](crate::Pool::set_capacity).
+    /// Changes the capacity, from 1 up to the pool's [`max_capacity`](crate::Builder::max_capacity).
+    /// Lowering it drops nothing, and raising it wakes the submitters that wait.
     pub fn set_capacity(&self, tasks: usize) -> Result<(), BuildError> {
         self.0.set_capacity(tasks)
     }
 
-    /// See [`Pool::set_max_wait`](crate::Pool::set_max_wait).
+    /// Changes the [`max_wait`](crate::Builder::max_wait) that the pool was built with, for queued tasks
+    /// too. A level that has [its own](crate::Builder::max_wait_for) keeps it.
     pub fn set_max_wait(&self, wait: Duration) -> Result<(), BuildError> {
         self.0.set_max_wait(wait)
     }
 
-    /// See [`Pool::pause`](crate::Pool::pause).
+    /// Keeps every further task from beginning, until [`resume`](Self::resume). Those that workers
+    /// have taken already, at most one each, run to their end; it does not wait for them.
+    ///
+    /// Submits queue as usual, tasks go on ageing and handlers go on ticking. The pool does not grow
+    /// past `core`. A pool that is both paused and shut down, in either order, runs none of its
+    /// queue, which goes to `on_loss` as [`Loss::Closing`](crate::Loss::Closing).
+    ///
+    /// ```
+    /// let orders = ringpool::Pool::single("orders", 64).build_with(|_| drop)?;
+    /// orders.pause();
+    /// orders.submit("buy 100")?;
+    /// assert_eq!(orders.drain(), ["buy 100"]);
+    /// orders.resume();
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn pause(&self) {
         self.0.pause();
     }
 
-    /// See [`Pool::resume`](crate::Pool::resume).
+    /// Ends a [`pause`](Self::pause). Pauses do not nest.
     pub fn resume(&self) {
         self.0.resume();
     }
 
-    /// Like [`Pool::drain`](crate::Pool::drain), but gives the tasks to `on_loss` as
+    /// Like [`Submitter::drain`](crate::Submitter::drain), but gives the tasks to `on_loss` as
     /// [`Loss::Drained`](crate::Loss::Drained), and returns how many there were.
     pub fn drain(&self) -> usize {
         self.0.drain_as_lost()
     }
 
-    /// See [`Pool::shutdown`](crate::Pool::shutdown).
+    /// Waits until every task accepted before the call has ended and its `end_of_batch` has run,
+    /// however many more arrive meanwhile. That includes delayed tasks, but not those that a policy
+    /// still holds. It does not wait for `on_loss`: that may still be running for a task that was
+    /// evicted or found no worker.
+    ///
+    /// Returns `false` if `timeout` passes first, and at once on one of the pool's own workers.
+    pub fn flush(&self, timeout: Duration) -> bool {
+        self.0.flush(timeout)
+    }
+
+    /// Refuses new tasks and lets the queued ones finish, without waiting for them.
+    ///
+    /// Delayed tasks that are not yet due are reported as [`Loss::Closing`](crate::Loss::Closing).
+    /// So is every queued task if the pool is [paused](Self::pause).
     pub fn shutdown(&self) {
         self.0.shutdown();
     }
 
-    /// See [`Pool::terminated`](crate::Pool::terminated).
+    /// Waits until the pool has [`Terminated`](State::Terminated), and says whether it has. On one
+    /// of the pool's own workers it could only time out, so it returns `false` at once.
+    pub fn await_termination(&self, timeout: Duration) -> bool {
+        let deadline = self.runtime().after(timeout);
+        !self.is_own_worker() && self.0.await_state(State::Terminated, deadline)
+    }
+
+    /// A future that completes when the pool has [`Terminated`](State::Terminated). It does not
+    /// borrow the pool, or shut it down.
     pub fn terminated(&self) -> Terminated {
         Terminated(self.clone(), WatchKey::default())
     }
 
-    /// See [`Pool::stop_cause`](crate::Pool::stop_cause).
+    /// The message of the panic that [stopped](crate::AfterPanic::Stop) the pool, if one has.
     pub fn stop_cause(&self) -> Option<&str> {
         self.0.lifecycle().stop_cause()
     }
@@ -170,8 +213,7 @@ impl Remote {
     }
 }
 
-/// Completes when a pool has terminated, on any runtime. From
-/// [`Pool::terminated`](crate::Pool::terminated).
+/// Completes when a pool has terminated, on any runtime. From [`Remote::terminated`].
 ///
 /// ```
 /// # futures_executor::block_on(async {

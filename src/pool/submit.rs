@@ -1,15 +1,16 @@
-//! The ways to submit a task, which [`Pool`] and [`Submitter`] share.
+//! The ways to submit a task, and to take waiting ones back.
 
 use std::any::TypeId;
 use std::collections::VecDeque;
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::Deref;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::feed::Screen;
-use super::{Feed, Pool, Remote, SubmitFuture};
+use super::{Feed, Remote, SubmitFuture};
 use crate::engine::Engine;
 use crate::engine::admit::Attempt;
 use crate::engine::admit::batch::LONGEST_PASS;
@@ -17,13 +18,17 @@ use crate::engine::admit::feed::FeedSender;
 use crate::engine::lifecycle::Attached;
 use crate::engine::worker::OnFailure;
 use crate::policy::{Abort, Block, Discard, DiscardOldest, Ending, Figure, Pending, Policy};
-use crate::{Admission, BuildError, Job, JoinHandle, Options, Reason, Rejected, Stats};
+use crate::{Admission, BuildError, Job, JoinHandle, Options, Reason, Rejected};
 
-/// Submits to a pool from any thread. From [`Pool::submitter`].
+/// Submits to a pool from any thread. From [`Pool::submitter`](crate::Pool::submitter).
+///
+/// It also has the methods of [`Remote`], so a clone can serve as a kill switch.
 ///
 /// It does not keep the pool open: once that is shut down or dropped, every submit returns its task
 /// with [`Reason::Closing`].
 pub struct Submitter<T, P = Abort> {
+    /// The same engine, without its type.
+    remote: Remote,
     pub(super) engine: Arc<Engine<T>>,
     policy: Arc<Installed<T, P>>,
 }
@@ -73,28 +78,42 @@ impl<T> Drop for Lent<'_, T> {
     }
 }
 
-impl<T: 'static, P: Policy<T>> Submitter<T, P> {
+impl<T: Send + 'static, P: Policy<T>> Submitter<T, P> {
     pub(super) fn new(engine: Arc<Engine<T>>, policy: P) -> Self {
         let policy = Arc::new(Installed(policy, PhantomData));
         if let Some(rules) = &engine.hooks.batch {
             rules.policy.get_or_init(|| Arc::downgrade(&policy) as _);
         }
         engine.set_policy(&policy);
-        Self { engine, policy }
-    }
-}
-
-impl<T: Send + 'static, P> Submitter<T, P> {
-    /// A handle without type parameters that watches and controls the pool.
-    pub fn remote(&self) -> Remote {
-        Remote::new(Arc::clone(&self.engine))
+        Self {
+            remote: Remote::new(Arc::clone(&engine)),
+            engine,
+            policy,
+        }
     }
 }
 
 impl<T, P> Submitter<T, P> {
-    #[inline(always)]
-    fn front(&self) -> &Self {
-        self
+    /// A handle without type parameters that watches and controls the pool.
+    pub fn remote(&self) -> Remote {
+        self.remote.clone()
+    }
+
+    /// Takes out the queued tasks and leaves the pool open. They come in running order: the shared
+    /// queue's, then each feed's, then the delayed ones. They count in `drained`.
+    ///
+    /// It does not reach tasks that a policy holds, or that are waiting for room. A task that a
+    /// spill has replayed is returned, but also stays stored and runs later.
+    #[must_use = "these tasks have not run; `Remote::drain` reports them as lost"]
+    pub fn drain(&self) -> Vec<T> {
+        self.engine.drain()
+    }
+
+    /// Refuses new tasks and returns the queued ones, in the order in which they would have run.
+    /// Running tasks finish, and can learn of it from [`cancelled`](crate::cancelled).
+    #[must_use = "these tasks have not run; `shutdown` lets them finish"]
+    pub fn shutdown_now(&self) -> Vec<T> {
+        self.engine.shutdown_now()
     }
 }
 
@@ -223,161 +242,152 @@ fn screens_nothing<P: 'static>() -> bool {
     plain.contains(&TypeId::of::<P>())
 }
 
-macro_rules! submit_methods {
-    ($handle:ident) => {
-        impl<T, P> $handle<T, P> {
-            /// The pool's gauges and ledger.
-            pub fn stats(&self) -> Stats {
-                self.front().engine.stats()
+impl<T, P: Policy<T>> Submitter<T, P> {
+    /// Submits a task, and asks the policy if the pool is full.
+    ///
+    /// Unless it starts a worker or the policy does otherwise, it takes no lock and
+    /// allocates nothing.
+    #[inline]
+    pub fn submit(&self, task: T) -> Result<Admission, Rejected<T>> {
+        self.submit_or_ask(task, None)
+    }
+
+    /// Like [`submit`](Self::submit), with a priority, a deadline or a start time.
+    pub fn submit_with(&self, task: T, options: Options) -> Result<Admission, Rejected<T>> {
+        self.submit_or_ask(task, Some(&options))
+    }
+
+    /// Submits a task that does not start before `time`. Needs
+    /// [`delays`](crate::Builder::delays).
+    pub fn submit_at(&self, task: T, time: Instant) -> Result<Admission, Rejected<T>> {
+        self.submit_with(task, Options::new().at(time))
+    }
+
+    /// Submits a task that does not start until `delay` has passed. Needs
+    /// [`delays`](crate::Builder::delays).
+    pub fn submit_after(&self, task: T, delay: Duration) -> Result<Admission, Rejected<T>> {
+        let runtime = &self.engine.settings.runtime;
+        self.submit_at(task, runtime.instant_of(runtime.after(delay)))
+    }
+
+    /// Submits a task, and returns it if the pool is full, whatever the policy.
+    #[inline]
+    pub fn try_submit(&self, task: T) -> Result<(), Rejected<T>> {
+        self.submit_or_wait(task, None, None)
+    }
+
+    /// [`try_submit`](Self::try_submit) with a priority, a deadline or a start time.
+    pub fn try_submit_with(&self, task: T, options: Options) -> Result<(), Rejected<T>> {
+        self.submit_or_wait(task, Some(&options), None)
+    }
+
+    /// Like [`try_submit`](Self::try_submit), but blocks for up to `timeout` until there
+    /// is room.
+    ///
+    /// A shutdown ends the wait. One of the pool's own workers is refused at once if no
+    /// other is free to make room.
+    pub fn submit_timeout(&self, task: T, timeout: Duration) -> Result<(), Rejected<T>> {
+        self.submit_or_wait(task, None, Some(timeout))
+    }
+
+    /// [`submit_timeout`](Self::submit_timeout) with a priority, a deadline or a start
+    /// time. It waits ahead of submits of a lower priority.
+    pub fn submit_timeout_with(
+        &self,
+        task: T,
+        options: Options,
+        timeout: Duration,
+    ) -> Result<(), Rejected<T>> {
+        self.submit_or_wait(task, Some(&options), Some(timeout))
+    }
+
+    /// Like [`try_submit`](Self::try_submit), but waits for room without blocking the
+    /// thread. It needs no particular runtime.
+    pub fn submit_async(&self, task: T) -> SubmitFuture<'_, T> {
+        self.submit_async_with(task, Options::new())
+    }
+
+    /// [`submit_async`](Self::submit_async) with a priority, a deadline or a start time.
+    pub fn submit_async_with(&self, task: T, options: Options) -> SubmitFuture<'_, T> {
+        SubmitFuture::new(&self.engine, &self.policy.0, task, options)
+    }
+
+    /// Moves tasks from the front of `tasks` until one is refused. That one, which counts as
+    /// `rejected`, and the rest stay in the vector. It never asks the policy.
+    ///
+    /// It checks the pool's state and wakes workers once for up to 1,024 tasks, unless the
+    /// pool must weigh each task, find its key or note its span.
+    pub fn submit_from(&self, tasks: &mut Vec<T>) -> Result<(), Reason> {
+        let mut lent = Lent {
+            tasks: std::mem::take(tasks).into(),
+            owner: tasks,
+        };
+        let outcome = self.submit_many(&mut lent.tasks);
+        outcome.inspect_err(|&reason| self.engine.ledger.count_rejection(reason))
+    }
+
+    /// Takes tasks from `tasks`, in order, until one is refused. Returns how many were
+    /// accepted, and the refused one; the rest stay in the iterator. It never asks the
+    /// policy. For tasks in a vector, [`submit_from`](Self::submit_from) is faster.
+    #[inline]
+    #[must_use = "a refused task is in the result, and is dropped with it"]
+    pub fn submit_batch<I>(&self, tasks: &mut I) -> (usize, Option<Rejected<T>>)
+    where
+        I: Iterator<Item = T> + ?Sized,
+    {
+        let mut accepted = 0;
+        for task in tasks {
+            match self.try_submit(task) {
+                Ok(()) => accepted += 1,
+                Err(refused) => return (accepted, Some(refused)),
             }
         }
-
-        impl<T, P: Policy<T>> $handle<T, P> {
-            /// Submits a task, and asks the policy if the pool is full.
-            ///
-            /// Unless it starts a worker or the policy does otherwise, it takes no lock and
-            /// allocates nothing.
-            #[inline]
-            pub fn submit(&self, task: T) -> Result<Admission, Rejected<T>> {
-                self.front().submit_or_ask(task, None)
-            }
-
-            /// Like [`submit`](Self::submit), with a priority, a deadline or a start time.
-            pub fn submit_with(&self, task: T, options: Options) -> Result<Admission, Rejected<T>> {
-                self.front().submit_or_ask(task, Some(&options))
-            }
-
-            /// Submits a task that does not start before `time`. Needs
-            /// [`delays`](crate::Builder::delays).
-            pub fn submit_at(&self, task: T, time: Instant) -> Result<Admission, Rejected<T>> {
-                self.submit_with(task, Options::new().at(time))
-            }
-
-            /// Submits a task that does not start until `delay` has passed. Needs
-            /// [`delays`](crate::Builder::delays).
-            pub fn submit_after(&self, task: T, delay: Duration) -> Result<Admission, Rejected<T>> {
-                let runtime = &self.front().engine.settings.runtime;
-                self.submit_at(task, runtime.instant_of(runtime.after(delay)))
-            }
-
-            /// Submits a task, and returns it if the pool is full, whatever the policy.
-            #[inline]
-            pub fn try_submit(&self, task: T) -> Result<(), Rejected<T>> {
-                self.front().submit_or_wait(task, None, None)
-            }
-
-            /// [`try_submit`](Self::try_submit) with a priority, a deadline or a start time.
-            pub fn try_submit_with(&self, task: T, options: Options) -> Result<(), Rejected<T>> {
-                self.front().submit_or_wait(task, Some(&options), None)
-            }
-
-            /// Like [`try_submit`](Self::try_submit), but blocks for up to `timeout` until there
-            /// is room.
-            ///
-            /// A shutdown ends the wait. One of the pool's own workers is refused at once if no
-            /// other is free to make room.
-            pub fn submit_timeout(&self, task: T, timeout: Duration) -> Result<(), Rejected<T>> {
-                self.front().submit_or_wait(task, None, Some(timeout))
-            }
-
-            /// [`submit_timeout`](Self::submit_timeout) with a priority, a deadline or a start
-            /// time. It waits ahead of submits of a lower priority.
-            pub fn submit_timeout_with(
-                &self,
-                task: T,
-                options: Options,
-                timeout: Duration,
-            ) -> Result<(), Rejected<T>> {
-                (self.front()).submit_or_wait(task, Some(&options), Some(timeout))
-            }
-
-            /// Like [`try_submit`](Self::try_submit), but waits for room without blocking the
-            /// thread. It needs no particular runtime.
-            pub fn submit_async(&self, task: T) -> SubmitFuture<'_, T> {
-                self.submit_async_with(task, Options::new())
-            }
-
-            /// [`submit_async`](Self::submit_async) with a priority, a deadline or a start time.
-            pub fn submit_async_with(&self, task: T, options: Options) -> SubmitFuture<'_, T> {
-                let front = self.front();
-                SubmitFuture::new(&front.engine, &front.policy.0, task, options)
-            }
-
-            /// Moves tasks from the front of `tasks` until one is refused. That one, which counts as
-            /// `rejected`, and the rest stay in the vector. It never asks the policy.
-            ///
-            /// It checks the pool's state and wakes workers once for up to 1,024 tasks, unless the
-            /// pool must weigh each task, find its key or note its span.
-            pub fn submit_from(&self, tasks: &mut Vec<T>) -> Result<(), Reason> {
-                let front = self.front();
-                let mut lent = Lent {
-                    tasks: std::mem::take(tasks).into(),
-                    owner: tasks,
-                };
-                let outcome = front.submit_many(&mut lent.tasks);
-                outcome.inspect_err(|&reason| front.engine.ledger.count_rejection(reason))
-            }
-
-            /// Takes tasks from `tasks`, in order, until one is refused. Returns how many were
-            /// accepted, and the refused one; the rest stay in the iterator. It never asks the
-            /// policy. For tasks in a vector, [`submit_from`](Self::submit_from) is faster.
-            #[inline]
-            #[must_use = "a refused task is in the result, and is dropped with it"]
-            pub fn submit_batch<I>(&self, tasks: &mut I) -> (usize, Option<Rejected<T>>)
-            where
-                I: Iterator<Item = T> + ?Sized,
-            {
-                let mut accepted = 0;
-                for task in tasks {
-                    match self.try_submit(task) {
-                        Ok(()) => accepted += 1,
-                        Err(refused) => return (accepted, Some(refused)),
-                    }
-                }
-                (accepted, None)
-            }
-        }
-
-        impl<T: 'static, P: Policy<T>> $handle<T, P> {
-            /// Opens a [`Feed`]: a ring of `capacity` tasks from one producer to the worker.
-            ///
-            /// The pool must have one permanent worker, and cannot be resized while the feed is open
-            /// or holds tasks. It must not have `priorities`, `max_bytes`, `conflate` or
-            /// `propagate_spans`.
-            pub fn feed(&self, capacity: usize) -> Result<Feed<T>, BuildError> {
-                let front = self.front();
-                let screen = (!screens_nothing::<P>()).then(|| front.policy.clone() as _);
-                let sender = FeedSender::open(&front.engine, capacity, screen.is_some())?;
-                Ok(Feed::new(sender, screen))
-            }
-        }
-
-        impl<P: Policy<Job>> $handle<Job, P> {
-            /// Submits a closure. One of up to 48 bytes is not boxed.
-            #[inline]
-            pub fn execute(
-                &self,
-                work: impl FnOnce() + Send + 'static,
-            ) -> Result<Admission, Rejected<Job>> {
-                self.submit(Job::new(work))
-            }
-
-            /// Submits a closure, and returns a handle to its result. It allocates once.
-            pub fn spawn<F, R>(&self, work: F) -> Result<JoinHandle<R>, Rejected<Job>>
-            where
-                F: FnOnce() -> R + Send + 'static,
-                R: Send + 'static,
-            {
-                let (job, handle) = Job::with_handle(work);
-                let runtime = &self.front().engine.settings.runtime;
-                self.submit(job).map(|_| handle.on(runtime))
-            }
-        }
-    };
+        (accepted, None)
+    }
 }
 
-submit_methods!(Pool);
-submit_methods!(Submitter);
+impl<T: 'static, P: Policy<T>> Submitter<T, P> {
+    /// Opens a [`Feed`]: a ring of `capacity` tasks from one producer to the worker.
+    ///
+    /// The pool must have one permanent worker, and cannot be resized while the feed is open
+    /// or holds tasks. It must not have `priorities`, `max_bytes`, `conflate` or
+    /// `propagate_spans`.
+    pub fn feed(&self, capacity: usize) -> Result<Feed<T>, BuildError> {
+        let screen = (!screens_nothing::<P>()).then(|| self.policy.clone() as _);
+        let sender = FeedSender::open(&self.engine, capacity, screen.is_some())?;
+        Ok(Feed::new(sender, screen))
+    }
+}
+
+impl<P: Policy<Job>> Submitter<Job, P> {
+    /// Submits a closure. One of up to 48 bytes is not boxed.
+    #[inline]
+    pub fn execute(
+        &self,
+        work: impl FnOnce() + Send + 'static,
+    ) -> Result<Admission, Rejected<Job>> {
+        self.submit(Job::new(work))
+    }
+
+    /// Submits a closure, and returns a handle to its result. It allocates once.
+    pub fn spawn<F, R>(&self, work: F) -> Result<JoinHandle<R>, Rejected<Job>>
+    where
+        F: FnOnce() -> R + Send + 'static,
+        R: Send + 'static,
+    {
+        let (job, handle) = Job::with_handle(work);
+        let runtime = &self.engine.settings.runtime;
+        self.submit(job).map(|_| handle.on(runtime))
+    }
+}
+
+impl<T, P> Deref for Submitter<T, P> {
+    type Target = Remote;
+
+    fn deref(&self) -> &Remote {
+        &self.remote
+    }
+}
 
 // A panic that reaches a submitter, from a policy or a task run in the caller, leaves the queue and
 // the ledger whole. `Pool` and `Lanes` get these through their fields.
@@ -387,6 +397,7 @@ impl<T, P> RefUnwindSafe for Submitter<T, P> {}
 impl<T, P> Clone for Submitter<T, P> {
     fn clone(&self) -> Self {
         Self {
+            remote: self.remote(),
             engine: Arc::clone(&self.engine),
             policy: Arc::clone(&self.policy),
         }

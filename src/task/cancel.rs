@@ -26,7 +26,7 @@ thread_local! {
 
 /// Whether the task that is running on this thread should give up: its handle has
 /// [cancelled](JoinHandle::cancel) it, or its pool has reached [`State::Stop`](crate::State::Stop),
-/// as after [`shutdown_now`](crate::Pool::shutdown_now). It is `false` outside a task.
+/// as after [`shutdown_now`](crate::Submitter::shutdown_now). It is `false` outside a task.
 ///
 /// Nothing interrupts a task, so a long one should ask now and then. Asking costs two loads.
 ///

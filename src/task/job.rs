@@ -99,7 +99,7 @@ impl Job {
         }
     }
 
-    /// Wraps `work`, and returns a handle to its result. This is [`spawn`](crate::Pool::spawn) in
+    /// Wraps `work`, and returns a handle to its result. This is [`spawn`](crate::Submitter::spawn) in
     /// two steps, for use with any submit method.
     ///
     /// ```

@@ -28,7 +28,7 @@ pub enum JoinError {
     Cancelled,
     /// It was lost, for this reason.
     Lost(Loss),
-    /// [`shutdown_now`](crate::Pool::shutdown_now) or [`drain`](crate::Pool::drain) took it out.
+    /// [`shutdown_now`](crate::Submitter::shutdown_now) or [`drain`](crate::Pool::drain) took it out.
     Drained,
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-/// A task's priority, deadline and start time, for [`submit_with`](crate::Pool::submit_with).
+/// A task's priority, deadline and start time, for [`submit_with`](crate::Submitter::submit_with).
 ///
 /// Each needs its setting on the builder. A pool built without it returns the task with
 /// [`Reason::Unsupported`](crate::Reason::Unsupported) rather than ignore the option.

@@ -33,7 +33,7 @@ pub struct Stats {
     pub queued: usize,
     /// How many tasks the shared queue can hold at present; `None` if it is unbounded.
     pub capacity: Option<usize>,
-    /// The most that `capacity` can be [set](crate::Pool::set_capacity) to; `None` if it is fixed.
+    /// The most that `capacity` can be [set](crate::Remote::set_capacity) to; `None` if it is fixed.
     pub max_capacity: Option<usize>,
     /// The part of `queued` that is in [feeds](crate::Feed).
     pub feed_queued: usize,
@@ -45,7 +45,7 @@ pub struct Stats {
     pub max_bytes: Option<usize>,
     /// The present [`max_wait`](crate::Builder::max_wait), if the pool has one.
     pub max_wait: Option<Duration>,
-    /// Whether the pool is [paused](crate::Pool::pause).
+    /// Whether the pool is [paused](crate::Remote::pause).
     pub paused: bool,
 
     /// Submits that have returned.
@@ -84,7 +84,7 @@ pub struct Stats {
     /// Tasks lost as [`NoWorker`](crate::Loss::NoWorker), and queued or batched ones lost as
     /// [`Closing`](crate::Loss::Closing).
     pub abandoned: u64,
-    /// Tasks that [`shutdown_now`](crate::Pool::shutdown_now) or [`drain`](crate::Pool::drain) took
+    /// Tasks that [`shutdown_now`](crate::Submitter::shutdown_now) or [`drain`](crate::Pool::drain) took
     /// out.
     pub drained: u64,
 

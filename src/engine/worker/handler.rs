@@ -54,7 +54,7 @@ pub trait Handler<T> {
     }
 
     /// Follows each run of tasks: when the queue runs dry, after
-    /// [`max_batch`](crate::Builder::max_batch) tasks, for a [`flush`](crate::Pool::flush), and
+    /// [`max_batch`](crate::Builder::max_batch) tasks, for a [`flush`](crate::Remote::flush), and
     /// before the worker leaves.
     fn end_of_batch(&mut self) {}
 
