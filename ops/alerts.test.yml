@@ -51,12 +51,16 @@ tests:
   - interval: 1m
     input_series:
       - { series: 'ringpool_queue_depth{pool="ill"}', values: 90x20 0x20 }
+      - { series: 'ringpool_feed_depth{pool="ill"}', values: 0x40 }
       - { series: 'ringpool_queue_capacity{pool="ill"}', values: 100x40 }
       - { series: 'ringpool_queue_depth{pool="well"}', values: 80x40 }
+      - { series: 'ringpool_feed_depth{pool="well"}', values: 0x40 }
       - { series: 'ringpool_queue_capacity{pool="well"}', values: 100x40 }
       - { series: 'ringpool_queue_depth{pool="hand-off"}', values: 1x40 }
+      - { series: 'ringpool_feed_depth{pool="hand-off"}', values: 0x40 }
       - { series: 'ringpool_queue_capacity{pool="hand-off"}', values: 0x40 }
       - { series: 'ringpool_queue_depth{pool="unbounded"}', values: 5000x40 }
+      - { series: 'ringpool_feed_depth{pool="unbounded"}', values: 0x40 }
       - { series: 'ringpool_queue_depth{pool="fed"}', values: 510x40 }
       - { series: 'ringpool_feed_depth{pool="fed"}', values: 500x40 }
       - { series: 'ringpool_queue_capacity{pool="fed"}', values: 100x40 }

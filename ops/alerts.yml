@@ -16,9 +16,9 @@ groups:
         annotations:
           summary: "Pool {{ $labels.pool }} is losing tasks: {{ $labels.reason }}."
 
-      # The depth includes feeds, and the capacity does not. Version 0.1 exports no feed depth.
+      # The depth includes feeds, and the capacity does not.
       - alert: RingpoolQueueNearlyFull
-        expr: (ringpool_queue_depth - ringpool_feed_depth or ringpool_queue_depth) / (ringpool_queue_capacity > 0) > 0.8
+        expr: (ringpool_queue_depth - ringpool_feed_depth) / (ringpool_queue_capacity > 0) > 0.8
         for: 10m
         labels: { severity: warning }
         annotations:

@@ -9,8 +9,6 @@ mod latency;
 mod limits;
 mod policies;
 mod producers;
-#[cfg(feature = "release")]
-mod release;
 mod settings;
 mod shedding;
 mod spinning;
@@ -53,8 +51,6 @@ pub fn all() -> Vec<Row> {
     if cfg!(feature = "closures") {
         rows.extend(closures::rows());
     }
-    #[cfg(feature = "release")]
-    rows.extend(release::rows());
     if cfg!(feature = "batches") {
         rows.extend(batches::rows());
     }

@@ -1,3 +1,0 @@
-#![allow(unexpected_cfgs, reason = "the release's features are not declared")]
-
-include!(concat!(env!("OUT_DIR"), "/src/lib.rs"));
