@@ -40,7 +40,7 @@
 //! | `prometheus` | `prometheus`: a collector of the ledger and the latencies |
 //! | `monitor` | `monitor`: a thread that reports trouble and resizes pools |
 //! | `config` | `config`: settings from a file, through serde |
-//! | `tracing` | `Builder::propagate_spans`: tasks run in their submitter's span |
+//! | `tracing` | `logging`: a writer for `tracing_subscriber`. `Builder::propagate_spans` |
 //! | `plan` | `plan`: sizing arithmetic |
 //! | `cli` | The `ringpool` command |
 
@@ -50,6 +50,8 @@ mod driver;
 mod engine;
 mod error;
 mod lanes;
+#[cfg(feature = "tracing")]
+pub mod logging;
 #[cfg(feature = "monitor")]
 pub mod monitor;
 #[cfg(feature = "plan")]

@@ -132,8 +132,9 @@ impl<T, P: Policy<T>> Submitter<T, P> {
         refused: Rejected<T>,
         options: &Options,
         screened: bool,
+        policy: &impl Policy<T>,
     ) -> Result<Admission, Rejected<T>> {
-        Pending::resolve(&self.engine, &self.policy.0, refused, options, screened)
+        Pending::resolve(&self.engine, policy, refused, options, screened)
     }
 
     /// The pool has not seen a screened task, and a policy must not keep one that it could never
@@ -143,10 +144,11 @@ impl<T, P: Policy<T>> Submitter<T, P> {
         &self,
         refused: Rejected<T>,
         options: &Options,
+        policy: &impl Policy<T>,
     ) -> Result<Admission, Rejected<T>> {
         let (reason, task) = (refused.reason(), refused.into_inner());
         match self.engine.check_fits(&task) {
-            Ok(()) => self.ask(Rejected::new(task, reason), options, true),
+            Ok(()) => self.ask(Rejected::new(task, reason), options, true, policy),
             Err(reason) => Err(self.hand_back(Rejected::new(task, reason))),
         }
     }
@@ -173,13 +175,18 @@ impl<T, P: Policy<T>> Submitter<T, P> {
     }
 
     #[inline(always)]
-    fn submit_or_ask(&self, task: T, options: Option<&Options>) -> Result<Admission, Rejected<T>> {
+    fn submit_or_ask(
+        &self,
+        task: T,
+        options: Option<&Options>,
+        policy: &impl Policy<T>,
+    ) -> Result<Admission, Rejected<T>> {
         let outcome = self.screen_and_offer(task, options);
         let options = options.unwrap_or(&const { Options::new() });
         match outcome {
             Ok(()) => Ok(Admission::Accepted),
-            Err(Refusal::Screened(refused)) => self.ask_about_screened(refused, options),
-            Err(Refusal::ByPool(refused)) => self.ask(refused, options, false),
+            Err(Refusal::Screened(refused)) => self.ask_about_screened(refused, options, policy),
+            Err(Refusal::ByPool(refused)) => self.ask(refused, options, false, policy),
         }
     }
 
@@ -231,6 +238,30 @@ impl<T, P: Policy<T>> Submitter<T, P> {
     }
 }
 
+/// What the log writer needs.
+#[cfg(feature = "tracing")]
+impl<T, P: Policy<T>> Submitter<T, P> {
+    pub(crate) fn policy(&self) -> &P {
+        &self.policy.0
+    }
+
+    /// Like `submit`, but a task that does not get in goes to `policy` in place of the pool's own.
+    #[inline]
+    pub(crate) fn submit_asking(
+        &self,
+        task: T,
+        policy: &impl Policy<T>,
+    ) -> Result<Admission, Rejected<T>> {
+        self.submit_or_ask(task, None, policy)
+    }
+
+    /// Whether this thread is one of the pool's workers, or in its `on_loss`.
+    #[inline]
+    pub(crate) fn is_called_from_within(&self) -> bool {
+        self.engine.is_own_worker() || self.engine.hooks.is_reporting()
+    }
+}
+
 /// Whether a feed can skip the policy's screen, which would cost it a call through a pointer.
 fn screens_nothing<P: 'static>() -> bool {
     let plain = [
@@ -249,12 +280,12 @@ impl<T, P: Policy<T>> Submitter<T, P> {
     /// allocates nothing.
     #[inline]
     pub fn submit(&self, task: T) -> Result<Admission, Rejected<T>> {
-        self.submit_or_ask(task, None)
+        self.submit_or_ask(task, None, &self.policy.0)
     }
 
     /// Like [`submit`](Self::submit), with a priority, a deadline or a start time.
     pub fn submit_with(&self, task: T, options: Options) -> Result<Admission, Rejected<T>> {
-        self.submit_or_ask(task, Some(&options))
+        self.submit_or_ask(task, Some(&options), &self.policy.0)
     }
 
     /// Submits a task that does not start before `time`. Needs
