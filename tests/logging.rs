@@ -156,7 +156,10 @@ fn an_event_of_several_writes_is_one_task() {
 
 /// Takes three bytes at a time, and fails once at each of some lengths.
 #[derive(Clone, Default)]
-struct Disk(Arc<Mutex<(Vec<u8>, Vec<(usize, ErrorKind)>)>>);
+struct Disk(Arc<Mutex<(Vec<u8>, Faults)>>);
+
+/// The latest comes first.
+type Faults = Vec<(usize, ErrorKind)>;
 
 impl Write for Disk {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
