@@ -155,6 +155,10 @@ impl Driver {
         Runtime::driven(self.0.clone())
     }
 
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     /// The time on this driver's clock. Make deadlines and start times from it.
     pub fn now(&self) -> Instant {
         self.0.epoch + Duration::from_nanos(self.0.now())

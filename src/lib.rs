@@ -54,6 +54,7 @@ mod lanes;
 pub mod logging;
 #[cfg(feature = "monitor")]
 pub mod monitor;
+mod pipeline;
 #[cfg(feature = "plan")]
 pub mod plan;
 pub mod policy;
@@ -78,6 +79,10 @@ pub use crate::engine::settings::{AfterPanic, Wait};
 pub use crate::engine::worker::{Exit, Handler, Idle, WorkerInfo};
 pub use crate::error::BuildError;
 pub use crate::lanes::{Lanes, LanesBuilder, LanesFeed};
+pub use crate::pipeline::{
+    EventInfo, Pipeline, PipelineBuilder, PipelineRemote, PipelineStats, Publisher,
+    SharedPublisher, Stage, StageStats,
+};
 pub use crate::pool::{
     Batch, Builder, Executor, Feed, Finished, Pool, Remote, SubmitFuture, Submitter, Terminated,
 };

@@ -1,0 +1,212 @@
+//! The only publisher of a pipeline.
+
+#![allow(unsafe_code)]
+
+use std::convert::Infallible;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::inlet::Commit;
+use super::ring::{Event, Place, Records, Ring};
+use super::room::{Room, wait_for};
+use super::shared::Shared;
+use crate::Reason;
+
+/// Writes events into a [`Pipeline`](crate::Pipeline), in place.
+///
+/// A closure is lent memory that still holds an earlier event, and is not called unless there is
+/// room. If it panics, nothing is published. A call is refused as:
+///
+/// - [`Saturated`](Reason::Saturated), if the ring has too little room;
+/// - [`TooLarge`](Reason::TooLarge), if even an empty ring would have too little;
+/// - [`Closing`](Reason::Closing), if the pipeline was shut down, dropped or stopped, even while
+///   the closure ran.
+///
+/// No stage sees a refused event. A publisher does not keep its pipeline open, and dropping it does
+/// not close it. For several threads, see [`SharedPublisher`](crate::SharedPublisher).
+///
+/// A closure cannot keep what it is lent:
+///
+/// ```compile_fail,E0521
+/// fn keep(publisher: &mut ringpool::Publisher<u64>) {
+///     let mut kept = None;
+///     publisher.try_publish(|slot| kept = Some(slot));
+/// }
+/// ```
+#[expect(private_bounds, reason = "`T` is `[u8]`, or any `Send + Sync` type")]
+pub struct Publisher<T: ?Sized + Event> {
+    ring: Arc<T::Ring>,
+    shared: Arc<Shared>,
+    /// Where the next event goes.
+    place: Place,
+    room: Room,
+    /// For [`Inlet::commit_slowly`](super::inlet::Inlet::commit_slowly).
+    calm: u64,
+}
+
+#[expect(private_bounds, reason = "as on the type")]
+impl<T: ?Sized + Event> Publisher<T> {
+    pub(super) fn new(ring: Arc<T::Ring>, shared: Arc<Shared>) -> Self {
+        Self {
+            ring,
+            shared,
+            place: Place::default(),
+            room: Room::default(),
+            calm: 0,
+        }
+    }
+
+    /// Makes sure that `units` from `self.place` are free. No stage touches them until a commit.
+    #[inline(always)]
+    fn reserve(&mut self, units: usize, timeout: Duration) -> Result<(), Reason> {
+        if self.room.has(self.place.position, units) && !self.shared.inlet.is_closed() {
+            return Ok(());
+        }
+        self.reserve_slowly(units, timeout)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn reserve_slowly(&mut self, units: usize, timeout: Duration) -> Result<(), Reason> {
+        let (shared, position) = (&*self.shared, self.place.position);
+        let attempt = || self.room.finds(shared, position, units).then_some(());
+        wait_for(shared, units, timeout, attempt)
+    }
+
+    /// Publishes the events `from..to`, which fill `units`.
+    #[inline(always)]
+    fn commit(&mut self, from: u64, to: u64, units: usize) -> Result<(), Reason> {
+        // After a refusal the pipeline is closed, and the place no longer matters.
+        self.place.advance(units, self.ring.units());
+        self.room.stamp(&self.shared, from, to);
+        if self.shared.inlet.try_commit(to) {
+            return Ok(());
+        }
+        self.commit_slowly(to)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn commit_slowly(&mut self, to: u64) -> Result<(), Reason> {
+        match self.shared.inlet.commit_slowly(to, &mut self.calm) {
+            Commit::Done => {}
+            Commit::WakeSleepers => self.shared.wake_first_threads(),
+            Commit::Refused => return Err(self.shared.refusals.count(Reason::Closing)),
+        }
+        Ok(())
+    }
+}
+
+impl<T: Send + Sync + 'static> Publisher<T> {
+    /// Publishes the event that `fill` writes into the next slot.
+    #[inline(always)]
+    pub fn try_publish(&mut self, fill: impl FnOnce(&mut T)) -> Result<(), Reason> {
+        self.publish_timeout(Duration::ZERO, fill)
+    }
+
+    /// Publishes `count` events, or none. `fill` is given each slot with its number, from 0.
+    #[inline(always)]
+    pub fn try_publish_many(
+        &mut self,
+        count: usize,
+        fill: impl FnMut(usize, &mut T),
+    ) -> Result<(), Reason> {
+        self.publish_many_timeout(count, Duration::ZERO, fill)
+    }
+
+    /// Like [`try_publish`](Self::try_publish), but blocks for up to `timeout` until there is room.
+    ///
+    /// It spins, and then polls with sleeps of up to 2 ms. A shutdown or a stage's panic ends the
+    /// wait, and the pipeline's own stages never wait.
+    #[inline(always)]
+    pub fn publish_timeout(
+        &mut self,
+        timeout: Duration,
+        fill: impl FnOnce(&mut T),
+    ) -> Result<(), Reason> {
+        self.reserve(1, timeout)?;
+        let Place { position, index } = self.place;
+        // SAFETY: the slot is reserved.
+        unsafe { self.ring.write(index, fill) };
+        self.commit(position, position + 1, 1)
+    }
+
+    /// Like [`try_publish_many`](Self::try_publish_many), but waits as
+    /// [`publish_timeout`](Self::publish_timeout) does.
+    #[inline(always)]
+    pub fn publish_many_timeout(
+        &mut self,
+        count: usize,
+        timeout: Duration,
+        fill: impl FnMut(usize, &mut T),
+    ) -> Result<(), Reason> {
+        self.reserve(count, timeout)?;
+        let Place { position, index } = self.place;
+        // SAFETY: the slots are reserved.
+        unsafe { self.ring.write_many(index, count, fill) };
+        self.commit(position, position + count as u64, count)
+    }
+}
+
+impl Publisher<[u8]> {
+    /// Lends `most` bytes to `fill`, and publishes a record of as many as it returns, even 0.
+    ///
+    /// A result above `most` is refused as [`TooLarge`](Reason::TooLarge).
+    #[inline(always)]
+    pub fn try_write(
+        &mut self,
+        most: usize,
+        fill: impl FnOnce(&mut [u8]) -> usize,
+    ) -> Result<(), Reason> {
+        self.write_timeout(most, Duration::ZERO, fill)
+    }
+
+    /// Like [`try_write`](Self::try_write), but waits as
+    /// [`publish_timeout`](Publisher::publish_timeout) does.
+    #[inline(always)]
+    pub fn write_timeout(
+        &mut self,
+        most: usize,
+        timeout: Duration,
+        fill: impl FnOnce(&mut [u8]) -> usize,
+    ) -> Result<(), Reason> {
+        let fill = |bytes: &mut [u8]| Ok::<_, Infallible>(fill(bytes));
+        self.receive(most, timeout, fill).map(drop)
+    }
+
+    /// Like [`write_timeout`](Self::write_timeout), for a `fill` that can fail, such as a socket's
+    /// `recv`. It returns the result of `fill`, and publishes nothing if that is an error.
+    #[inline(always)]
+    pub fn receive<E>(
+        &mut self,
+        most: usize,
+        timeout: Duration,
+        fill: impl FnOnce(&mut [u8]) -> Result<usize, E>,
+    ) -> Result<Result<usize, E>, Reason> {
+        self.reserve(Records::units_for(most), timeout)?;
+        // SAFETY: the units for `most` bytes are reserved.
+        let len = match unsafe { self.ring.lend(self.place.index, most, fill) } {
+            Ok(len) if len <= most => len,
+            Ok(_) => return Err(self.shared.refusals.count(Reason::TooLarge)),
+            Err(error) => return Ok(Err(error)),
+        };
+        // SAFETY: so are those for `len`, which is no more.
+        unsafe { self.ring.seal(self.place.index, len) };
+        let from = self.shared.inlet.next_claim();
+        self.commit(from, from + 1, Records::units_for(len))?;
+        if let Some(written) = &self.shared.written {
+            written.store(self.place.position, Relaxed);
+        }
+        Ok(Ok(len))
+    }
+}
+
+impl<T: ?Sized + Event> fmt::Debug for Publisher<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Publisher")
+            .field("pipeline", &self.shared.name)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,140 @@
+//! A ring of records. Each is a word that has its length, and then its bytes, padded to a word.
+//!
+//! A record is never split. One that passes the ring's end runs on into a spare area, and the words
+//! that it would have wrapped onto count as used. So no room goes to padding, and a record as large
+//! as the ring fits wherever it begins. Two records in the spare area would be over a lap apart, so
+//! they are never there at once. The system maps the area only as far as it is touched.
+
+#![allow(unsafe_code)]
+
+use std::alloc::{self, Layout};
+use std::cell::UnsafeCell;
+use std::ptr;
+
+use super::{Place, Ring, Span, check_size, no_memory};
+use crate::error::BuildError;
+use crate::sys::{prefetch, prefetch_for_write};
+
+const WORD: usize = size_of::<u64>();
+const WORDS_IN_LINE: usize = 64 / WORD;
+const WORDS_IN_PAGE: usize = 4096 / WORD;
+/// How many words ahead of its writes a publisher asks for cache lines.
+const WRITE_AHEAD: usize = 1024 / WORD;
+
+pub(crate) struct Records {
+    /// The ring, and then the spare area, which is as long.
+    words: Box<[UnsafeCell<u64>]>,
+}
+
+// SAFETY: the methods that touch the words are unsafe, and their callers rule out races.
+unsafe impl Sync for Records {}
+
+impl Records {
+    pub(crate) fn new(bytes: usize) -> Result<Self, BuildError> {
+        check_size("bytes", bytes, 2 * WORD)?;
+        let len = 2 * (bytes / WORD);
+        let no_memory = || no_memory("bytes", bytes);
+        let layout = Layout::array::<UnsafeCell<u64>>(len).map_err(|_| no_memory())?;
+        // SAFETY: the layout's size is not zero.
+        let block = unsafe { alloc::alloc_zeroed(layout) };
+        if block.is_null() {
+            return Err(no_memory());
+        }
+        // SAFETY: the block has the layout of such a slice, and zeroes are valid words.
+        let words: Box<[UnsafeCell<u64>]> =
+            unsafe { Box::from_raw(ptr::slice_from_raw_parts_mut(block.cast(), len)) };
+        for word in words[..len / 2].iter().step_by(WORDS_IN_PAGE) {
+            // SAFETY: nobody else has the ring yet. This spares the first lap its page faults.
+            unsafe { word.get().write_volatile(0) };
+        }
+        Ok(Self { words })
+    }
+
+    /// The units of a record of `len` bytes.
+    #[inline(always)]
+    pub(crate) fn units_for(len: usize) -> usize {
+        1 + len.div_ceil(WORD)
+    }
+
+    /// A pointer to the word at `index`, through which all later words can be reached too.
+    #[inline(always)]
+    fn header(&self, index: usize) -> *mut u64 {
+        UnsafeCell::raw_get(self.words.as_ptr().wrapping_add(index))
+    }
+
+    /// Lends `most` bytes of the record at `index` to `fill`.
+    ///
+    /// # Safety
+    ///
+    /// `index` must be in the ring, and the units for `most` bytes from there must be the caller's.
+    #[inline(always)]
+    pub(crate) unsafe fn lend<R>(
+        &self,
+        index: usize,
+        most: usize,
+        fill: impl FnOnce(&mut [u8]) -> R,
+    ) -> R {
+        // SAFETY: the caller has at most a lap, so these bytes end within the spare area. Every
+        // byte has had a value since the build.
+        fill(unsafe { std::slice::from_raw_parts_mut(self.header(index).add(1).cast(), most) })
+    }
+
+    /// Gives the record at `index` its length.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Records::lend`], with `len` bytes.
+    #[inline(always)]
+    pub(crate) unsafe fn seal(&self, index: usize, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { self.header(index).write(len as u64) };
+        // A stage had these lines last, and a store that waits for one holds up all behind it.
+        let ahead = index + WRITE_AHEAD;
+        let end = (ahead + Self::units_for(len).min(WRITE_AHEAD)).min(self.units());
+        let mut line = ahead;
+        while line < end {
+            prefetch_for_write(&self.words[line]);
+            line += WORDS_IN_LINE;
+        }
+    }
+}
+
+impl Ring for Records {
+    type Event = [u8];
+
+    const USUAL_UNITS: usize = 128 / WORD;
+
+    #[inline(always)]
+    fn units(&self) -> usize {
+        self.words.len() / 2
+    }
+
+    fn prefetch(&self, place: Place) {
+        prefetch(&self.words[place.index]);
+    }
+
+    #[inline(always)]
+    unsafe fn visit<const EDITS: bool>(
+        &self,
+        place: &mut Place,
+        span: Span,
+        mut each: impl FnMut(*mut [u8], bool),
+    ) {
+        let (mut at, first, lap) = (*place, self.header(0), self.units());
+        for left in (0..span.events).rev() {
+            // SAFETY: a committed record begins here, and no stage is lent its header.
+            let (len, bytes) = unsafe {
+                let header = first.add(at.index);
+                (header.read() as usize, header.add(1).cast())
+            };
+            at.advance(Self::units_for(len), lap);
+            let stops = at.position >= span.stop_at;
+            let ends_batch = stops || left == 0 && span.ends_batch;
+            each(ptr::slice_from_raw_parts_mut(bytes, len), ends_batch);
+            if stops {
+                break;
+            }
+        }
+        *place = at;
+    }
+}

@@ -1,0 +1,150 @@
+//! A ring of values that are made once and written in place.
+
+#![allow(unsafe_code)]
+
+use std::alloc::{self, Layout};
+use std::ptr::{self, NonNull};
+
+use super::{Place, Ring, Span, check_size, no_memory};
+use crate::error::BuildError;
+use crate::sys::sync::UnsafeCell;
+use crate::sys::{prefetch, prefetch_for_write};
+
+/// So that an event of one cache line lies in one, and no other data shares a line with the ring.
+const ALIGN: usize = 128;
+/// How many bytes ahead of its writes a publisher asks for cache lines.
+const WRITE_AHEAD: usize = 1024;
+
+pub(crate) struct Slots<T> {
+    first: NonNull<UnsafeCell<T>>,
+    /// How many slots have a value.
+    len: usize,
+    layout: Layout,
+}
+
+// SAFETY: it owns its values, as a `Box<[T]>` does.
+unsafe impl<T: Send> Send for Slots<T> {}
+// SAFETY: threads take turns to write to a value, and several may read it at once, as in a `RwLock`.
+unsafe impl<T: Send + Sync> Sync for Slots<T> {}
+
+impl<T> Slots<T> {
+    const AHEAD: usize = WRITE_AHEAD / (size_of::<T>() | 1) + 1;
+
+    pub(crate) fn new(capacity: usize, mut init: impl FnMut() -> T) -> Result<Self, BuildError> {
+        check_size("capacity", capacity, 1)?;
+        let no_memory = || no_memory("capacity", capacity);
+        let layout = Layout::array::<UnsafeCell<T>>(capacity)
+            .and_then(|all| Layout::from_size_align(all.size().max(1), all.align().max(ALIGN)))
+            .map_err(|_| no_memory())?
+            .pad_to_align();
+        // SAFETY: the layout's size is not zero.
+        let block = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(no_memory)?;
+        let mut slots = Self {
+            first: block.cast(),
+            len: 0,
+            layout,
+        };
+        while slots.len < capacity {
+            // SAFETY: the block has room for `capacity` cells. If `init` panics, `len` have values.
+            unsafe { slots.first.add(slots.len).write(UnsafeCell::new(init())) };
+            slots.len += 1;
+        }
+        Ok(slots)
+    }
+
+    #[inline(always)]
+    fn cells(&self) -> &[UnsafeCell<T>] {
+        // SAFETY: the first `len` cells have values.
+        unsafe { std::slice::from_raw_parts(self.first.as_ptr(), self.len) }
+    }
+
+    /// The `count` slots from `index`: those before the ring's end, and those after it.
+    #[inline(always)]
+    fn split(&self, index: usize, count: usize) -> [&[UnsafeCell<T>]; 2] {
+        let (wrapped, onward) = self.cells().split_at(index);
+        let onward = &onward[..count.min(onward.len())];
+        [onward, &wrapped[..count - onward.len()]]
+    }
+
+    /// Lends the slot at `index` to `fill`.
+    ///
+    /// # Safety
+    ///
+    /// Nobody else may touch that slot meanwhile.
+    #[inline(always)]
+    pub(crate) unsafe fn write(&self, index: usize, fill: impl FnOnce(&mut T)) {
+        let cells = self.cells();
+        // A stage had these lines last, and a store that waits for one holds up all behind it.
+        if let Some(ahead) = cells.get(index + Self::AHEAD) {
+            prefetch_for_write(ahead);
+        }
+        // SAFETY: the caller's promise.
+        cells[index].with_mut(|slot| fill(unsafe { &mut *slot }));
+    }
+
+    /// Lends `count` slots from `index` to `fill`, one after another.
+    ///
+    /// # Safety
+    ///
+    /// Nobody else may touch those slots meanwhile.
+    #[inline(always)]
+    pub(crate) unsafe fn write_many(
+        &self,
+        mut index: usize,
+        count: usize,
+        mut fill: impl FnMut(usize, &mut T),
+    ) {
+        for nth in 0..count {
+            // SAFETY: the caller's promise.
+            unsafe { self.write(index, |slot| fill(nth, slot)) };
+            index = if index + 1 == self.len { 0 } else { index + 1 };
+        }
+    }
+}
+
+impl<T: Send + Sync + 'static> Ring for Slots<T> {
+    type Event = T;
+
+    const USUAL_UNITS: usize = 1;
+
+    #[inline(always)]
+    fn units(&self) -> usize {
+        self.len
+    }
+
+    fn prefetch(&self, place: Place) {
+        prefetch(&self.cells()[place.index]);
+    }
+
+    #[inline(always)]
+    unsafe fn visit<const EDITS: bool>(
+        &self,
+        place: &mut Place,
+        span: Span,
+        mut each: impl FnMut(*mut T, bool),
+    ) {
+        let mut left = span.events;
+        for cells in self.split(place.index, span.events) {
+            for cell in cells {
+                left -= 1;
+                let ends_batch = left == 0 && span.ends_batch;
+                if EDITS {
+                    cell.with_mut(|slot| each(slot, ends_batch));
+                } else {
+                    cell.with(|slot| each(slot.cast_mut(), ends_batch));
+                }
+            }
+        }
+        place.advance(span.events, self.len);
+    }
+}
+
+impl<T> Drop for Slots<T> {
+    fn drop(&mut self) {
+        // SAFETY: the first `len` cells have values, and the block was allocated with this layout.
+        unsafe {
+            ptr::slice_from_raw_parts_mut(self.first.as_ptr(), self.len).drop_in_place();
+            alloc::dealloc(self.first.as_ptr().cast(), self.layout);
+        }
+    }
+}

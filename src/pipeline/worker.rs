@@ -1,0 +1,270 @@
+//! A thread's duty cycle: give each of its stages a turn, and idle when none has an event.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+
+use super::reader::MakeReader;
+use super::ring::Place;
+use super::runner::Runner;
+use super::shared::Shared;
+use crate::Wait;
+use crate::engine::queue::pacing::Stream;
+use crate::sys::affinity;
+use crate::sys::panic::{catch, dispose, message_of};
+use crate::sys::runtime::{Step, Stepper};
+use crate::sys::sync::{POLLS, spin_for, spin_loop};
+use crate::sys::time::{NEVER, nanos};
+
+/// What a thread is started with.
+pub(super) struct Plan {
+    pub(super) shared: Arc<Shared>,
+    /// Its place in [`Shared::bells`].
+    pub(super) thread: usize,
+    /// Each comes after those of its earlier stages that are here.
+    pub(super) stages: Vec<PlannedStage>,
+    pub(super) pin: Option<usize>,
+    pub(super) idling: Idling,
+}
+
+pub(super) struct PlannedStage {
+    pub(super) index: usize,
+    pub(super) sees_batches: bool,
+    pub(super) make_reader: MakeReader,
+}
+
+/// How a thread waits for events.
+#[derive(Clone, Copy)]
+pub(super) struct Idling {
+    /// How many times it looks in one step, and whether it yields after them.
+    polls: u32,
+    yields: bool,
+    /// The nanoseconds after which it sleeps, if it ever does.
+    sleeps_after: Option<u64>,
+}
+
+impl Idling {
+    /// A driver looks again whenever it is stepped, so nobody need wake it.
+    pub(super) const DRIVEN: Self = Self {
+        polls: 0,
+        yields: true,
+        sleeps_after: None,
+    };
+
+    /// `is_crowded` says that the threads leave no CPU for a publisher.
+    pub(super) fn new(wait: Wait, is_crowded: bool) -> Self {
+        let (polls, yields, sleeps_after) = match wait {
+            Wait::Spin => (POLLS, false, None),
+            Wait::Yield => (0, true, None),
+            // A long spin would keep the CPU from the very thread that has the next event.
+            Wait::SpinThenPark(spin) if is_crowded => (POLLS / 4, true, Some(nanos(spin))),
+            Wait::SpinThenPark(spin) => (POLLS, false, Some(nanos(spin))),
+            Wait::Park => (0, false, Some(0)),
+        };
+        Self {
+            polls,
+            yields,
+            sleeps_after,
+        }
+    }
+
+    pub(super) fn may_sleep(self) -> bool {
+        self.sleeps_after.is_some()
+    }
+}
+
+impl Plan {
+    /// The whole life of the thread.
+    pub(super) async fn run(self, stepper: Stepper) {
+        let shared = &*self.shared;
+        shared.bells[self.thread]
+            .wake
+            .get_or_init(|| stepper.wake());
+        if let Some(Err(error)) = self.pin.map(affinity::pin) {
+            shared.fail(self.stages[0].index, &error.to_string());
+        }
+        let runners = self.stages.into_iter().filter_map(|it| it.start(shared));
+        let mut worker = Worker {
+            shared,
+            thread: self.thread,
+            stepper: &stepper,
+            idling: self.idling,
+            runners: runners.collect(),
+            committed: Place::default(),
+            streak: Streak::default(),
+        };
+        shared.started_threads.fetch_add(1, Release);
+        worker.run().await;
+        // Release: pairs with `Shared::has_terminated`.
+        shared.live_threads.fetch_sub(1, Release);
+    }
+}
+
+impl PlannedStage {
+    fn start(self, shared: &Shared) -> Option<Runner<'_>> {
+        let _inside = shared.enter();
+        match catch(self.make_reader) {
+            Ok(reader) => Some(Runner::new(shared, self.index, reader, self.sees_batches)),
+            Err(payload) => {
+                shared.fail(self.index, message_of(&payload));
+                shared.end_stage(self.index);
+                dispose(payload, || ());
+                None
+            }
+        }
+    }
+}
+
+struct Worker<'a> {
+    shared: &'a Shared,
+    thread: usize,
+    stepper: &'a Stepper,
+    idling: Idling,
+    /// The stages that have not ended.
+    runners: Vec<Runner<'a>>,
+    /// How many events are known to be committed. The index is kept only for following marks.
+    committed: Place,
+    streak: Streak,
+}
+
+/// What pacing needs to know of the turns since the thread was last idle or close behind.
+#[derive(Default)]
+struct Streak {
+    stream: Stream,
+    events: u64,
+    /// `None` after idling, when a look at the clock would have delayed the first event.
+    began: Option<u64>,
+}
+
+impl Worker<'_> {
+    async fn run(&mut self) {
+        let mut idle_since = None;
+        while !self.runners.is_empty() {
+            let ready = self.look();
+            if ready > 0 && self.streak.events > 0 {
+                self.fall_back(ready);
+            } else if ready == 0 {
+                (self.streak.events, self.streak.began) = (0, None);
+                if !self.poll() {
+                    self.idle(&mut idle_since).await;
+                    continue;
+                }
+            }
+            idle_since = None;
+            self.take_turns().await;
+        }
+    }
+
+    /// Learns what is ready for each stage, and returns the most that any has.
+    #[inline]
+    fn look(&mut self) -> u64 {
+        let (shared, committed) = (self.shared, &mut self.committed);
+        let mut most = 0;
+        for runner in &mut self.runners {
+            runner.look(|enough| {
+                match &shared.marks {
+                    None => committed.position = shared.inlet.tail(),
+                    Some(marks) => marks.follow(committed, enough),
+                }
+                committed.position
+            });
+            most = most.max(runner.ready());
+        }
+        most
+    }
+
+    #[inline]
+    async fn take_turns(&mut self) {
+        let (mut most, mut any_failed) = (0, false);
+        for runner in &mut self.runners {
+            if !runner.is_first() {
+                runner.look(|_| self.committed.position);
+            }
+            let ready = runner.ready();
+            if ready > 0 {
+                runner.run_batch(self.stepper).await;
+                self.stepper.suspend(Step::Again).await;
+                most = most.max(ready - runner.ready());
+                any_failed |= runner.has_ended();
+            }
+        }
+        self.streak.events += most;
+        if any_failed {
+            self.dismiss_ended();
+        }
+    }
+
+    /// Lets the threads ahead pull away, if a fast stream has left this one close behind them.
+    fn fall_back(&mut self, ready: u64) {
+        let (shared, streak) = (self.shared, &mut self.streak);
+        if shared.pacing.is_close(ready as usize) {
+            let now = shared.runtime.now();
+            let run = (streak.began.unwrap_or(now), now);
+            let spin = (streak.stream).after_run(shared.pacing, streak.events, run, ready as usize);
+            (streak.events, streak.began) = (0, Some(now + nanos(spin)));
+            if !spin.is_zero() {
+                spin_for(spin);
+                self.look();
+            }
+        }
+    }
+
+    /// Looks for an event a number of times, and says whether one came.
+    #[inline]
+    fn poll(&mut self) -> bool {
+        (0..self.idling.polls).any(|_| {
+            spin_loop();
+            // The event's line then travels together with the news of it, and not after it.
+            self.runners[0].prefetch();
+            self.look() > 0
+        })
+    }
+
+    async fn idle(&mut self, since: &mut Option<u64>) {
+        if self.runners.iter().any(Runner::is_exhausted) {
+            let exhausted = self.runners.iter_mut().filter(|it| it.is_exhausted());
+            exhausted.for_each(Runner::end);
+            self.dismiss_ended();
+            return self.stepper.suspend(Step::Again).await;
+        }
+        let is_tired = self.idling.sleeps_after.is_some_and(|spin| {
+            let now = self.shared.runtime.now();
+            now.saturating_sub(*since.get_or_insert(now)) >= spin
+        });
+        if is_tired {
+            self.sleep().await;
+        } else if self.idling.yields {
+            self.stepper.suspend(Step::Yield(NEVER)).await;
+        }
+    }
+
+    /// Announces the sleep, looks again at all that could end it, and only then parks.
+    async fn sleep(&mut self) {
+        let (inlet, bell) = (&self.shared.inlet, &self.shared.bells[self.thread]);
+        let awaits_publishers = self.runners.iter().any(Runner::is_first);
+        // SeqCst: pairs with the load in `Shared::wake`.
+        bell.is_asleep.store(true, SeqCst);
+        if awaits_publishers {
+            inlet.begin_sleep();
+        }
+        // The only publisher looks for sleepers between its claim and its commit.
+        let watches_claim = awaits_publishers && self.shared.marks.is_none();
+        let step = if self.look() > 0 || self.runners.iter().any(Runner::is_exhausted) {
+            Step::Again
+        } else if watches_claim && inlet.accepted() > self.committed.position {
+            Step::Yield(NEVER)
+        } else {
+            Step::Park(NEVER)
+        };
+        self.stepper.suspend(step).await;
+        bell.is_asleep.store(false, Relaxed);
+        if awaits_publishers {
+            inlet.end_sleep();
+        }
+    }
+
+    #[cold]
+    fn dismiss_ended(&mut self) {
+        let ended = self.runners.extract_if(.., |runner| runner.has_ended());
+        ended.for_each(Runner::dismiss);
+    }
+}
