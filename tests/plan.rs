@@ -21,10 +21,18 @@ fn a_hiccup_needs_the_arrivals_during_it() {
     );
     assert_eq!(
         (sized.advice, sized.policy),
-        (Advice::Queue, WhenFull::CallerRuns)
+        (Advice::Queue, WhenFull::Abort)
     );
     assert_eq!(sized.drain.value, ms(160));
     assert!(sized.within_limits());
+}
+
+#[test]
+fn a_task_runs_in_its_caller_only_if_that_may_block_and_has_no_timeout() {
+    let load = reference().callers_may_block(true);
+    assert_eq!(plan(&load).unwrap().policy, WhenFull::CallerRuns);
+    let load = load.timeout(ms(1000));
+    assert_eq!(plan(&load).unwrap().policy, WhenFull::Abort);
 }
 
 #[test]

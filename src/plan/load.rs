@@ -23,6 +23,7 @@ pub struct Load {
     pub(super) compute: Option<Duration>,
     pub(super) cpus: Option<usize>,
     pub(super) max_loss: f64,
+    pub(super) callers_may_block: bool,
 }
 
 impl Load {
@@ -41,6 +42,7 @@ impl Load {
             compute: None,
             cpus: None,
             max_loss: 0.001,
+            callers_may_block: false,
         }
     }
 
@@ -107,6 +109,13 @@ impl Load {
     /// rate. It is above 0 and at most 1, and 0.001 by default.
     pub fn max_loss(mut self, share: f64) -> Self {
         self.max_loss = share;
+        self
+    }
+
+    /// Whether the threads that submit may be held up for a whole task. Only then does a plan
+    /// advise running one in its caller. The default is `false`, as for an event loop or a feed.
+    pub fn callers_may_block(mut self, may_block: bool) -> Self {
+        self.callers_may_block = may_block;
         self
     }
 

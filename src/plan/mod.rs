@@ -94,9 +94,10 @@ pub enum Advice {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WhenFull {
-    /// Hand the task back at once: its caller has a timeout, or a limit forbids holding more.
+    /// Hand the task back at once: its caller must not wait, or a limit forbids holding more.
     Abort,
-    /// Run the task in its caller, which slows the producer and loses nothing.
+    /// Run the task in its caller, which slows the producer and loses nothing. Advised only
+    /// with [`Load::callers_may_block`].
     CallerRuns,
 }
 

@@ -380,9 +380,13 @@ impl Worksheet<'_> {
                 WhenFull::Abort,
                 "queue; past that, fail fast, since the caller has a timeout",
             ),
-            (Advice::Queue, None) => (
+            (Advice::Queue, None) if self.load.callers_may_block => (
                 WhenFull::CallerRuns,
                 "queue; past that, run in the caller, which slows it down",
+            ),
+            (Advice::Queue, None) => (
+                WhenFull::Abort,
+                "queue; past that, hand the task back, since its caller may not block",
             ),
         };
         self.note("Advice", why.to_owned());

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use crate::{
     COLUMNS, Dir, REAL_TRACE,
     replay::{model, random_arrivals},
-    trace, warned_of,
+    trace,
 };
 
 fn size(answer: &Value) -> Value {
@@ -85,7 +85,7 @@ fn the_text_is_a_config_that_passes_a_replay() {
 
 #[test]
 fn a_column_name_cannot_leave_its_comment() {
-    let dir = Dir::with_trace("\"time\nstamp\"\n0\n");
+    let dir = Dir::with_trace("\"time\nstamp\"\n1750000000\n");
     let text = dir.run("fit trace.csv --service 1ms").stdout;
     assert_eq!(
         text.parse::<toml::Table>().unwrap()["max"].as_integer(),
@@ -114,16 +114,18 @@ fn no_pool_within_the_limits_exits_with_1() {
 
 #[test]
 fn the_report_plots_loss_and_wait_against_size_and_has_the_warnings() {
-    let dir = Dir::new().with("stdin", trace(random_arrivals(1, 200, 10, 25)));
-    let answer = dir.json("fit - --service 30s --report page.html");
-    assert_eq!(warned_of(&answer), ["--time-unit", "--spread"]);
+    let rows = trace(random_arrivals(1, 200, 10, 25)) + "5,-\n";
+    let options = COLUMNS.replace("trace.csv", "-");
+    let fit = format!("fit {options} --missing-service 1ms --report page.html");
+    let dir = Dir::new().with("stdin", rows);
+    assert!(dir.run(&fit).stderr.contains("filled in: 1 of 201"));
     let page = dir.read("page.html");
     for text in [
         "Loss against workers",
         "Wait against workers",
         "Loss against capacity",
         "Wait against capacity",
-        "Warning: the times have no unit",
+        "Warning: rows with no service time were filled in",
     ] {
         assert!(page.contains(text), "{text}");
     }

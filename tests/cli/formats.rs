@@ -3,11 +3,9 @@
 use std::io::Write;
 
 use flate2::{Compression, write::GzEncoder};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::{Dir, warned_of};
-
-const POOL: &str = "--workers 1 --capacity 4";
+use crate::{figures, read, refused, utf16};
 
 const JSONL: &str = r#"{"timestamp": 0, "tokens": 10, "http": {"ms": "30"}}
 {"tokens": 20, "timestamp": 500, "http": {"ms": 60.0}}
@@ -20,23 +18,7 @@ const LOG: &str = r#"198.51.100.7 - - [02/Jan/2025:08:30:00 +0100] "GET /?q=\x22
 2001:db8::1 - - [02/Jan/2025:07:30:07 +0000] "-" 400 0 "-" "-" 0.060
 "#;
 
-/// The arrivals, their span and their mean service time.
-fn figures(answer: &Value) -> Value {
-    json!(["arrivals", "span_ms", "mean_service_ms"].map(|key| &answer[key]))
-}
-
-fn read(name: &str, contents: impl AsRef<[u8]>, options: &str) -> Value {
-    let dir = Dir::new().with(name, contents);
-    let name = if name == "stdin" { "-" } else { name };
-    dir.json(&format!("replay {name} {options} {POOL}"))
-}
-
-#[track_caller]
-fn refused(name: &str, contents: impl AsRef<[u8]>, options: &str, text: &str) {
-    let dir = Dir::new().with(name, contents);
-    let name = if name == "stdin" { "-" } else { name };
-    dir.fails(&format!("replay {name} {options} {POOL}"), 2, text);
-}
+const LOG_IN_SECONDS: &str = "--format access-log --service-scale 1s";
 
 fn gzip(text: &str) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
@@ -45,15 +27,23 @@ fn gzip(text: &str) -> Vec<u8> {
 }
 
 #[test]
-fn json_lines_are_chosen_by_name() {
+fn json_objects_come_in_lines_or_in_an_array() {
     let options = "--time-unit ms --service-column tokens --service-scale 1ms";
     let by_option = format!("{options} --format jsonl");
     let windows = format!("\u{feff}{}", JSONL.replace('\n', "\r\n"));
+    let array = format!(
+        "[{}]",
+        JSONL.replace("\n\n", "\n").trim().replace('\n', ",")
+    );
+    refused("a.json", &array[..array.len() - 1], options, "never closes");
     for answer in [
         read("a.jsonl", JSONL, options),
         read("A.NDJSON", windows, options),
         read("a.jsonl", JSONL.replace("tokens", "Tokens"), options),
         read("a.jsonl.gz", gzip(JSONL), options),
+        read("a.jsonl", utf16(JSONL), options),
+        read("a.json", &array, options),
+        read("a.json", array.replace(", ", ",\n    "), options),
         read("a.txt", JSONL, &by_option),
         read("stdin", JSONL, &by_option),
     ] {
@@ -82,16 +72,10 @@ fn json_values_may_be_nested_and_keep_every_digit() {
 #[test]
 fn a_bad_json_line_is_named() {
     for (line, text) in [
-        (r#"{"timestamp": 4"#, "line 5: EOF while parsing"),
-        ("[1, 2]", "one whole object on each line"),
-        (
-            r#"{"at": 4}"#,
-            r#"line 5: no column is called "timestamp": choose from "at""#,
-        ),
-        (
-            r#"{"timestamp": null}"#,
-            r#"line 5, column "timestamp": "null" is not a number"#,
-        ),
+        (r#"{"timestamp": 4"#, "line 5: no whole JSON object"),
+        ("[1, 2]", "line 5: no whole JSON object"),
+        (r#"{"at": 4}"#, r#"choose --time-column from "at""#),
+        (r#"{"timestamp": null}"#, "line 5: there is no time"),
     ] {
         refused("a.jsonl", format!("{JSONL}{line}"), "--service 1ms", text);
     }
@@ -104,10 +88,35 @@ fn an_access_log_may_end_in_the_service_time() {
         .replace('\n', " up=\"1 2\"\n");
     let by_position = LOG.replace("jo ann", "jo");
     for (log, column) in [(LOG, "last"), (&labelled, "rt"), (&by_position, "10")] {
-        let options = format!("--format access-log --service-column {column} --service-scale 1s");
+        let options = format!("{LOG_IN_SECONDS} --no-spread --service-column {column}");
         let answer = read("access.log", log, &options);
         assert_eq!(figures(&answer), json!([3, 7000.0, 30.0]), "{column}");
-        assert_eq!(warned_of(&answer), ["--spread"]);
+    }
+}
+
+#[test]
+fn a_users_name_may_be_anything() {
+    for name in ["jo ann", r#"a\"b"#, r#"a"b"#, "[x]", "[x", r#""""#, "rt=9"] {
+        let log = LOG.replace("jo ann", name);
+        let options = format!("{LOG_IN_SECONDS} --service-column 10 --where status=404");
+        let answer = read("a.log", log, &options);
+        assert_eq!(figures(&answer), json!([1, 0.0, 20.0]), "{name}");
+    }
+}
+
+#[test]
+fn the_tries_of_a_request_are_added_up() {
+    for tries in ["0.900, 0.004", "0.900 : 0.004", "0.450, -, 0.450 : 0.004"] {
+        for (field, column) in [
+            (tries.to_owned(), "last"),
+            (format!("{tries} 7"), "10"),
+            (format!("urt={tries} x=1"), "urt"),
+            (format!("urt=\"{tries}\""), "urt"),
+        ] {
+            let log = LOG.lines().next().unwrap().replace("0.010", &field);
+            let options = format!("{LOG_IN_SECONDS} --service-column {column}");
+            assert_eq!(read("a.log", log, &options)["mean_service_ms"], 904.0);
+        }
     }
 }
 
@@ -118,19 +127,16 @@ fn a_bad_access_log_is_named() {
     assert_eq!(read("a.log", common, fixed)["arrivals"], 1);
     // Its last field is a size.
     let last = "--format access-log --service-column last --service-scale 1us";
-    refused("a.log", common, last, r#"line 1: there is no field "last""#);
+    refused("a.log", common, last, r#"no column is called "last""#);
     refused(
         "a.log",
         format!("{LOG}restarted"),
         fixed,
         "line 4: there is no time",
     );
-    refused(
-        "a.log",
-        &common[..45],
-        fixed,
-        "line 1: a quote or bracket opens",
-    );
+    let only_requests = format!("{fixed} --where timestamp=*");
+    let answer = read("a.log", format!("{LOG}restarted"), &only_requests);
+    assert_eq!([&answer["arrivals"], &answer["left_out"]], [3, 1]);
     refused("a.log", LOG, "--service 1ms", "--format");
 }
 
@@ -146,9 +152,14 @@ fn gzip_is_read_whole_or_not_at_all() {
         "a.gz",
         &members[..members.len() - 3],
         options,
-        "cannot decompress",
+        "a.gz: unexpected end of file",
     );
-    refused("a.gz", "timestamp\n0\n1\n2\n", options, "cannot decompress");
+    refused(
+        "a.gz",
+        "timestamp\n0\n1\n2\n",
+        options,
+        "invalid gzip header",
+    );
     refused("a.csv", &members, options, "name ends in .gz");
     refused(
         "stdin",
@@ -168,6 +179,8 @@ fn the_limits_apply_after_decompression_and_to_the_standard_input() {
         limit,
     );
     refused("stdin", "0\n".repeat(2_500_001), options, limit);
+    let array = format!("[{}]", "{},".repeat(2_500_001));
+    refused("a.json", array, "--service 1ms --where a=b", "2500000 rows");
 }
 
 #[test]
@@ -186,7 +199,7 @@ fn a_file_with_no_header_has_columns_by_position() {
     }
     // A row like the first is an arrival, not a repeated header.
     assert_eq!(
-        read("a.csv", "5\n5\n", "--no-header --service 1ms")["arrivals"],
+        read("a.csv", "5\n5\n", "--no-header --time-unit ms --service 1s")["arrivals"],
         2
     );
 
@@ -194,14 +207,6 @@ fn a_file_with_no_header_has_columns_by_position() {
     refused("a.csv", rows, "--service 1ms", "--no-header");
     for column in ["0", "4", "time"] {
         let options = format!("--no-header --time-column {column} --service 1ms");
-        refused("a.csv", rows, &options, "a position from 1 to 3");
+        refused("a.csv", rows, &options, r#"choose from "1", "2", "3""#);
     }
-}
-
-#[test]
-fn a_header_that_numbers_its_columns_is_taken_with_a_warning() {
-    let options = "--time-column 0 --time-unit s --service 1ms";
-    let answer = read("a.csv", ",0,1\n0,2.5,a\n1,4,b\n", options);
-    assert_eq!(figures(&answer), json!([2, 1500.0, 1.0]));
-    assert_eq!(warned_of(&answer), ["--no-header"]);
 }

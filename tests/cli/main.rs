@@ -1,5 +1,6 @@
 //! The `ringpool` command, run as a user runs it.
 
+mod doubts;
 mod fit;
 mod formats;
 mod manual;
@@ -9,6 +10,7 @@ mod report;
 mod spill;
 mod sweep;
 mod times;
+mod tools;
 mod traces;
 
 use std::{
@@ -16,7 +18,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 const REAL_TRACE: &str = include_str!("../../examples/data/azure-llm-code-2023.csv");
@@ -95,7 +97,8 @@ fn trace(rows: impl IntoIterator<Item = (u64, u64)>) -> String {
     "timestamp,ms\n".to_owned() + &rows.into_iter().map(row).collect::<String>()
 }
 
-const COLUMNS: &str = "trace.csv --time-unit ms --service-column ms --service-scale 1ms";
+const COLUMNS: &str =
+    "trace.csv --time-unit ms --no-spread --service-column ms --service-scale 1ms";
 
 /// Within the three digits of a histogram.
 #[track_caller]
@@ -116,9 +119,30 @@ fn poisson(seed: u64, rate: f64, count: usize) -> impl Iterator<Item = f64> {
     })
 }
 
-/// The options that the answer's warnings name.
-fn warned_of(answer: &Value) -> Vec<&str> {
-    let warnings = answer["warnings"].as_array().unwrap().iter();
-    let words = warnings.flat_map(|warning| warning.as_str().unwrap().split(' '));
-    words.filter(|word| word.starts_with("--")).collect()
+const POOL: &str = "--workers 1 --capacity 4";
+
+/// A replay of one file. The name `stdin` is the standard input.
+#[track_caller]
+fn read(name: &str, contents: impl AsRef<[u8]>, options: &str) -> Value {
+    let dir = Dir::new().with(name, contents);
+    let name = if name == "stdin" { "-" } else { name };
+    dir.json(&format!("replay {name} {options} {POOL}"))
+}
+
+#[track_caller]
+fn refused(name: &str, contents: impl AsRef<[u8]>, options: &str, text: &str) {
+    let dir = Dir::new().with(name, contents);
+    let name = if name == "stdin" { "-" } else { name };
+    dir.fails(&format!("replay {name} {options} {POOL}"), 2, text);
+}
+
+/// The arrivals, their span and their mean service time.
+fn figures(answer: &Value) -> Value {
+    json!(["arrivals", "span_ms", "mean_service_ms"].map(|key| &answer[key]))
+}
+
+/// As Windows saves "Unicode" text.
+fn utf16(text: &str) -> Vec<u8> {
+    let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    text.encode_utf16().flat_map(u16::to_le_bytes).collect()
 }

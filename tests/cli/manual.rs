@@ -28,7 +28,7 @@ fn every_command_prints_what_the_manual_shows() {
 
 #[test]
 fn every_option_and_json_key_is_named() {
-    let dir = Dir::with_trace("timestamp\n0\n");
+    let dir = Dir::with_trace("timestamp\n1750000000\n");
     for call in [
         "plan --rate 1 --service 1s",
         "fit trace.csv --service 1ms",

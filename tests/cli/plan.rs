@@ -19,6 +19,15 @@ fn the_reference_results() {
 }
 
 #[test]
+fn caller_runs_is_advised_only_when_callers_may_block() {
+    let policy = |options| Dir::new().json(&format!("{LOAD} {options}"))["config"]["policy"].take();
+    assert_eq!(
+        ["", "--callers-may-block"].map(policy),
+        ["abort", "caller_runs"]
+    );
+}
+
+#[test]
 fn the_text_shows_the_arithmetic() {
     let ended = Dir::new().run(&format!(
         "{LOAD} --slowdown 2s --timeout 1s --compute 20ms --cpus 8"
@@ -46,7 +55,7 @@ fn the_printed_config_rides_out_the_hiccup_it_was_planned_for() {
         }
     };
     let dir = Dir::with_trace(trace((0..1600).map(|i| (due(i), 200)))).with("pool.toml", config);
-    let run = &dir.json(&format!("replay {COLUMNS} --config pool.toml --speed 50"))["runs"][0];
+    let run = &dir.json(&format!("replay {COLUMNS} --config pool.toml"))["runs"][0];
     assert_eq!(run["stats"]["completed"], 1600);
     assert!(run["wait_ms"]["max"].as_f64().unwrap() <= 100.0, "{run}");
 }

@@ -5,7 +5,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{COLUMNS, Dir, REAL_TRACE, assert_close, trace};
+use crate::{COLUMNS, Dir, REAL_TRACE, assert_close, trace, utf16};
 
 /// A queue on paper: the waits of the tasks that run, in the unit of `arrivals`.
 pub(crate) fn model(
@@ -69,10 +69,9 @@ fn the_real_trace_gives_the_figures_of_a_queue_on_paper() {
         .iter()
         .map(|time| (since(time), 200_000_000))
         .collect();
-    let answer = Dir::with_trace(REAL_TRACE).json(
-        "replay trace.csv --time-column TIMESTAMP --service 200ms --speed 1000 --workers 1 --capacity 16",
-    );
-    assert_eq!(answer["arrivals"], 8819);
+    let answer = Dir::with_trace(REAL_TRACE)
+        .json("replay trace.csv --time-column TIMESTAMP --service 200ms --workers 1 --capacity 16");
+    assert_eq!(answer["arrivals"], arrivals.len());
     assert_eq!(answer["runs"][0]["peak_depth"], 16);
     assert_matches_model(&answer["runs"][0], &arrivals, 1e6);
 }
@@ -92,7 +91,7 @@ pub(crate) fn random_arrivals(seed: u64, rows: usize, gap: u64, service: u64) ->
 fn every_combination_gives_the_figures_of_a_queue_on_paper() {
     let arrivals = random_arrivals(1, 150, 10, 25);
     let answer = Dir::with_trace(trace(arrivals.clone())).json(&format!(
-        "replay {COLUMNS} --speed 500 --workers 1,3 --capacity 0,1,5 --policy abort,discard-oldest,block"
+        "replay {COLUMNS} --workers 1,3 --capacity 0,1,5 --policy abort,discard-oldest,block"
     ));
     let runs = answer["runs"].as_array().unwrap();
     assert_eq!(runs.len(), 18);
@@ -107,9 +106,8 @@ fn more_workers_than_cpus_give_right_figures() {
         .iter()
         .map(|&(due, _)| (due, 200))
         .collect();
-    let answer = Dir::with_trace(trace(arrivals.clone())).json(&format!(
-        "replay {COLUMNS} --speed 10 --workers 80 --capacity 64"
-    ));
+    let answer = Dir::with_trace(trace(arrivals.clone()))
+        .json(&format!("replay {COLUMNS} --workers 80 --capacity 64"));
     assert_ne!(answer["runs"][0]["lost"], 0);
     assert_matches_model(&answer["runs"][0], &arrivals, 1.0);
 }
@@ -157,9 +155,7 @@ fn a_pool_grows_by_its_admission_rules() {
 fn the_timeline_shows_when_the_queue_filled_and_tasks_were_lost() {
     let burst = [(1000, 500); 10];
     let dir = Dir::with_trace(trace([&[(0, 1)], &burst[..], &[(3000, 1)]].concat()));
-    let answer = dir.json(&format!(
-        "replay {COLUMNS} --speed 100 --workers 1 --capacity 2"
-    ));
+    let answer = dir.json(&format!("replay {COLUMNS} --workers 1 --capacity 2"));
     let timeline = &answer["runs"][0]["timeline"];
     assert_eq!(timeline["step_ms"], 10.0);
     let at = |key: &str| json!([99, 100, 160, 210].map(|step| &timeline[key][step]));
@@ -219,15 +215,13 @@ fn spare_workers_retire_by_the_traces_time() {
     // Three tasks make a second worker. The later pair finds it only within its keep-alive.
     for (later, waits) in [(60_050, 1.0), (60_150, 2.0)] {
         let dir = Dir::with_trace(trace([0, 0, 0, later, later].map(|due| (due, 100))));
-        let answer = dir.json(&format!(
-            "replay {COLUMNS} --core 1 --max 2 --capacity 1 --speed 1e6"
-        ));
+        let answer = dir.json(&format!("replay {COLUMNS} --core 1 --max 2 --capacity 1"));
         assert_close(&answer["runs"][0]["wait_ms"]["mean"], waits * 100.0 / 5.0);
     }
 }
 
 #[test]
-fn timers_and_jitter_give_the_same_figures_at_any_speed() {
+fn timers_and_jitter_give_the_same_figures_in_every_run() {
     for lines in [
         "max_wait = '100ms'",
         "shed = { target = '50ms', interval = '500ms' }",
@@ -236,18 +230,12 @@ fn timers_and_jitter_give_the_same_figures_at_any_speed() {
     ] {
         let config = format!("core = 1\nmax = 2\nkeep_alive = '5s'\ncapacity = 16\n{lines}");
         let dir = Dir::with_trace(REAL_TRACE).with("pool.toml", config);
-        let [slow, fast] = ["0.001", "1e9"].map(|speed| {
-            let replay = "replay trace.csv --service 200ms --config pool.toml";
-            dir.json(&format!("{replay} --speed {speed}"))["runs"][0].take()
-        });
-        assert_eq!(slow, fast, "{lines}");
-        let count = |value: &Value| value.as_u64().unwrap();
-        assert_eq!(
-            count(&slow["lost"]) + count(&slow["wait_ms"]["count"]),
-            8819
-        );
-        assert_ne!(slow["lost"], 0, "{lines}");
-        assert_eq!(slow["schedule"], json!({ "kept": true, "max_lag_ms": 0.0 }));
+        let replay = "replay trace.csv --service 200ms --config pool.toml";
+        let [run, again] = [(); 2].map(|()| dir.json(replay)["runs"][0].take());
+        assert_eq!(run, again, "{lines}");
+        let [lost, ran] = [&run["lost"], &run["wait_ms"]["count"]].map(|n| n.as_u64().unwrap());
+        assert_eq!((lost + ran) as usize, REAL_TRACE.lines().count() - 1);
+        assert_ne!(lost, 0, "{lines}");
     }
 }
 
@@ -280,14 +268,16 @@ fn settings_of_the_target_machine_change_no_figure() {
 
 #[test]
 fn a_config_saved_on_windows_reads_the_same() {
-    let config = |text: &str| {
+    let config = |text: &[u8]| {
         let dir = Dir::with_trace(trace([(0, 1)])).with("pool.toml", text);
         dir.json(&format!("replay {COLUMNS} --config pool.toml"))["runs"][0]["config"].take()
     };
     let clean = "name = 'café'\nworkers = 1\ncapacity = 1_024\n";
-    let saved = config(&format!("\u{feff}{}", clean.replace('\n', "\r\n")));
-    assert_eq!(saved, config(clean));
-    assert_eq!(saved["name"], "café");
+    let marked = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+    for saved in [marked.into_bytes(), utf16(clean)] {
+        assert_eq!(config(&saved), config(clean.as_bytes()));
+        assert_eq!(config(&saved)["name"], "café");
+    }
 }
 
 #[test]

@@ -9,7 +9,7 @@ fn the_page_is_self_contained_and_names_stay_text() {
     let dir = Dir::new()
         .with("a&b.csv", "<script>alert(1)</script>\n0\n0.001\n")
         .with("c&d.toml", "name = '<script>'\nworkers = 1\ncapacity = 1");
-    dir.json("replay a&b.csv --time-column <script>alert(1)</script> --service 5ms --config c&d.toml --report page.html");
+    dir.json("replay a&b.csv --time-column <script>alert(1)</script> --time-unit s --service 5ms --config c&d.toml --report page.html");
     let page = dir.read("page.html");
     assert_eq!(page.matches("<svg").count(), 4);
     for text in ["&lt;script&gt;alert(1)", "a&amp;b.csv", "c&amp;d.toml"] {
@@ -35,7 +35,7 @@ fn a_sweep_plots_the_knee_too() {
 fn an_interval_of_a_log_has_none_of_the_one_before() {
     let dir = Dir::with_trace(trace([(0, 500), (10_000, 2)]));
     dir.json(&format!(
-        "replay {COLUMNS} --speed 1000 --workers 1 --capacity 1 --hdr-logs logs"
+        "replay {COLUMNS} --workers 1 --capacity 1 --hdr-logs logs"
     ));
     let log = dir.read("logs/1-latency.hlog");
     let interval = |entry: Result<_, _>| match entry.unwrap() {
@@ -92,7 +92,7 @@ fn each_run_has_its_own_colour_and_depth_plot() {
 fn the_standard_log_processor_reads_the_logs() {
     let dir = Dir::with_trace(trace((0..100).map(|i| (i * 200, i + 1))));
     dir.json(&format!(
-        "replay {COLUMNS} --speed 1000 --workers 1 --capacity 1 --hdr-logs logs"
+        "replay {COLUMNS} --workers 1 --capacity 1 --hdr-logs logs"
     ));
     let status = std::process::Command::new("java")
         .arg("-Duser.language=en")

@@ -1,8 +1,8 @@
-//! What the times of a trace mean, and what is said when that is in doubt.
+//! What the times of a trace mean.
 
 use serde_json::{Value, json};
 
-use crate::{Dir, poisson, warned_of};
+use crate::{Dir, poisson};
 
 const REPLAY: &str = "replay trace.csv --service 1ms --workers 1 --capacity 4";
 
@@ -36,14 +36,17 @@ fn a_date_column_takes_every_form_of_date() {
         ["Jan 12, 2025", "Jan 13, 2025", "Jan 15, 2025"],
         ["12/01/2025", "13/01/2025", "15/01/2025"],
         ["1/12/2025", "1/13/2025", "1/15/2025"],
+        ["45669", "45670", "45672"],
     ] {
         for format in ["", "--time-format %H:%M:%S,%f"] {
             let options = format!("--date-column date --time-column time {format}");
             let answer = read(&dated(dates), &options);
             assert_eq!(answer["span_ms"], 172_803_000.0, "{dates:?} {format}");
-            assert_eq!(answer["warnings"], json!([]));
         }
     }
+    let unformatted = "date,time\n45669,0.75\n45670,0.250011574\n";
+    let answer = read(unformatted, "--date-column date --time-column time");
+    assert_eq!(answer["span_ms"], 43_201_000.0);
 }
 
 #[test]
@@ -64,21 +67,6 @@ fn times_of_day_never_fold_several_days_into_one() {
         "--time-column Time --time-format %T,%f",
         "--date-column",
     );
-    for (cells, line) in [
-        (["23:59:57", "23:59:59", "00:00:02"], "line 4"),
-        (["00:00:02", "23:59:59", "23:59:57"], "line 3"),
-    ] {
-        refused(&column(&cells), "--time-format %T", "may pass midnight");
-        refused(&column(&cells), "--time-format %T", line);
-    }
-    for cells in [
-        ["01:00:00", "02:00:01", "15:00:00"],
-        ["15:00:00", "08:00:01", "01:00:00"],
-    ] {
-        let answer = read(&column(&cells), "--time-format %T");
-        assert_eq!(answer["span_ms"], 14.0 * 3_600_000.0);
-        assert_eq!(warned_of(&answer), ["--date-column"]);
-    }
 }
 
 #[test]
@@ -125,33 +113,8 @@ fn a_large_number_that_is_no_epoch_time_asks_for_its_meaning() {
         "20250102080000123",
         "34200000000000",
     ] {
-        refused(
-            &column(&[cell]),
-            "",
-            "pass --time-unit, or describe a date with --time-format",
-        );
+        refused(&column(&[cell]), "", "--time-format");
     }
-}
-
-#[test]
-fn an_assumed_unit_is_a_warning_in_every_output() {
-    let dir = Dir::with_trace(column(&["0", "250", "3000"]));
-    let ended = dir.run(&format!("{REPLAY} --report page.html --json"));
-    let answer: Value = serde_json::from_str(&ended.stdout).unwrap();
-    assert_eq!((ended.code, &answer["span_ms"]), (0, &json!(3e6)));
-    for output in [
-        answer["warnings"].to_string(),
-        ended.stderr,
-        dir.read("page.html"),
-    ] {
-        assert!(
-            output.contains("seconds were assumed: pass --time-unit"),
-            "{output}"
-        );
-    }
-    let given = dir.json(&format!("{REPLAY} --time-unit s"));
-    let epoch = read(&column(&["1750000000", "1750000003"]), "");
-    assert_eq!([&given["warnings"], &epoch["warnings"]], [&json!([]); 2]);
 }
 
 const RATES: &str = "Time,req/s
@@ -167,27 +130,22 @@ fn each_rate_holds_until_the_next_row() {
     let answer = dir.json(&format!("{replay} --rate-column req/s"));
     assert_eq!(answer["arrivals"], (40 + 110) * 15);
     assert!((44_800.0..45_000.0).contains(&answer["span_ms"].as_f64().unwrap()));
-    assert_eq!(answer["warnings"], json!([]));
-    assert_eq!(
-        warned_of(&read(RATES, "--time-column Time")),
-        ["--rate-column"]
-    );
 
     let rows = (0..100).map(|second| format!("{second},0.25\n"));
     let low = format!("timestamp,rate\n{}", rows.collect::<String>());
-    assert_eq!(read(&low, "--rate-column rate")["arrivals"], 25);
+    assert_eq!(
+        read(&low, "--rate-column rate --time-unit s")["arrivals"],
+        25
+    );
 }
 
 #[test]
 fn rates_that_make_no_trace_are_refused() {
     for (trace, text) in [
-        (
-            RATES.replace(":15,", ":00,"),
-            "line 2 and line 3 have the same time",
-        ),
+        (RATES.replace(":15,", ":00,"), "each with a time of its own"),
         (
             RATES.replace(",0\n", ",-1\n"),
-            r#"line 3, column "req/s": "-1" is out of range"#,
+            r#"line 3, column "req/s": "-1" is not a number from 0 up"#,
         ),
         (
             RATES.replace(",0\n", ",1e20\n"),
@@ -213,9 +171,12 @@ fn spreading_undoes_the_bursts_that_rounding_made() {
             "replay {options} trace.csv --time-unit s --service 20ms --workers 4 --capacity 12"
         ))
     };
-    let (exact, rounded, spread) = (replay(6, ""), replay(0, ""), replay(0, "--spread"));
+    let (exact, rounded, spread) = (
+        replay(6, ""),
+        replay(0, "--no-spread"),
+        replay(0, "--spread"),
+    );
     assert!(rounded["runs"][0]["loss"].as_f64().unwrap() > 0.6);
-    assert_eq!(warned_of(&rounded), ["--spread"]);
     for answer in [&exact, &spread] {
         let found = json!([
             answer["arrivals"],
@@ -256,7 +217,7 @@ fn the_tick_is_what_the_times_are_rounded_to() {
 #[test]
 fn a_spreadsheets_day_numbers_still_show_whole_seconds() {
     let days = ["45659.3333333333", "45659.3333333333", "45659.3333449074"];
-    let answer = read(&column(&days), "--time-unit days");
+    refused(&column(&days), "--time-unit days", "in steps of 1s");
+    let answer = read(&column(&days), "--time-unit days --no-spread");
     assert_eq!(answer["span_ms"], 1000.0);
-    assert_eq!(warned_of(&answer), ["--spread"]);
 }

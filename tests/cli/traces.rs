@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::Dir;
+use crate::{Dir, utf16};
 
 const CLEAN: &str = "timestamp,route,cost
 2024-03-01T10:00:00.000,a,1500.5
@@ -10,14 +10,12 @@ const CLEAN: &str = "timestamp,route,cost
 2024-03-01T10:00:00.250,c,300
 2024-03-01T10:00:02.125,d,40
 ";
-const REPLAY: &str = "replay trace.csv --service-column cost --service-scale 1ms --speed 1000 --workers 1 --capacity 1";
+const REPLAY: &str =
+    "replay trace.csv --service-column cost --service-scale 1ms --workers 1 --capacity 1";
 
 #[track_caller]
 fn figures(trace: impl AsRef<[u8]>, options: &str) -> Value {
-    let mut answer = Dir::with_trace(trace).json(&format!("{REPLAY} {options}"));
-    answer["runs"][0]["schedule"].take();
-    answer["warnings"].take();
-    answer
+    Dir::with_trace(trace).json(&format!("{REPLAY} {options}"))
 }
 
 fn with_times(times: [&str; 4]) -> String {
@@ -88,7 +86,16 @@ fn ordinary_variants_give_the_clean_result() {
             "1709287200250000001",
             "1709287202125000001",
         ]),
-        with_times(["-1", "-.75", "-7.5e-1", "1.125"]),
+        CLEAN.replace("1500.5", "1500.5 ms"),
+        CLEAN
+            .replace("1500.5", "1.5005s")
+            .replace(",20\n", ",20000µs\n"),
+        CLEAN.replace("1500.5", "1s 500ms 500us"),
+        semicolons.replace("1500.5", "1.500,5 ms"),
+        format!(
+            "{}\"cut",
+            CLEAN.replace("cost", "cost,agent").replace("40\n", "40,")
+        ),
         CLEAN.replace("2024-03-01T", "2024/03/01 "),
         CLEAN.replace("2024-03-01T", "01.03.2024 "),
         CLEAN.replace("2024-03-01T", "1 Mar 2024 "),
@@ -111,6 +118,10 @@ fn ordinary_variants_give_the_clean_result() {
     for (trace, options) in [
         (with_times(["0", "250", "250", "2125"]), "--time-unit ms"),
         (
+            with_times(["-1", "-.75", "-7.5e-1", "1.125"]),
+            "--time-unit s",
+        ),
+        (
             CLEAN.replace("2024-03-01T", "01/03/2024 "),
             "--time-format %d/%m/%Y~%H:%M:%S%.f",
         ),
@@ -119,16 +130,12 @@ fn ordinary_variants_give_the_clean_result() {
     ] {
         assert_eq!(figures(&trace, options), clean, "{trace}");
     }
-    let utf16: Vec<_> = format!("\u{feff}{CLEAN}")
-        .encode_utf16()
-        .flat_map(u16::to_le_bytes)
-        .collect();
     let latin1: Vec<_> = CLEAN
         .bytes()
         .map(|byte| if byte == b'd' { 0xe9 } else { byte })
         .collect();
     assert_eq!(
-        [figures(utf16, ""), figures(latin1, "")],
+        [figures(utf16(CLEAN), ""), figures(latin1, "")],
         [clean.clone(), clean]
     );
 }
@@ -146,8 +153,8 @@ fn any_row_can_show_whether_the_day_comes_first() {
         ["3/12/2024", "3/13/2024"],
         ["31/03/2024", "01/04/2024"],
     ] {
-        let answer = Dir::with_trace(on_days(days))
-            .json("replay trace.csv --service 1s --speed 1e7 --capacity 1");
+        let answer =
+            Dir::with_trace(on_days(days)).json("replay trace.csv --service 1s --capacity 1");
         assert_eq!(answer["span_ms"], 86_400_000.0, "{days:?}");
     }
 }
@@ -161,13 +168,13 @@ fn the_rest_name_the_line_and_the_cause() {
         ("timestamp,cost\n".to_owned(), "no rows"),
         (
             CLEAN.replace("timestamp", "when"),
-            r#"line 1 has "when", "route", "cost""#,
+            r#"choose from "when", "route", "cost""#,
         ),
         (
             CLEAN.replace("cost", "price"),
-            r#"line 1: no column is called "cost""#,
+            r#"no column is called "cost""#,
         ),
-        (CLEAN.replace("route", "cost"), "line 1: several columns"),
+        (CLEAN.replace("route", "cost"), "several columns"),
         (
             total.replace('\n', "\r\n"),
             r#"line 7, column "timestamp": "Total" is not"#,
@@ -175,20 +182,20 @@ fn the_rest_name_the_line_and_the_cause() {
         (total, r#"line 7, column "timestamp": "Total" is not"#),
         (
             CLEAN.replace(",20\n", ",\n"),
-            r#"line 3, column "cost": the cell is empty"#,
+            r#"line 3, column "cost": "" is no service time"#,
         ),
         (
             CLEAN.replace(",20\n", ",NaN\n"),
-            r#"line 3, column "cost": "NaN" is not"#,
+            r#"line 3, column "cost": "NaN" is no service time"#,
         ),
         (
             format!("{CLEAN}4 rows"),
-            r#"line 6: the row ends before column "cost", with only "4 rows""#,
+            r#"line 6, column "timestamp": "4 rows" is not"#,
         ),
         (CLEAN.replace(",20\n", ",-20\n"), r#""-20" is out of range"#),
         (
             CLEAN.replace(",20\n", ",1,200\n"),
-            "line 3: 4 cells under a header of 3",
+            "line 3: more cells than columns",
         ),
         (
             CLEAN.replace(",b,", ",\"b,"),
@@ -196,30 +203,32 @@ fn the_rest_name_the_line_and_the_cause() {
         ),
         (
             CLEAN.replace("1500.5", "\"1,500\""),
-            r#"line 2: "1,500" may be a fraction"#,
+            r#""1,500" may be a fraction"#,
         ),
         (
             CLEAN.replace("1500.5", "1.500").replace(',', ";"),
-            r#"line 2: "1.500" may be a fraction"#,
+            r#""1.500" may be a fraction"#,
         ),
         (CLEAN.replace("2024-03-01T", "15/03/24 "), "--time-format"),
         (with_times(["3/15/2024 10:00"; 4]), "--time-format"),
         (
             on_days(["01/03/2024", "02/03/2024"]),
-            r#"line 2: "01/03/2024 10:00:00" may have the day or the month first"#,
+            r#""02/03/2024 10:00:00" may have the day or the month first"#,
         ),
+        (on_days(["01/03/2024", "2024/03/01"]), "all one way"),
+        (on_days(["13/03/2024", "03/14/2024"]), "all one way"),
+        (CLEAN.replace(",20\n", ",20 kB\n"), "is not a duration"),
+        (CLEAN.replace("1500.5", "\"1,500 ms\""), "--decimal"),
         (
-            on_days(["01/03/2024", "2024/03/01"]),
-            "the day or the month",
+            CLEAN.replace(",b,", ",\"b,").replace(",c,", ",\"c\","),
+            "line 3: a quote opens",
         ),
-        (on_days(["13/03/2024", "03/14/2024"]), "in another order"),
-        (CLEAN.replace(",20\n", ",20 ms\n"), "remove any unit"),
-        (CLEAN.replace(",20\n", ",1.2.3\n"), "in the wrong place"),
-        (CLEAN.replace(",20\n", ",\"1,200\"\n"), "another mark"),
+        (CLEAN.replace(",20\n", ",1.2.3\n"), "is not a duration"),
+        (CLEAN.replace(",20\n", ",\"1,25\"\n"), "all one way"),
         (CLEAN.replace("02.125", "02.125Z"), "write them all one way"),
         (
             CLEAN.replace("2024-03-01T10:00:02", "1970-01-01T00:00:00"),
-            "line 5 and line 4",
+            "366 days (line 5",
         ),
         (with_times(["1.70929E+12"; 4]), "lost its last digits"),
         (with_times(["45352.41667"; 4]), "--time-unit days"),

@@ -52,6 +52,9 @@ pub(crate) struct Args {
     /// The CPUs of the target machine; with --compute, a limit [default: this machine's]
     #[arg(long, value_name = "N")]
     cpus: Option<usize>,
+    /// The callers may be held up, so a full pool can run a task in its caller
+    #[arg(long)]
+    callers_may_block: bool,
     /// The pool's name in the printed config
     #[arg(long, default_value = "pool")]
     name: String,
@@ -62,7 +65,7 @@ impl Args {
         fn with<T>(load: Load, set: fn(Load, T) -> Load, value: Option<T>) -> Load {
             value.into_iter().fold(load, set)
         }
-        let load = Load::new(self.rate, self.service);
+        let load = Load::new(self.rate, self.service).callers_may_block(self.callers_may_block);
         let load = with(load, Load::wait, self.wait);
         let load = with(load, Load::slowdown, self.slowdown);
         let load = with(load, Load::timeout, self.timeout);

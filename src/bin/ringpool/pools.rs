@@ -1,10 +1,12 @@
 //! The pools that the options describe.
 
 use std::{
-    fs,
+    fs::File,
+    io,
     path::{Path, PathBuf},
 };
 
+use encoding_rs_io::DecodeReaderBytes;
 use ringpool::{
     BuildError,
     config::{Capacity, Config, PolicyConfig},
@@ -113,7 +115,8 @@ pub(crate) fn most_workers(config: &Config) -> Result<usize, Failure> {
 }
 
 fn read(path: &Path) -> Result<Config, Failure> {
-    let text = fs::read_to_string(path).map_err(|error| Failure::in_file(path, error))?;
+    let text = File::open(path).and_then(|file| io::read_to_string(DecodeReaderBytes::new(file)));
+    let text = text.map_err(|error| Failure::in_file(path, error))?;
     toml::from_str(&text).map_err(|error| Failure::in_file(path, error))
 }
 

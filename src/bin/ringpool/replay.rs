@@ -17,9 +17,6 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Has no effect: a replay runs in virtual time, as fast as it can
-    #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = units::positive)]
-    speed: f64,
     /// Exit with 1 if a run loses more than this share of the arrivals, such as 0.1%
     #[arg(long, value_name = "SHARE", value_parser = units::share)]
     max_loss: Option<f64>,
@@ -75,7 +72,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer, Failure> {
             "arrivals": arrivals.len(),
             "span_ms": units::millis(span),
             "mean_service_ms": units::millis(service),
-            "speed": args.speed,
+            "left_out": trace.left_out,
             "warnings": trace.warnings,
             "runs": outcomes.iter().map(report::json).collect::<Vec<_>>(),
         }),

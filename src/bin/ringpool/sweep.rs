@@ -44,9 +44,6 @@ pub(crate) struct Args {
     /// Past the knee, the p99 wait is longer than this [default: 10 × the service time]
     #[arg(long, value_name = "TIME", value_parser = units::duration)]
     max_p99: Option<Duration>,
-    /// Has no effect: a sweep runs in virtual time, as fast as it can
-    #[arg(long, value_name = "FACTOR", value_parser = units::positive)]
-    speed: Option<f64>,
     /// The seed of the random gaps and service times
     #[arg(long, value_name = "N", default_value = "1")]
     seed: u64,

@@ -204,6 +204,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer, Failure> {
             "arrivals": fit.trace.arrivals.len(),
             "span_ms": units::millis(trace::span(&fit.trace.arrivals)),
             "mean_service_ms": units::millis(service),
+            "left_out": fit.trace.left_out,
             "warnings": fit.trace.warnings,
             "runs": outcomes.iter().map(report::json).collect::<Vec<_>>(),
         }),

@@ -135,8 +135,6 @@ pub(crate) fn json(run: &Outcome) -> Value {
             "depth": points.iter().map(|point| point.depth).collect::<Vec<_>>(),
             "lost": points.iter().map(|point| point.lost).collect::<Vec<_>>(),
         },
-        // Virtual time never lags. Scripts that check this key go on working.
-        "schedule": { "kept": true, "max_lag_ms": 0.0 },
     })
 }
 

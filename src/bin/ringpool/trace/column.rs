@@ -1,173 +1,97 @@
-//! The cells that a reader cut out of a file, still as text.
+//! The cells of one column, still as text, and the names of columns.
 
-use std::fmt::Display;
+use std::{cmp, fmt::Display};
 
-use super::Options;
+use super::{Result, source};
 
-/// The columns that the options name. Every one has a cell for each row.
-pub(super) struct Table {
-    /// In the order of [`Options::columns`].
-    columns: [Option<Column>; 4],
-    /// Semicolons divide the cells, as they do where the decimal mark is a comma.
-    pub(super) semicolons: bool,
-    /// The file has columns besides these.
-    pub(super) has_more: bool,
-}
+pub(super) const MIXED: &str = "is not written like the rows above: write them all one way";
 
-impl Table {
-    pub(super) fn new(options: &Options) -> Self {
-        Self {
-            columns: options.columns().map(|name| name.map(Column::new)),
-            semicolons: false,
-            has_more: false,
-        }
-    }
-
-    pub(super) fn columns(&mut self) -> impl Iterator<Item = &mut Column> {
-        self.columns.iter_mut().flatten()
-    }
-
-    pub(super) fn time(&self) -> &Column {
-        let column = self.columns[0].as_ref();
-        column.expect("the time column has a default name")
-    }
-
-    pub(super) fn date(&self) -> Option<&Column> {
-        self.columns[1].as_ref()
-    }
-
-    pub(super) fn service(&self) -> Option<&Column> {
-        self.columns[2].as_ref()
-    }
-
-    pub(super) fn rate(&self) -> Option<&Column> {
-        self.columns[3].as_ref()
-    }
-}
-
-pub(super) struct Column {
+pub(super) struct Column<'a> {
     pub(super) name: String,
-    /// The cells, end to end.
-    text: String,
-    /// Where each cell ends in `text`, and its line in the file.
-    cells: Vec<(usize, usize)>,
+    /// Each with the offset of its row in the file's `text`.
+    pub(super) cells: Vec<(Box<str>, usize)>,
+    text: &'a str,
 }
 
-impl Column {
-    fn new(name: &str) -> Self {
-        Self {
-            name: name.to_owned(),
-            text: String::new(),
-            cells: Vec::new(),
-        }
+impl<'a> Column<'a> {
+    pub(super) fn new(name: &str, text: &'a str) -> Self {
+        let (name, cells) = (name.to_owned(), Vec::new());
+        Self { name, cells, text }
     }
 
-    pub(super) fn push(&mut self, line: usize, cell: &str) -> Result<(), String> {
-        let cell = cell.trim();
-        if cell.is_empty() {
-            return Err(format!(
-                "line {line}, column {}: the cell is empty: fill it in or delete the row",
-                quote(&self.name)
-            ));
-        }
-        self.text.push_str(cell);
-        self.cells.push((self.text.len(), line));
-        Ok(())
+    pub(super) fn push(&mut self, offset: usize, cell: &str) {
+        self.cells.push((cell.trim().into(), offset));
     }
 
-    /// Each of these cells, then a space and the one beside it in `other`.
-    pub(super) fn join(&self, other: &Self) -> Self {
-        let mut joined = Self::new(&format!("{} and {}", self.name, other.name));
-        for ((left, right), line) in self.cells().zip(other.cells()).zip(self.lines()) {
-            joined.text.extend([left, " ", right]);
-            joined.cells.push((joined.text.len(), line));
-        }
-        joined
-    }
-
-    pub(super) fn cell(&self, row: usize) -> &str {
-        let start = row.checked_sub(1).map_or(0, |above| self.cells[above].0);
-        &self.text[start..self.cells[row].0]
-    }
-
-    pub(super) fn cells(&self) -> impl Iterator<Item = &str> {
-        (0..self.cells.len()).map(|row| self.cell(row))
-    }
-
-    pub(super) fn lines(&self) -> impl Iterator<Item = usize> {
-        self.cells.iter().map(|&(_, line)| line)
-    }
-
-    /// Converts one value for each row. `convert` fails with the end of a sentence about the cell.
-    pub(super) fn convert<V, T, E: Display>(
-        &self,
-        values: impl IntoIterator<Item = V>,
-        mut convert: impl FnMut(V) -> Result<T, E>,
-    ) -> Result<Vec<T>, String> {
-        let convert = |(row, value)| convert(value).map_err(|problem| self.error(row, problem));
-        values.into_iter().enumerate().map(convert).collect()
-    }
-
-    /// A message about a cell that is wrong.
+    /// A message about a cell. `problem` ends the sentence.
     pub(super) fn error(&self, row: usize, problem: impl Display) -> String {
-        let (name, cell) = (quote(&self.name), quote(self.cell(row)));
-        format!(
-            "line {}, column {name}: {cell} {problem}",
-            self.cells[row].1
-        )
+        let (cell, offset) = &self.cells[row];
+        let (line, name, cell) = (source::line(self.text, *offset), &self.name, list([cell]));
+        format!("line {line}, column {name:?}: {cell} {problem}")
     }
 
-    /// A message about a cell that has two meanings.
-    pub(super) fn doubt(&self, row: usize, problem: impl Display) -> String {
-        let cell = quote(self.cell(row));
-        format!("line {}: {cell} {problem}", self.cells[row].1)
+    /// Every cell, in the first of `ways` that reads them all. A failure is that of the way that
+    /// got furthest. With a `doubt`, any other way that reads them all must give the same `meaning`.
+    pub(super) fn read<W: Copy, T, M: PartialEq, E: Display>(
+        &self,
+        ways: &[W],
+        read: impl Fn(&str, W) -> Result<T, E>,
+        doubt: Option<&str>,
+        meaning: impl Fn(&[T], usize) -> M,
+    ) -> Result<Vec<T>> {
+        let (mut found, mut furthest) = (None::<Vec<T>>, (0, ways[0]));
+        for &way in ways {
+            let cells = self.cells.iter();
+            let values = Vec::from_iter(cells.map_while(|(cell, _)| read(cell, way).ok()));
+            furthest = cmp::max_by_key((values.len(), way), furthest, |&(row, _)| row);
+            match (doubt, &found) {
+                _ if values.len() < self.cells.len() => {}
+                (None, _) => return Ok(values),
+                (_, None) => found = Some(values),
+                (Some(doubt), Some(other)) => {
+                    let differs = |&row: &usize| meaning(&values, row) != meaning(other, row);
+                    let row = (0..values.len()).find(differs);
+                    row.map_or(Ok(()), |row| Err(self.error(row, doubt)))?;
+                }
+            }
+        }
+        let (row, way) = furthest;
+        let read = |way| read(&self.cells[row].0, way);
+        found.ok_or_else(|| match read(way) {
+            Err(problem) if ways.iter().all(|&way| read(way).is_err()) => self.error(row, problem),
+            _ => self.error(row, MIXED),
+        })
     }
 }
 
 /// Which of `names` is `wanted`: the one spelled exactly so, or else the only one like it.
-pub(super) fn find(names: &[impl AsRef<str>], wanted: &str) -> Result<usize, String> {
-    let name = |i: usize| names[i].as_ref().trim();
-    let mut found: Vec<_> = (0..names.len()).filter(|&i| name(i) == wanted).collect();
-    if found.is_empty() {
-        found.extend((0..names.len()).filter(|&i| same(name(i), wanted)));
-    }
-    match found[..] {
-        [index] => Ok(index),
-        [] => Err(format!(
-            "no column is called {wanted:?}: choose from {}",
-            list(names)
-        )),
-        _ => Err(format!(
-            "several columns are called {wanted:?}: rename all but one"
-        )),
-    }
+pub(super) fn find(names: &[impl AsRef<str>], wanted: &str) -> Result<Option<usize>> {
+    let is_exact = names.iter().any(|name| name.as_ref() == wanted);
+    let fits = |name: &str| name == wanted || !is_exact && same(name, wanted);
+    let mut found = (0..names.len()).filter(|&i| fits(names[i].as_ref()));
+    let (first, several) = (found.next(), "several columns are called");
+    found.next().map_or(Ok(first), |_| {
+        Err(format!("{several} {wanted:?}: rename one"))
+    })
 }
 
-/// The index of the column that `name` gives by its position from 1.
-pub(super) fn position(name: &str) -> Option<usize> {
-    name.parse::<usize>().ok()?.checked_sub(1)
+pub(super) fn unknown(name: &str, names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    format!("no column is called {name:?}: choose from {}", list(names))
 }
 
 /// Compares names without regard to letter case, spaces, underscores and hyphens.
 pub(super) fn same(one: &str, other: &str) -> bool {
-    fn letters(name: &str) -> impl Iterator<Item = char> {
-        let spacing = |c: char| c.is_whitespace() || "_-\"".contains(c);
-        name.chars()
-            .filter(move |&c| !spacing(c))
-            .flat_map(char::to_lowercase)
-    }
-    letters(one).eq(letters(other))
+    let is_letter = |&c: &char| !c.is_whitespace() && !"_-\"".contains(c);
+    let letters = [one, other].map(|name| name.chars().filter(is_letter));
+    let [one, other] = letters.map(|letters| letters.flat_map(char::to_lowercase));
+    one.eq(other)
 }
 
-pub(super) fn list(names: &[impl AsRef<str>]) -> String {
-    let names = names.iter().take(20).map(|name| quote(name.as_ref()));
-    names.collect::<Vec<_>>().join(", ")
-}
-
-/// A cell for a message: short, with control characters escaped.
-pub(super) fn quote(cell: &str) -> String {
-    match cell.char_indices().nth(60) {
+/// Cells for a message: short, with control characters escaped.
+pub(super) fn list(cells: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let quote = |cell: &str| match cell.char_indices().nth(60) {
         Some((end, _)) => format!("{:?}…", &cell[..end]),
         None => format!("{cell:?}"),
-    }
+    };
+    Vec::from_iter(cells.into_iter().take(40).map(|cell| quote(cell.as_ref()))).join(", ")
 }

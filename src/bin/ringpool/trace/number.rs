@@ -1,36 +1,23 @@
-//! Numbers as exports write them.
+//! Numbers and durations as logs and exports write them.
 
-use super::column::Column;
+use std::{iter, time::Duration};
+
+use super::{Column, MAX_SPAN, Result, Table};
+use crate::units;
 
 /// A decimal in billionths, since an `f64` cannot hold an epoch time to the nanosecond.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Number(i128);
+pub(super) type Billionths = i128;
+pub(super) const ONE: Billionths = 1_000_000_000;
 
-const ONE: i128 = 1_000_000_000;
+/// What stands for a duration that is not known, besides -1.
+const BLANKS: [&str; 7] = ["", "-", "null", "none", "nan", "na", "n/a"];
+const OUT_OF_RANGE: &str = "is out of range: a duration is from 0 to 366 days";
+const NO_UNIT: &str = "has no unit: pass the time that a 1 stands for, as --service-scale 1ms";
+const UNKNOWN: &str = "is not a duration: correct it, or leave the row out with --where";
+const TWO_WAYS: &str = "may be a fraction or have thousands: pass --decimal point or comma";
 
-impl Number {
-    pub(super) fn whole(self) -> i128 {
-        self.0 / ONE
-    }
-
-    pub(super) fn to_f64(self) -> f64 {
-        self.0 as f64 / ONE as f64
-    }
-
-    /// This many of `unit`, in nanoseconds like the unit.
-    pub(super) fn times(self, unit: u64) -> Option<i128> {
-        Some(self.0.checked_mul(unit.into())? / ONE)
-    }
-
-    fn parse(text: &str) -> Option<Self> {
-        let float = text.parse::<f64>().ok().filter(|x| x.abs() < 1e24)?;
-        if text.contains(['e', 'E']) {
-            return Some(Self((float * ONE as f64).round() as i128));
-        }
-        let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-        format!("{whole}{fraction:0<9.9}").parse().ok().map(Self)
-    }
-}
+/// An error is the end of a sentence about a cell.
+type Parsed<T> = Result<T, &'static str>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Decimal {
@@ -38,98 +25,65 @@ pub(super) enum Decimal {
     Comma,
 }
 
-impl Decimal {
-    /// The last mark in `cell` is the decimal one, unless it repeats.
-    fn shown_by(cell: &str) -> Option<Self> {
-        let (before, last) = cell.split_at(cell.rfind(['.', ','])?);
-        let last = if last.starts_with('.') {
-            Self::Point
-        } else {
-            Self::Comma
-        };
-        Some(if before.contains(last.mark()) {
-            last.other()
-        } else {
-            last
-        })
+/// The other mark, a space or an apostrophe may stand between groups of three digits.
+pub(super) fn parse(text: &str, decimal: Decimal) -> Option<Billionths> {
+    let (mark, other) = [('.', ','), (',', '.')][decimal as usize];
+    if text.contains(['e', 'E']) {
+        let float: f64 = text.replace(mark, ".").parse().ok()?;
+        return (float.abs() < 1e24).then(|| (float * ONE as f64).round() as i128);
     }
-
-    fn mark(self) -> char {
-        match self {
-            Self::Point => '.',
-            Self::Comma => ',',
-        }
-    }
-
-    fn other(self) -> Self {
-        match self {
-            Self::Point => Self::Comma,
-            Self::Comma => Self::Point,
-        }
-    }
+    let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
+    let (whole, fraction) = digits.split_once(mark).unwrap_or((digits, ""));
+    let groups = whole.split([other, ' ', '\'', '\u{a0}', '\u{202f}']);
+    let first = groups.clone().next()?;
+    let is_grouped = (1..=3).contains(&first.len()) && !first.starts_with('0');
+    let is_valid = (first == whole || is_grouped && groups.clone().skip(1).all(|g| g.len() == 3))
+        && (1..=24).contains(&(whole.len() + fraction.len().min(1)))
+        && fraction.bytes().all(|byte| byte.is_ascii_digit());
+    let fraction = fraction.chars().chain(iter::repeat('0')).take(9);
+    let mut digits = is_valid.then(|| groups.flat_map(str::chars).chain(fraction))?;
+    let size = digits.try_fold(0, |sum, c| Some(sum * 10 + i128::from(c.to_digit(10)?)))?;
+    Some(if text.starts_with('-') { -size } else { size })
 }
 
-/// Reads one column of numbers, with the decimal mark that is `declared` or that its cells show.
-pub(super) fn read(
-    column: &Column,
-    declared: Option<Decimal>,
-    semicolons: bool,
-) -> Result<Vec<Number>, String> {
-    let shown = || column.cells().find_map(Decimal::shown_by);
-    let decimal = declared.or_else(shown).unwrap_or(Decimal::Point);
-    let numbers = column.convert(column.cells(), |cell| {
-        let own = declared.or(Decimal::shown_by(cell)).unwrap_or(decimal);
-        match ungroup(cell, own).as_deref().and_then(Number::parse) {
-            Some(number) if own == decimal => Ok(number),
-            Some(_) => Err(format!("has another mark than the rows above: {REMEDY}")),
-            None => Err(why_not(cell).to_owned()),
-        }
-    })?;
+/// Reads a column with the decimal mark that is given, or else the only one that fits its cells.
+pub(super) fn read<T: Copy + PartialEq>(
+    table: &Table<'_>,
+    column: &Column<'_>,
+    read: impl Fn(&str, Decimal) -> Parsed<T>,
+) -> Result<Vec<T>> {
+    let (given, both) = (table.options.decimal, [Decimal::Point, Decimal::Comma]);
+    let marks = given.map_or(both.to_vec(), |mark| vec![mark]);
     // `1,250` may be a fraction or a thousand and more, and so may `1.250` among semicolons.
-    let like_thousands = |cell: &str| {
-        cell.split_once(decimal.mark())
-            .is_some_and(|(whole, rest)| {
-                (1..=3).contains(&whole.len()) && !whole.starts_with('0') && rest.len() == 3
-            })
+    let has_comma = |(cell, _): &(Box<str>, _)| cell.contains(',') && !cell.contains(", ");
+    let doubt = (table.semicolons || column.cells.iter().any(has_comma)).then_some(TWO_WAYS);
+    column.read(&marks, read, doubt, |values, row| values[row])
+}
+
+/// `None` for a duration that is not known. nginx lists the tries of a request, which are added up.
+pub(super) fn durations(table: &Table<'_>, column: &Column<'_>) -> Result<Vec<Option<Duration>>> {
+    read(table, column, |cell, decimal| {
+        let mut tries = cell.split(", ").flat_map(|tries| tries.split(" : "));
+        tries.try_fold(None, |sum: Option<Duration>, text| {
+            let time = duration(text, decimal, table.options.service_scale)?;
+            let sum = time.map(|time| time + sum.unwrap_or_default()).or(sum);
+            (sum <= Some(MAX_SPAN)).then_some(sum).ok_or(OUT_OF_RANGE)
+        })
+    })
+}
+
+/// A number of `scale`, or of the unit after it, or a form such as `1m30s`.
+fn duration(text: &str, decimal: Decimal, scale: Option<Duration>) -> Parsed<Option<Duration>> {
+    let (number, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
+    let with_unit = |text: &str| units::duration(&text.replace('μ', "µ")).or(Err(UNKNOWN));
+    let (number, unit) = match (parse(number.trim_end(), decimal), unit) {
+        (Some(number), _) if number == -ONE => return Ok(None),
+        (Some(number), "") => (number, scale.ok_or(NO_UNIT)?),
+        (Some(number), unit) => (number, with_unit(&format!("1{unit}"))?),
+        _ if BLANKS.iter().any(|b| text.eq_ignore_ascii_case(b)) => return Ok(None),
+        _ if text.contains(',') => return Err(UNKNOWN),
+        _ => (ONE, with_unit(text)?),
     };
-    let mut marked = column.cells().filter(|cell| cell.contains(['.', ',']));
-    let is_open = declared.is_none() && (decimal == Decimal::Comma || semicolons);
-    if is_open
-        && marked.all(like_thousands)
-        && let Some(row) = column.cells().position(like_thousands)
-    {
-        let problem = format!("may be a fraction or have a thousands separator: {REMEDY}");
-        return Err(column.doubt(row, problem));
-    }
-    Ok(numbers)
-}
-
-fn why_not(cell: &str) -> &'static str {
-    if is_numeric(cell) {
-        "is too large, or has a separator in the wrong place"
-    } else if cell.contains(|c: char| c.is_ascii_digit()) {
-        "is not a plain number: remove any unit or other text"
-    } else {
-        "is not a number: correct it or delete the row"
-    }
-}
-
-const REMEDY: &str = "pass --decimal point or --decimal comma";
-
-/// The spaces that may separate thousands.
-const SPACES: [char; 3] = [' ', '\u{a0}', '\u{202f}'];
-
-/// Whether `cell` is a number, if its marks and spaces are in the right places.
-pub(super) fn is_numeric(cell: &str) -> bool {
-    let digits = cell.replace(|c| c == '.' || c == ',' || SPACES.contains(&c), "");
-    digits.parse().is_ok_and(f64::is_finite)
-}
-
-/// `cell` with a decimal point and no separators, if they stand between groups of three.
-fn ungroup(cell: &str, decimal: Decimal) -> Option<String> {
-    let (whole, fraction) = cell.split_once(decimal.mark()).unwrap_or((cell, ""));
-    let separator = |c| c == decimal.other().mark() || SPACES.contains(&c);
-    let grouped = whole.split(separator).skip(1).all(|group| group.len() == 3);
-    let point = if fraction.is_empty() { "" } else { "." };
-    grouped.then(|| format!("{}{point}{fraction}", whole.replace(separator, "")))
+    let nanos = u64::try_from(number.saturating_mul(unit.as_nanos() as i128) / ONE);
+    Ok(Some(Duration::from_nanos(nanos.or(Err(OUT_OF_RANGE))?)))
 }
