@@ -141,6 +141,8 @@ pub trait Task: Copy + Send + Sync + 'static {
 
     fn new(value: u64) -> Self;
 
+    fn words(&self) -> &[u64];
+
     /// Adds the value to this worker's tally.
     fn run(self);
 }
@@ -165,6 +167,11 @@ impl<const N: usize, const WORK: u64> Task for Words<N, WORK> {
     }
 
     #[inline]
+    fn words(&self) -> &[u64] {
+        &self.0
+    }
+
+    #[inline]
     fn run(self) {
         if WORK > 0 {
             clock::spin_until(clock::now() + WORK);
@@ -183,6 +190,11 @@ impl<const N: usize> Task for Stamp<N> {
     #[inline]
     fn new(time: u64) -> Self {
         Self(Words::new(time))
+    }
+
+    #[inline]
+    fn words(&self) -> &[u64] {
+        self.0.words()
     }
 
     #[inline]
@@ -207,6 +219,11 @@ impl Task for Holdable {
     #[inline]
     fn new(value: u64) -> Self {
         Self(value)
+    }
+
+    #[inline]
+    fn words(&self) -> &[u64] {
+        std::slice::from_ref(&self.0)
     }
 
     #[inline]

@@ -3,8 +3,10 @@
 pub mod feeds;
 pub mod jdk;
 pub mod ours;
+pub mod pipelines;
 pub mod pools;
 pub mod queues;
+pub mod records;
 pub mod single;
 
 use std::ops::Range;

@@ -7,6 +7,7 @@ mod feeds;
 mod instructions;
 mod latency;
 mod limits;
+mod pipelines;
 mod policies;
 mod producers;
 mod settings;
@@ -44,6 +45,9 @@ pub fn all() -> Vec<Row> {
     }
     if cfg!(feature = "feeds") {
         rows.extend(feeds::rows());
+    }
+    if cfg!(feature = "pipelines") {
+        rows.extend(pipelines::rows());
     }
     if cfg!(feature = "producers") {
         rows.extend(producers::rows());
