@@ -27,7 +27,7 @@ impl Config {
             live: workers core max keep_alive capacity max_wait;
             fixed: name max_capacity max_bytes lazy_start eager_growth wait pin stack_size max_batch
                 tick_every record_latency sample_latency after_panic priorities reserve delays
-                deadlines max_wait_for shed policy;
+                deadlines max_wait_for shed policy batch;
         }
         // The rest is checked against the pool itself, which catches the wrong `current`.
         unchanged("name", &self.name.as_str(), &pool.name(), NEW_POOL)?;

@@ -8,7 +8,7 @@ use serde::{
     de::{self, Error, IntoDeserializer, Unexpected, Visitor, value::MapAccessDeserializer},
 };
 
-use super::{Capacity, PolicyConfig, Shed};
+use super::{BatchConfig, Capacity, PolicyConfig, Shed};
 use crate::{AfterPanic, Wait};
 
 /// Makes a `#[serde(with)]` module for each key. It puts the key's name in every error, which
@@ -36,6 +36,7 @@ keys! {
     tick_every record_latency priorities delays deadlines max_wait shed target interval policy
     spin_then_park timeout attempts pause max_pause one_in threshold window cool_down min_submits
     probes max_capacity max_bytes sample_latency after_panic reserve max_wait_for at_random
+    batch size linger retry_for
 }
 
 pub(super) fn read<'de, T: Value, D: Deserializer<'de>>(
@@ -74,7 +75,17 @@ macro_rules! plain_values {
     )*};
 }
 
-plain_values!(bool, u32, u64, usize, f64, String, Vec<usize>, Shed);
+plain_values!(
+    bool,
+    u32,
+    u64,
+    usize,
+    f64,
+    String,
+    Vec<usize>,
+    Shed,
+    BatchConfig
+);
 
 /// Gives a [`Value`] to code that wants `Deserialize`.
 pub(super) struct Read<T>(pub(super) T);

@@ -26,6 +26,7 @@
 //! ```
 
 mod apply;
+mod batch;
 mod build;
 mod format;
 mod levels;
@@ -37,6 +38,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{AfterPanic, Wait};
+pub use batch::BatchConfig;
 use format::{is_default, key};
 pub use policy::PolicyConfig;
 
@@ -148,6 +150,9 @@ pub struct Config {
     /// The policies for a full pool. Each gets what the one before it hands back.
     #[serde(default = "default_policy", with = "key::policy")]
     pub policy: Vec<PolicyConfig>,
+    /// The batches of a pool that has a sink. Read it with [`batch`](Self::batch()).
+    #[serde(default, with = "key::batch", skip_serializing_if = "is_default")]
+    pub batch: Option<BatchConfig>,
 }
 
 impl Config {
@@ -180,6 +185,7 @@ impl Config {
             max_wait_for: BTreeMap::new(),
             shed: None,
             policy: default_policy(),
+            batch: None,
         }
     }
 }

@@ -175,7 +175,7 @@ impl PolicyConfig {
     }
 }
 
-fn backoff(pause: Duration, max_pause: Option<Duration>) -> Backoff {
+pub(super) fn backoff(pause: Duration, max_pause: Option<Duration>) -> Backoff {
     max_pause.map_or(Backoff::fixed(pause), |cap| {
         Backoff::exponential(pause, cap)
     })

@@ -33,6 +33,7 @@ pub(crate) const EVERY_KEY: &str = r#"
     max_wait = "1.5s"
     shed = { target = "5ms", interval = "100ms" }
     policy = ["abort", "discard_oldest"]
+    batch = { size = 9, max_bytes = 99, linger = "1s", retry_for = "never", pause = "1ms", max_pause = "1s" }
 "#;
 
 #[test]
@@ -114,6 +115,9 @@ fn an_error_names_the_key_and_the_value_in_any_format() {
         ("reserve = { 256 = 8 }", "reserve", "256"),
         ("reserve = { 1 = 8, 01 = 9 }", "reserve", "twice"),
         ("max_wait_for = { 1 = 5 }", "max_wait_for", "5"),
+        ("batch = { linger = '1s' }", "batch", "size"),
+        ("batch = { size = 1, linger = 200 }", "linger", "200"),
+        ("batch = { size = 1, lingre = '1s' }", "lingre", "linger"),
         ("policy = 'dorp'", "policy", "dorp"),
         ("policy = ['abort', 7]", "policy", "7"),
     ] {

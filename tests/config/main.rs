@@ -1,6 +1,7 @@
 //! Pools described in files.
 
 mod apply;
+mod batch;
 mod build;
 #[path = "../common/mod.rs"]
 mod common;
