@@ -34,8 +34,7 @@ use crate::{Reason, Submitter};
 /// | The pool's own sink, hooks or policy log | Standard error, so that the pool never feeds or waits for itself | [`diverted`](Self::diverted) |
 /// | The pool cannot take at all, as after its shutdown | Standard error | `diverted`, and the pool's `rejected` |
 ///
-/// It cannot tell that another thread works for the sink. Keep a sink's client on the sink's own
-/// thread, or filter that client's events out.
+/// If a sink hands work to another thread, call [`divert_this_thread`] there.
 ///
 /// ```
 /// use std::time::Duration;
@@ -100,7 +99,7 @@ impl<T: Send + 'static, P: Policy<T>> LogWriter<T, P> {
         if DOING.get() != Doing::Nothing || pool.is_called_from_within() {
             return self.divert(&line);
         }
-        let _outer = Doing::Submitting.begin();
+        let _outer = Doing::Serving.begin();
         if let Err(refused) = pool.submit_asking(line, &self.pool) {
             self.divert(&refused.into_inner());
         }
@@ -133,6 +132,12 @@ impl<T, P> fmt::Debug for LogWriter<T, P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("LogWriter").field(&self.pool.0).finish()
     }
+}
+
+/// Keeps all that the calling thread logs from now on out of every [`LogWriter`]'s pool, as for a
+/// sink's own thread. It is for a thread that works for a sink, such as one of its HTTP client.
+pub fn divert_this_thread() {
+    DOING.set(Doing::Serving);
 }
 
 /// One event on its way to a [`LogWriter`]. However many writes it takes, it is submitted whole when
@@ -192,7 +197,8 @@ impl<T: Send + 'static, P: Policy<T>> Policy<T> for OrDiscard<T, P> {
 #[derive(Clone, Copy, PartialEq)]
 enum Doing {
     Nothing,
-    Submitting,
+    /// A submit, or other work for a pool.
+    Serving,
     Diverting,
 }
 

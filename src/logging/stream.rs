@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind, Write};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
 use std::time::Duration;
 
 use super::LogWriter;
@@ -11,8 +12,10 @@ use crate::{Batch, BuildError, Failure, Pool, Wait};
 const CAPACITY: usize = 128_000;
 const BATCH: usize = 4096;
 const BATCH_BYTES: usize = 256 << 10;
-/// A worker that lingers takes lines without being woken for each.
-const LINGER: Duration = Duration::from_millis(1);
+/// Waking an idle worker costs the logging thread a system call. So after a short batch the sink
+/// rests this long, in which lines queue for nothing. A batch's `linger` would wake it for each.
+const REST: Duration = Duration::from_millis(1);
+const SHORT_BYTES: usize = 8 << 10;
 
 /// Starts a pool named `log` that writes lines to `out` in batches, and returns a writer for it.
 ///
@@ -29,9 +32,16 @@ pub fn non_blocking(
     }));
     let batch = Batch::new(BATCH).max_bytes(BATCH_BYTES, String::len);
     let builder = Pool::single("log", CAPACITY).wait(Wait::Park);
-    let pool = builder.build_batched(batch.linger(LINGER), move |_| {
+    let pool = builder.build_batched(batch, move |_| {
         let stream = Arc::clone(&stream);
-        move |lines: &[String]| (stream.lock().unwrap_or_else(PoisonError::into_inner)).send(lines)
+        move |lines: &[String]| {
+            let mut stream = stream.lock().unwrap_or_else(PoisonError::into_inner);
+            stream.send(lines)?;
+            if stream.batch.len() < SHORT_BYTES {
+                thread::sleep(REST);
+            }
+            Ok(())
+        }
     })?;
     Ok((LogWriter::new(&pool), pool))
 }

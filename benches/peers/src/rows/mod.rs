@@ -7,6 +7,7 @@ mod feeds;
 mod instructions;
 mod latency;
 mod limits;
+mod logging;
 mod pipelines;
 mod policies;
 mod producers;
@@ -78,6 +79,9 @@ pub fn all() -> Vec<Row> {
     }
     if cfg!(feature = "shedding") {
         rows.extend(shedding::rows());
+    }
+    if cfg!(feature = "logging") {
+        rows.extend(logging::rows());
     }
     rows
 }

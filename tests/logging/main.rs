@@ -8,19 +8,20 @@ use std::time::Duration;
 use ringpool::logging::{LogWriter, non_blocking};
 use ringpool::policy::{Block, Policy};
 use ringpool::{Batch, Builder, Loss, Pool};
-use tracing::{Dispatch, info};
+use tracing::{Dispatch, Level, info};
 use tracing_subscriber::fmt::MakeWriter;
 
 use crate::common::{Log, PATIENCE, alone, wait_until};
 
-#[path = "common/mod.rs"]
+#[path = "../common/mod.rs"]
 mod common;
+mod http;
 
-/// A subscriber that writes each event's message alone.
+/// A subscriber that writes the message of every event, and nothing else.
 fn bare<P: Policy<String>>(writer: &LogWriter<String, P>) -> Dispatch {
     let format = tracing_subscriber::fmt().without_time().with_target(false);
     let format = format.with_level(false).with_writer(writer.clone());
-    format.finish().into()
+    format.with_max_level(Level::TRACE).finish().into()
 }
 
 /// A pool and a writer, with the lines that the sink got and those that were diverted.
@@ -135,6 +136,23 @@ fn a_diverting_hook_that_logs_does_not_recurse() {
         drop(pool);
         info!("late");
         assert_eq!(writer.diverted(), 2);
+    });
+}
+
+#[test]
+fn a_thread_that_works_for_a_sink_is_diverted_alone() {
+    alone(|| {
+        let rig = Rig::install(Pool::single("log", 8), || {
+            let helper = thread::spawn(|| {
+                ringpool::logging::divert_this_thread();
+                (0..2).for_each(|_| info!("helping"));
+            });
+            helper.join().unwrap();
+        });
+        info!("one");
+        assert!(rig.pool.flush(PATIENCE));
+        assert_eq!(rig.diverted.items(), ["helping\n"; 2]);
+        assert_eq!(rig.pool.stats().submitted, 1);
     });
 }
 
