@@ -134,60 +134,64 @@ tests:
 
   - interval: 1m
     input_series:
-      - { series: 'ringpool_tasks_running{pool="ill"}', values: 4x40 }
+      - { series: 'ringpool_tasks_cancelled_total{pool="ill"}', values: 0+910x20 18200x20 }
+      - { series: 'ringpool_tasks_accepted_total{pool="ill"}', values: 0+1000x40 }
+      - { series: 'ringpool_tasks_cancelled_total{pool="well"}', values: 0+50x40 }
+      - { series: 'ringpool_tasks_accepted_total{pool="well"}', values: 0+1000x40 }
+    alert_rule_test:
+      - { alertname: RingpoolCancelling, eval_time: 9m, exp_alerts: [] }
+      - alertname: RingpoolCancelling
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { pool: ill, severity: warning }
+            exp_annotations:
+              summary: "Over 10% of the tasks of pool ill are cancelled while they wait. Its clients are giving up."
+      - { alertname: RingpoolCancelling, eval_time: 30m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_workers_busy{pool="ill"}', values: 4x40 }
+      - { series: 'ringpool_workers_in_other_call{pool="ill"}', values: 0x40 }
       - { series: 'ringpool_workers{pool="ill"}', values: 4x40 }
       - { series: 'ringpool_workers_max{pool="ill"}', values: 4x40 }
       - { series: 'ringpool_queue_depth{pool="ill"}', values: 0x40 }
-      - { series: 'ringpool_tasks_completed_total{pool="ill"}', values: 0+9x5 45x14 50+9x20 }
-      - { series: 'ringpool_tasks_panicked_total{pool="ill"}', values: 0x40 }
-      - { series: 'ringpool_tasks_running{pool="busy"}', values: 4x40 }
-      - { series: 'ringpool_workers{pool="busy"}', values: 4x40 }
-      - { series: 'ringpool_workers_max{pool="busy"}', values: 4x40 }
-      - { series: 'ringpool_queue_depth{pool="busy"}', values: 9x40 }
-      - { series: 'ringpool_tasks_completed_total{pool="busy"}', values: 0+9x40 }
-      - { series: 'ringpool_tasks_panicked_total{pool="busy"}', values: 0x40 }
-      - { series: 'ringpool_tasks_running{pool="failing"}', values: 4x40 }
-      - { series: 'ringpool_workers{pool="failing"}', values: 4x40 }
-      - { series: 'ringpool_workers_max{pool="failing"}', values: 4x40 }
-      - { series: 'ringpool_queue_depth{pool="failing"}', values: 9x40 }
-      - { series: 'ringpool_tasks_completed_total{pool="failing"}', values: 0x40 }
-      - { series: 'ringpool_tasks_panicked_total{pool="failing"}', values: 0+9x40 }
-      - { series: 'ringpool_tasks_running{pool="one-long-task"}', values: 1x40 }
-      - { series: 'ringpool_workers{pool="one-long-task"}', values: 1x40 }
-      - { series: 'ringpool_workers_max{pool="one-long-task"}', values: 4x40 }
-      - { series: 'ringpool_queue_depth{pool="one-long-task"}', values: 0x40 }
-      - { series: 'ringpool_tasks_completed_total{pool="one-long-task"}', values: 0x40 }
-      - { series: 'ringpool_tasks_panicked_total{pool="one-long-task"}', values: 0x40 }
-      - { series: 'ringpool_tasks_running{pool="below-max"}', values: 2x40 }
+      - { series: 'ringpool_longest_call_seconds{pool="ill"}', values: 0x5 60+60x13 0x20 }
+      - { series: 'ringpool_handler_calls{pool="ill"}', values: 0+9x5 45x14 50+9x20 }
+      - { series: 'ringpool_workers_busy{pool="below-max"}', values: 2x40 }
+      - { series: 'ringpool_workers_in_other_call{pool="below-max"}', values: 0x40 }
       - { series: 'ringpool_workers{pool="below-max"}', values: 2x40 }
       - { series: 'ringpool_workers_max{pool="below-max"}', values: 4x40 }
       - { series: 'ringpool_queue_depth{pool="below-max"}', values: 3x40 }
-      - { series: 'ringpool_tasks_completed_total{pool="below-max"}', values: 0+9x5 45x14 50+9x20 }
-      - { series: 'ringpool_tasks_panicked_total{pool="below-max"}', values: 0x40 }
-      - { series: 'ringpool_tasks_running{pool="hung-tick"}', values: 0x40 }
+      - { series: 'ringpool_longest_call_seconds{pool="below-max"}', values: 0x5 60+60x13 0x20 }
+      - { series: 'ringpool_handler_calls{pool="below-max"}', values: 0+9x5 45x14 50+9x20 }
+      - { series: 'ringpool_workers_busy{pool="hung-tick"}', values: 0x40 }
+      - { series: 'ringpool_workers_in_other_call{pool="hung-tick"}', values: 1x40 }
       - { series: 'ringpool_workers{pool="hung-tick"}', values: 1x40 }
       - { series: 'ringpool_workers_max{pool="hung-tick"}', values: 4x40 }
       - { series: 'ringpool_queue_depth{pool="hung-tick"}', values: 0x40 }
-      - { series: 'ringpool_tasks_completed_total{pool="hung-tick"}', values: 9x40 }
-      - { series: 'ringpool_tasks_panicked_total{pool="hung-tick"}', values: 0x40 }
-      - { series: 'ringpool_workers_in_other_call{pool="hung-tick"}', values: 1x40 }
+      - { series: 'ringpool_longest_call_seconds{pool="hung-tick"}', values: 0x5 60+60x13 0x20 }
       - { series: 'ringpool_handler_calls{pool="hung-tick"}', values: 0+9x5 45x14 50+9x20 }
-      - { series: 'ringpool_tasks_running{pool="idle-hook"}', values: 0x40 }
-      - { series: 'ringpool_workers{pool="idle-hook"}', values: 1x40 }
-      - { series: 'ringpool_workers_max{pool="idle-hook"}', values: 4x40 }
-      - { series: 'ringpool_queue_depth{pool="idle-hook"}', values: 3x40 }
-      - { series: 'ringpool_tasks_completed_total{pool="idle-hook"}', values: 9x40 }
-      - { series: 'ringpool_tasks_panicked_total{pool="idle-hook"}', values: 0x40 }
-      - { series: 'ringpool_workers_in_other_call{pool="idle-hook"}', values: 1x40 }
-      - { series: 'ringpool_handler_calls{pool="idle-hook"}', values: 0+9000x40 }
-      - { series: 'ringpool_tasks_running{pool="paused"}', values: 0x40 }
-      - { series: 'ringpool_workers{pool="paused"}', values: 1x40 }
-      - { series: 'ringpool_workers_max{pool="paused"}', values: 4x40 }
-      - { series: 'ringpool_queue_depth{pool="paused"}', values: 99x40 }
-      - { series: 'ringpool_tasks_completed_total{pool="paused"}', values: 9x40 }
-      - { series: 'ringpool_tasks_panicked_total{pool="paused"}', values: 0x40 }
-      - { series: 'ringpool_workers_in_other_call{pool="paused"}', values: 0x40 }
-      - { series: 'ringpool_handler_calls{pool="paused"}', values: 9x40 }
+      - { series: 'ringpool_workers_busy{pool="one-of-four"}', values: 4x40 }
+      - { series: 'ringpool_workers_in_other_call{pool="one-of-four"}', values: 0x40 }
+      - { series: 'ringpool_workers{pool="one-of-four"}', values: 4x40 }
+      - { series: 'ringpool_workers_max{pool="one-of-four"}', values: 4x40 }
+      - { series: 'ringpool_queue_depth{pool="one-of-four"}', values: 9x40 }
+      - { series: 'ringpool_longest_call_seconds{pool="one-of-four"}', values: 0x5 60+60x13 0x20 }
+      - { series: 'ringpool_handler_calls{pool="one-of-four"}', values: 0+9x40 }
+      - { series: 'ringpool_workers_busy{pool="one-long-task"}', values: 1x40 }
+      - { series: 'ringpool_workers_in_other_call{pool="one-long-task"}', values: 0x40 }
+      - { series: 'ringpool_workers{pool="one-long-task"}', values: 1x40 }
+      - { series: 'ringpool_workers_max{pool="one-long-task"}', values: 4x40 }
+      - { series: 'ringpool_queue_depth{pool="one-long-task"}', values: 0x40 }
+      - { series: 'ringpool_longest_call_seconds{pool="one-long-task"}', values: 0x5 60+60x13 0x20 }
+      - { series: 'ringpool_handler_calls{pool="one-long-task"}', values: 0+9x5 45x14 50+9x20 }
+      - { series: 'ringpool_workers_busy{pool="backing-off"}', values: 1x40 }
+      - { series: 'ringpool_workers_in_other_call{pool="backing-off"}', values: 0x40 }
+      - { series: 'ringpool_workers{pool="backing-off"}', values: 1x40 }
+      - { series: 'ringpool_workers_max{pool="backing-off"}', values: 1x40 }
+      - { series: 'ringpool_queue_depth{pool="backing-off"}', values: 9x40 }
+      - { series: 'ringpool_longest_call_seconds{pool="backing-off"}', values: 0x40 }
+      - { series: 'ringpool_handler_calls{pool="backing-off"}', values: 0+9x5 45x14 50+9x20 }
     alert_rule_test:
       - { alertname: RingpoolStalled, eval_time: 9m, exp_alerts: [] }
       - alertname: RingpoolStalled
@@ -203,6 +207,34 @@ tests:
             exp_annotations:
               summary: "Every worker of pool hung-tick is busy and no task is ending. Take a thread dump."
       - { alertname: RingpoolStalled, eval_time: 25m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_longest_call_seconds{pool="ill"}', values: 0x5 60+60x13 0x20 }
+      - { series: 'ringpool_longest_call_seconds{pool="slow"}', values: 240x40 }
+    alert_rule_test:
+      - { alertname: RingpoolWorkerStuck, eval_time: 9m, exp_alerts: [] }
+      - alertname: RingpoolWorkerStuck
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { pool: ill, severity: warning }
+            exp_annotations:
+              summary: "A worker of pool ill has been in one call for over 5 minutes. Take a thread dump."
+      - { alertname: RingpoolWorkerStuck, eval_time: 25m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_stopped_by_panic{pool="ill"}', values: 0x4 1x5 0x10 }
+      - { series: 'ringpool_stopped_by_panic{pool="well"}', values: 0x20 }
+    alert_rule_test:
+      - { alertname: RingpoolStopped, eval_time: 4m, exp_alerts: [] }
+      - alertname: RingpoolStopped
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { pool: ill, severity: critical }
+            exp_annotations:
+              summary: "A panic has stopped pool ill, which now refuses every task. Restart it."
+      - { alertname: RingpoolStopped, eval_time: 12m, exp_alerts: [] }
 
   - interval: 1m
     input_series:

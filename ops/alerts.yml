@@ -45,14 +45,32 @@ groups:
         annotations:
           summary: "Over 1% of tasks wait more than 1 s in pool {{ $labels.pool }}. Add workers or shorten the queue."
 
+      - alert: RingpoolCancelling
+        expr: rate(ringpool_tasks_cancelled_total[5m]) / (rate(ringpool_tasks_accepted_total[5m]) > 0) > 0.1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over 10% of the tasks of pool {{ $labels.pool }} are cancelled while they wait. Its clients are giving up."
+
       # A pool grows past its core size only when its queue is full, so it can stall below its maximum.
-      # The part after the last `or` is a hang between tasks: in end_of_batch, tick or idle.
       - alert: RingpoolStalled
-        expr: ringpool_tasks_running >= (ringpool_workers > 0) and (ringpool_queue_depth > 0 or ringpool_workers >= ringpool_workers_max) and rate(ringpool_tasks_completed_total[5m]) + rate(ringpool_tasks_panicked_total[5m]) == 0 or ringpool_tasks_running + (ringpool_workers_in_other_call > 0) >= ringpool_workers and changes(ringpool_handler_calls[5m]) == 0
+        expr: ringpool_workers_busy + ringpool_workers_in_other_call >= ringpool_workers and ringpool_longest_call_seconds > 5 * 60 and changes(ringpool_handler_calls[5m]) == 0 and (ringpool_queue_depth > 0 or ringpool_workers >= ringpool_workers_max or ringpool_workers_in_other_call > 0)
         for: 2m
         labels: { severity: critical }
         annotations:
           summary: "Every worker of pool {{ $labels.pool }} is busy and no task is ending. Take a thread dump."
+
+      - alert: RingpoolWorkerStuck
+        expr: ringpool_longest_call_seconds > 5 * 60
+        labels: { severity: warning }
+        annotations:
+          summary: "A worker of pool {{ $labels.pool }} has been in one call for over 5 minutes. Take a thread dump."
+
+      - alert: RingpoolStopped
+        expr: ringpool_stopped_by_panic == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "A panic has stopped pool {{ $labels.pool }}, which now refuses every task. Restart it."
 
       - alert: RingpoolPanicking
         expr: increase(ringpool_tasks_panicked_total[5m]) + increase(ringpool_hook_panics_total[5m]) > 0

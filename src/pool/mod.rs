@@ -3,6 +3,7 @@
 pub(crate) mod batch;
 mod build;
 mod builder;
+mod calls;
 mod draft;
 mod feed;
 mod finished;

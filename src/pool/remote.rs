@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use super::calls::Calls;
 use crate::engine::Engine;
 use crate::engine::lifecycle::{Lifecycle, WatchKey};
 use crate::engine::settings::Settings;
@@ -64,11 +65,11 @@ untyped! {
 ///
 /// It does not keep the pool open, and still gives the final figures after the pool is dropped.
 #[derive(Clone)]
-pub struct Remote(Arc<dyn Untyped>);
+pub struct Remote(Arc<dyn Untyped>, Arc<Calls>);
 
 impl Remote {
     pub(crate) fn new<T: Send + 'static>(engine: Arc<Engine<T>>) -> Self {
-        Self(engine)
+        Self(engine, Arc::default())
     }
 
     pub(super) fn close(&self) {
@@ -77,6 +78,11 @@ impl Remote {
 
     pub(crate) fn runtime(&self) -> &Runtime {
         &self.0.settings().runtime
+    }
+
+    /// How long the oldest of the calls that `workers` are in has been seen, here or by a clone.
+    pub(crate) fn longest_call(&self, workers: &[WorkerStats]) -> Duration {
+        self.1.longest(workers, self.now())
     }
 
     /// The name that the pool was built with.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::exposition::Scrape;
 use crate::fleet::Fleet;
 
-const ALERTS: &str = include_str!("../../ops/alerts.yml");
+pub(crate) const ALERTS: &str = include_str!("../../ops/alerts.yml");
 
 fn after<'a>(text: &'a str, key: &str) -> Vec<&'a str> {
     let values = text
@@ -18,7 +18,7 @@ fn after<'a>(text: &'a str, key: &str) -> Vec<&'a str> {
     values.collect()
 }
 
-fn alert_names() -> Vec<&'static str> {
+pub(crate) fn alert_names() -> Vec<&'static str> {
     after(ALERTS, "- alert: ")
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::path::Path;
 use std::process::{Child, Command};
 use std::sync::Arc;
 use std::thread;
@@ -43,10 +44,10 @@ fn promtool_finds_no_fault_in_the_exposition() {
 }
 
 /// Serves both text formats until it is dropped.
-struct Exporter(Arc<Server>);
+pub(crate) struct Exporter(Arc<Server>);
 
 impl Exporter {
-    fn start(metrics: Metrics) -> Self {
+    pub(crate) fn start(metrics: Metrics) -> Self {
         let server = Arc::new(Server::http("127.0.0.1:0").unwrap());
         let exporter = Self(Arc::clone(&server));
         thread::spawn(move || {
@@ -72,15 +73,21 @@ impl Drop for Exporter {
     }
 }
 
-struct Prometheus {
+pub(crate) struct Prometheus {
     process: Child,
     url: String,
     home: TempDir,
 }
 
 impl Prometheus {
-    fn scraping(exporter: &Exporter) -> Self {
-        let job = |name: &str| {
+    /// It scrapes each of `formats` and evaluates `rules` at every `interval`.
+    pub(crate) fn scraping(
+        exporter: &Exporter,
+        formats: &[&str],
+        rules: &Path,
+        interval: &str,
+    ) -> Self {
+        let job = |name: &&str| {
             json!({
                 "job_name": name,
                 "metrics_path": format!("/{name}"),
@@ -88,9 +95,9 @@ impl Prometheus {
             })
         };
         let config = json!({
-            "global": { "scrape_interval": "1s", "evaluation_interval": "1s" },
-            "rule_files": [concat!(env!("CARGO_MANIFEST_DIR"), "/ops/alerts.yml")],
-            "scrape_configs": [job("text"), job("openmetrics")],
+            "global": { "scrape_interval": interval, "evaluation_interval": interval },
+            "rule_files": [rules],
+            "scrape_configs": Vec::from_iter(formats.iter().map(job)),
         });
         let home = tempfile::tempdir().unwrap();
         fs::write(home.path().join("config.yml"), config.to_string()).unwrap();
@@ -116,7 +123,7 @@ impl Prometheus {
         fs::read_to_string(self.home.path().join("log")).unwrap()
     }
 
-    fn query(&self, query: &str) -> Vec<Value> {
+    pub(crate) fn query(&self, query: &str) -> Vec<Value> {
         let arguments = ["query", "instant", "--format=json", &self.url, query];
         let output = Command::new("promtool").args(arguments).output().unwrap();
         assert!(output.status.success(), "{query}: {output:?}");
@@ -141,7 +148,8 @@ impl Drop for Prometheus {
 fn a_server_stores_every_series_and_answers_every_query() {
     let (metrics, _pools) = everything();
     let exporter = Exporter::start(metrics.clone());
-    let server = Prometheus::scraping(&exporter);
+    let rules = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/ops/alerts.yml"));
+    let server = Prometheus::scraping(&exporter, &["text", "openmetrics"], rules, "1s");
     wait_until("both formats have been scraped twice", || {
         server.query("sum_over_time(up[1m]) >= 2").len() == 2
     });
@@ -160,8 +168,8 @@ fn a_server_stores_every_series_and_answers_every_query() {
         assert!(!server.query(&query).is_empty(), "no data for {query}");
     }
 
-    let expected = ["BreakerOpen", "QueueNearlyFull", "Stalled"].map(|a| format!("Ringpool{a}"));
-    wait_until("the jammed pool has its three alerts pending", || {
+    let expected = ["BreakerOpen", "QueueNearlyFull"].map(|a| format!("Ringpool{a}"));
+    wait_until("the jammed pool has its alerts pending", || {
         server.label_values("ALERTS{pool='jammed'}", "alertname") == expected.clone().into()
     });
     let log = server.log();

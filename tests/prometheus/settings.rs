@@ -2,8 +2,9 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
+use std::time::{Duration, Instant};
 
-use ringpool::{Driver, Handler, Pool, Remote};
+use ringpool::{Batch, Driver, Handler, Pool, Remote};
 
 use crate::common::{Latch, wait_until};
 use crate::exposition::Scrape;
@@ -127,5 +128,31 @@ fn a_hang_between_tasks_shows_though_nothing_is_running() {
     assert_eq!(found, [0.0, 1.0, calls]);
     wait_until("it goes on", || {
         gauge("workers_in_other_call") == 0.0 && gauge("handler_calls") > calls
+    });
+}
+
+#[test]
+fn a_batch_keeps_one_worker_busy_for_as_long_as_its_call() {
+    let latch = Latch::default();
+    let held = latch.clone();
+    let batch = Batch::new(500).linger(Duration::MAX);
+    let pool = Pool::single("log", 500).build_batched(batch, move |_| {
+        let held = held.clone();
+        move |_: &[u32]| {
+            held.wait();
+            Ok(())
+        }
+    });
+    let pool = pool.unwrap();
+    let gauge = |name| get(&pool.remote(), name, &[]).unwrap();
+    let start = Instant::now();
+    (0..500).for_each(|n| _ = pool.submit(n).unwrap());
+    wait_until("the call is long", || gauge("longest_call_seconds") > 0.02);
+    assert!(gauge("longest_call_seconds") <= start.elapsed().as_secs_f64());
+    let found = ["tasks_running", "workers_busy", "workers_in_other_call"].map(gauge);
+    latch.open();
+    assert_eq!(found, [500.0, 1.0, 0.0]);
+    wait_until("it ends", || {
+        gauge("workers_busy") + gauge("longest_call_seconds") == 0.0
     });
 }
