@@ -1,19 +1,20 @@
 //! The spill's speeds. A line that has a target says whether it was met.
 //!
 //! ```text
-//! cargo bench --bench spill --features spill [-- submit|absorb|memory|replay|commit]
+//! cargo bench --bench spill --features spill [-- export|submit|keys|memory|commit]
 //! ```
 
 use std::hint::black_box;
-use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, RwLock};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
+use ringpool::policy::{Block, Compose};
 use ringpool::spill::store::{Record, Store};
-use ringpool::spill::{Handle, RedbStore, Spill};
-use ringpool::{Admission, Pool, Reason};
+use ringpool::spill::{Handle, Mode, RedbStore, Spill};
+use ringpool::{Admission, Batch, Pool, Reason};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
@@ -49,11 +50,6 @@ impl Task {
 
 type Key = fn(&Task) -> String;
 
-const KEYS: [(&str, Key); 2] = [
-    ("ascending", Task::ascending_key),
-    ("scattered", Task::scattered_key),
-];
-
 /// Under `target`, because the system's temporary directory may not be a disk.
 fn scratch() -> Result<TempDir> {
     Ok(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?)
@@ -65,21 +61,9 @@ fn with_stuck_pool<R>(
     key: Key,
     measure: impl FnOnce(&Pool<Task, Spill<Task>>, &Handle) -> Result<R>,
 ) -> Result<R> {
-    with_stuck_pool_at(
-        &scratch()?.path().join("spill.redb"),
-        capacity,
-        key,
-        measure,
-    )
-}
-
-fn with_stuck_pool_at<R>(
-    path: &Path,
-    capacity: usize,
-    key: Key,
-    measure: impl FnOnce(&Pool<Task, Spill<Task>>, &Handle) -> Result<R>,
-) -> Result<R> {
-    let spill = Spill::new(RedbStore::open(path)?, key);
+    let scratch = scratch()?;
+    let spill =
+        Spill::new(RedbStore::open(scratch.path().join("spill.redb"))?, key).mode(Mode::Overflow);
     let handle = spill.handle();
     let gate = Arc::new(RwLock::new(()));
     let workers_gate = Arc::clone(&gate);
@@ -157,66 +141,65 @@ fn pour(pool: &Pool<Task, Spill<Task>>, handle: &Handle, ids: std::ops::Range<u6
     Ok(handle.wait_durable(PATIENCE)?)
 }
 
-fn absorb() -> Result<()> {
-    const SINGLY: u64 = 2000;
-    const GROUPED: u64 = 200_000;
-    for (name, key) in KEYS {
-        let (mut singly, mut grouped) = (Vec::new(), Vec::new());
-        for _ in 0..5 {
-            let directory = scratch()?;
-            let mut store = RedbStore::open(directory.path().join("spill.redb"))?;
-            let start = Instant::now();
-            for id in 0..SINGLY {
-                store.append(&[Record::new(key(&Task::new(id)), vec![7; 100])])?;
-            }
-            singly.push(SINGLY as f64 / start.elapsed().as_secs_f64());
-
-            grouped.push(with_stuck_pool(1, key, |pool, handle| {
-                pool.try_submit(Task::new(u64::MAX))?;
-                let start = Instant::now();
-                pour(pool, handle, 0..GROUPED)?;
-                let rate = GROUPED as f64 / start.elapsed().as_secs_f64();
-                ensure!(handle.usage()?.pending == GROUPED);
-                Ok(rate)
-            })?);
-        }
-        let (singly, grouped) = (median(singly), median(grouped));
-        let ratio = grouped / singly;
-        println!(
-            "absorb, {name} keys: one commit each {singly:.0}/s, spill {grouped:.0}/s: {ratio:.0}x (at least 20x: {})",
-            verdict(ratio >= 20.0)
+/// Log lines through a default spill to a sink that does nothing, until the store is empty again.
+fn export() -> Result<()> {
+    const LINES: u64 = 1_000_000;
+    let mut rates = Vec::new();
+    for _ in 0..5 {
+        let directory = scratch()?;
+        let spill = Spill::keyless(RedbStore::open(directory.path().join("spill.redb"))?);
+        let (store, sent) = (spill.handle(), Arc::new(AtomicU64::new(0)));
+        let (count, batch) = (
+            Arc::clone(&sent),
+            Batch::new(500).linger(Duration::from_millis(100)),
         );
+        let builder = Pool::single("bench", 8192).policy(spill.or(Block::up_to(PATIENCE)));
+        let pool = builder.build_batched(batch, move |_| {
+            let count = Arc::clone(&count);
+            move |lines: &[String]| {
+                count.fetch_add(lines.len() as u64, Relaxed);
+                Ok(())
+            }
+        })?;
+        let (line, start) = ("x".repeat(100), Instant::now());
+        for _ in 0..LINES {
+            pool.submit(line.clone())?;
+        }
+        while sent.load(Relaxed) < LINES || store.usage()?.pending > 0 {
+            thread::sleep(Duration::from_millis(2));
+        }
+        rates.push(LINES as f64 / start.elapsed().as_secs_f64());
     }
+    let rate = median(rates);
+    println!(
+        "export: {rate:.0} lines/s (at least 500,000: {})",
+        verdict(rate >= 500_000.0)
+    );
     Ok(())
 }
 
-/// A backlog that is stored, and then run by a new pool with a handler that does nothing.
-fn replay() -> Result<()> {
-    const TASKS: u64 = 100_000;
-    let (mut rates, mut length) = (Vec::new(), 0);
-    for _ in 0..5 {
-        let directory = scratch()?;
-        let path = directory.path().join("spill.redb");
-        with_stuck_pool_at(&path, 1, Task::ascending_key, |pool, handle| {
-            pool.try_submit(Task::new(u64::MAX))?;
-            pour(pool, handle, 0..TASKS)
-        })?;
-        length = fs::metadata(&path)?.len();
-        let spill = Spill::new(RedbStore::open(path)?, Task::ascending_key);
-        let (handle, start) = (spill.handle(), Instant::now());
-        let _pool = Pool::single("bench", 1024)
-            .policy(spill)
-            .build_with(|_| drop)?;
-        while handle.usage()?.pending > 0 {
-            thread::sleep(Duration::from_millis(5));
-        }
-        rates.push(TASKS as f64 / start.elapsed().as_secs_f64());
+/// How the time to store a backlog grows with its size.
+fn keys() -> Result<()> {
+    for (name, key) in [
+        ("ascending", Task::ascending_key as Key),
+        ("scattered", Task::scattered_key),
+    ] {
+        let seconds = |tasks| {
+            with_stuck_pool(1, key, |pool, handle| {
+                pool.try_submit(Task::new(u64::MAX))?;
+                let start = Instant::now();
+                pour(pool, handle, 0..tasks)?;
+                ensure!(handle.usage()?.pending == tasks);
+                Ok(start.elapsed().as_secs_f64())
+            })
+        };
+        let (small, large) = (seconds(200_000)?, seconds(2_000_000)?);
+        println!(
+            "keys, {name}: 200,000 in {small:.2} s, 2,000,000 in {large:.2} s: {:.1}x (at most 15x: {})",
+            large / small,
+            verdict(large / small <= 15.0)
+        );
     }
-    let each = length / TASKS;
-    println!(
-        "replay: {:.0}/s, from a file of {each} bytes a task",
-        median(rates)
-    );
     Ok(())
 }
 
@@ -288,14 +271,14 @@ fn main() -> Result<()> {
     let parts = [
         ("memory", memory as fn() -> Result<()>),
         ("submit", submit),
-        ("absorb", absorb),
-        ("replay", replay),
+        ("export", export),
+        ("keys", keys),
         ("commit", commit),
     ];
     let known = |only: &str| parts.iter().any(|(name, _)| *name == only);
     ensure!(
         only.as_deref().is_none_or(known),
-        "name one of memory, submit, absorb, replay or commit"
+        "name one of memory, submit, export, keys or commit"
     );
     for (name, part) in parts {
         if only.as_deref().is_none_or(|only| only == name) {

@@ -18,6 +18,11 @@ pub(super) fn cost(length: usize) -> u64 {
     length as u64 + OVERHEAD
 }
 
+/// What the records of a store count towards the quota.
+pub(super) fn stored(usage: Usage) -> u64 {
+    usage.bytes + (usage.pending + usage.dead) * (OVERHEAD - codec::HEADER as u64)
+}
+
 /// The costs are running totals, and wrap. Submitters change only the first, so that a spilling
 /// submit pays for one atomic addition here.
 #[derive(Debug, Default)]
@@ -57,7 +62,7 @@ impl Backlog {
         let (freed, unstaged) = (self.freed.load(Acquire), self.unstaged.load(Acquire));
         let reserved = self.reserved.fetch_add(cost, Relaxed);
         let staged = reserved.wrapping_sub(unstaged);
-        if reserved.wrapping_sub(freed) + cost > quota
+        if reserved.wrapping_sub(freed).saturating_add(cost) > quota
             || (staged + cost > staging_bytes && staged > 0)
         {
             self.cancel(cost);
@@ -75,7 +80,8 @@ impl Backlog {
     /// Ends a staged task, which is now either pending in the store or gone.
     pub(super) fn unstage(&self, cost: u64, stored: bool) {
         if stored {
-            self.add_pending();
+            // Ahead of the next `observe`.
+            self.pending.fetch_add(1, Relaxed);
         } else {
             // Pairs with `reserve` and `quota_used`.
             self.freed.fetch_add(cost, Release);
@@ -95,18 +101,9 @@ impl Backlog {
         self.nothing_staged() && self.pending() == 0
     }
 
-    /// Counts a task that has become pending, ahead of the next `observe`.
-    pub(super) fn add_pending(&self) {
-        self.pending.fetch_add(1, Relaxed);
-    }
-
     /// Takes in the store's own figures. Call it with the store locked, so that none is stale.
     pub(super) fn observe(&self, status: &Status) {
-        let Usage {
-            pending,
-            dead,
-            bytes,
-        } = status.usage;
+        let Usage { pending, dead, .. } = status.usage;
         let stored_at = |age| time::now().saturating_sub(time::millis(age));
         self.oldest
             .store(status.oldest.map_or(0, stored_at), Relaxed);
@@ -114,7 +111,7 @@ impl Backlog {
         self.shared.store(status.shared, Relaxed);
         self.pending.store(pending, Relaxed);
         self.dead.store(dead, Relaxed);
-        let stored = bytes + (pending + dead) * (OVERHEAD - codec::HEADER as u64);
+        let stored = stored(status.usage);
         // The load pairs with `unstage`; the store with `reserve` and `quota_used`.
         self.freed
             .store(self.unstaged.load(Acquire).wrapping_sub(stored), Release);

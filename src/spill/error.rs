@@ -25,13 +25,15 @@ pub enum ErrorKind {
     Unavailable,
     /// The time ran out first.
     TimedOut,
-    /// A deferred task never reached the store. It was reported to the pool's `on_loss`, or another
-    /// policy took it.
+    /// A deferred task never reached the store: it went to the pool's `on_loss`, or another policy
+    /// took it. Or the store has lost tasks that it had confirmed.
     Lost,
     /// There is no store there, and none was to be created.
     NotFound,
     /// The store, or this build of ringpool, cannot do that.
     Unsupported,
+    /// The server is set up so that it can lose confirmed tasks.
+    Unsafe,
 }
 
 impl Error {

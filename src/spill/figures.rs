@@ -16,6 +16,8 @@ pub(super) fn report(shared: &Shared, staged: usize, quota: u64, figures: &mut V
         ("store_errors", "Store operations that failed and were tried again", &counts.store_errors),
         ("hook_panics", "Panics in the key function, the hook or a destructor", &counts.hook_panics),
         ("newer_schema", "Times a record was left for a newer program", &counts.newer_schema),
+        ("dropped", "Stored tasks given up to keep within the quota", &counts.dropped),
+        ("store_losses", "Times the store was found to have lost confirmed tasks", &counts.store_losses),
     ];
     let gauges = [
         ("staged", "Tasks in the staging ring", staged as u64),

@@ -49,7 +49,7 @@ impl Context {
     /// Whether no record will be claimed until one that is in flight has ended.
     fn is_full(&self) -> bool {
         self.flights.load(Relaxed) >= self.settings.in_flight
-            || self.bytes.load(Relaxed) >= self.settings.in_flight_bytes
+            || self.bytes.load(Relaxed) >= self.settings.in_flight_bytes()
     }
 
     fn take_solo_retry(&self) -> bool {
@@ -85,9 +85,12 @@ impl Flight {
         context.flights.fetch_add(1, Relaxed);
         context.bytes.fetch_add(length, Relaxed);
         // A restart forgets the solo retries, but not that a batch has used up the attempts.
-        let alone = delivery.interrupted
-            || delivery.attempts > 0 && context.take_solo_retry()
-            || delivery.attempts >= context.settings.max_attempts;
+        let alone = if delivery.interrupted {
+            context.settings.suspects_together(delivery.attempts) == 1
+        } else {
+            delivery.attempts > 0 && context.take_solo_retry()
+                || delivery.attempts >= context.settings.max_attempts
+        };
         Arc::new(Self {
             length,
             context: Arc::clone(context),
@@ -105,14 +108,11 @@ impl Flight {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Has the store count this attempt before it is made, in case it ends the process. `false` if
-    /// the writer has gone.
-    pub(super) fn count_attempt_first(&self) -> bool {
+    /// Has the store count this attempt before it is made, in case it ends the process.
+    pub(super) fn count_attempt_first(&self) {
         let mut state = self.lock();
         state.counted = true;
         self.send_start(&state.settlement, self.attempts + 1);
-        drop(state);
-        self.context.shared.inbox.await_starts()
     }
 
     fn send_start(&self, settlement: &Settlement, attempts: u32) {
@@ -123,10 +123,10 @@ impl Flight {
         });
     }
 
-    pub(super) fn receipt(self: &Arc<Self>) -> Receipt {
+    pub(super) fn receipt(self: &Arc<Self>, is_awaited: bool) -> Receipt {
         let flight = Arc::clone(self);
         let receipt = Receipt::new(move |ending| flight.end(ending)).retained();
-        if self.alone || self.context.is_full() {
+        if is_awaited || self.context.is_full() {
             receipt.awaited()
         } else {
             receipt
@@ -172,7 +172,7 @@ impl Flight {
     /// own failure. But the pool counts it as a hook's panic, and does so first. A sink's panic
     /// fails a whole batch only if it stops the pool.
     fn may_have_failed_with_its_batch(&self) -> bool {
-        if self.context.settings.is_batched && self.context.pool.stop_cause().is_some() {
+        if self.context.settings.batch_size.is_some() && self.context.pool.stop_cause().is_some() {
             return true;
         }
         let hook_panics = self.context.pool.stats().hook_panics;

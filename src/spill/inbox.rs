@@ -1,10 +1,13 @@
 //! Claimed records on their way from the writer to the replayer, and which of them are running.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use super::settings::Settings;
 use super::store::{Delivery, Outcome, Settlement};
 
 /// How long a task that must run alone is kept apart from a slow one. Without a limit, one task
@@ -15,6 +18,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 pub(super) struct Inbox {
     state: Mutex<State>,
     changed: Condvar,
+    /// Whether `revoked` has any, so that workers seldom take the lock.
+    has_revoked: AtomicBool,
 }
 
 #[derive(Debug, Default)]
@@ -22,7 +27,9 @@ struct State {
     waiting: BTreeMap<(Rank, u64), Delivery>,
     arrivals: u64,
     /// Ids that the replayer has taken, and whose ending the store has not recorded.
-    running: HashSet<u128>,
+    running: BTreeSet<u128>,
+    /// Ids whose claims the store has revoked, until their endings are recorded.
+    revoked: BTreeSet<u128>,
     /// How many [`Outcome::Started`] the store has yet to record.
     unrecorded_starts: usize,
     closed: bool,
@@ -32,14 +39,35 @@ struct State {
 type Rank = (Reverse<u8>, Reverse<Option<Reverse<u32>>>);
 
 /// By priority, and then interrupted records before the others. Among those, one that has been
-/// interrupted again and again goes last: if it ends the process, the rest have run; and if
+/// interrupted while it ran alone goes last: if it ends the process, the rest have run; and if
 /// something else keeps ending it, the attempts are not all charged to one task.
-fn rank(delivery: &Delivery) -> Rank {
-    let repeats = Reverse(delivery.attempts.saturating_sub(1));
+fn rank(delivery: &Delivery, settings: &Settings) -> Rank {
+    let repeats = Reverse(
+        delivery
+            .attempts
+            .saturating_sub(settings.attempts_until_alone()),
+    );
     (
         Reverse(delivery.record.priority),
         Reverse(delivery.interrupted.then_some(repeats)),
     )
+}
+
+impl State {
+    fn take_if(&mut self, wanted: impl FnOnce(&Delivery) -> bool) -> Option<Delivery> {
+        let next = self.waiting.first_entry();
+        let delivery = next
+            .filter(|next| !self.closed && wanted(next.get()))?
+            .remove();
+        self.running.insert(delivery.id);
+        Some(delivery)
+    }
+
+    /// The place of the first record whose priority is not above `level`.
+    fn first_at_most(&self, level: u8) -> Option<(Rank, u64)> {
+        let first = ((Reverse(level), Reverse(Some(Reverse(0)))), 0);
+        Some(*self.waiting.range(first..).next()?.0)
+    }
 }
 
 impl Inbox {
@@ -53,14 +81,14 @@ impl Inbox {
             .unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn push(&self, deliveries: Vec<Delivery>) {
+    pub(super) fn push(&self, deliveries: Vec<Delivery>, settings: &Settings) {
         if deliveries.is_empty() {
             return;
         }
         let mut state = self.lock();
         for delivery in deliveries {
             state.arrivals += 1;
-            let place = (rank(&delivery), state.arrivals);
+            let place = (rank(&delivery, settings), state.arrivals);
             state.waiting.insert(place, delivery);
         }
         self.changed.notify_one();
@@ -68,26 +96,53 @@ impl Inbox {
 
     /// Waits for the next record. `None` once the writer has gone.
     pub(super) fn take(&self) -> Option<Delivery> {
-        let mut state = self.wait_until(|state| !state.waiting.is_empty());
-        if state.closed {
-            return None;
-        }
-        let (_, delivery) = state.waiting.pop_first()?;
-        state.running.insert(delivery.id);
-        Some(delivery)
+        self.wait_until(|state| !state.waiting.is_empty())
+            .take_if(|_| true)
     }
 
-    /// Takes in what the store has recorded.
-    pub(super) fn recorded(&self, settlements: &[Settlement]) {
+    /// The next record, if there is one and it is `wanted`.
+    pub(super) fn take_if(&self, wanted: impl FnOnce(&Delivery) -> bool) -> Option<Delivery> {
+        self.lock().take_if(wanted)
+    }
+
+    pub(super) fn has_priority(&self, level: u8) -> bool {
+        self.lock().first_at_most(level).is_some()
+    }
+
+    /// Takes the first record of the lowest priority, unless that is above `level`.
+    pub(super) fn take_lowest(&self, level: u8) -> Option<Delivery> {
         let mut state = self.lock();
+        let lowest = state.waiting.last_key_value()?.1.record.priority;
+        let place = state.first_at_most(lowest.min(level))?;
+        state.waiting.remove(&place)
+    }
+
+    pub(super) fn revoke(&self, ids: impl Iterator<Item = u128>) {
+        for id in ids {
+            self.lock().revoked.insert(id);
+            self.has_revoked.store(true, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_revoked(&self, id: u128) -> bool {
+        self.has_revoked.load(Relaxed) && self.lock().revoked.contains(&id)
+    }
+
+    /// Takes in what the store has recorded, and returns those of the ids that were revoked.
+    pub(super) fn recorded(&self, settlements: &[Settlement]) -> BTreeSet<u128> {
+        let (mut state, mut revoked) = (self.lock(), BTreeSet::new());
         for settlement in settlements {
             if let Outcome::Started { .. } = settlement.outcome {
                 state.unrecorded_starts -= 1;
             } else {
                 state.running.remove(&settlement.id);
+                revoked.extend(state.revoked.take(&settlement.id));
             }
         }
+        self.has_revoked.store(!state.revoked.is_empty(), Relaxed);
         self.changed.notify_one();
+        revoked
     }
 
     /// Call it before an [`Outcome::Started`] goes to the writer.
@@ -100,16 +155,15 @@ impl Inbox {
         !self.wait_until(|state| state.unrecorded_starts == 0).closed
     }
 
-    /// Waits until nothing but `except` is running. What outlasts the wait is not waited for again.
-    pub(super) fn await_quiet(&self, except: Option<u128>) {
-        let other = |id: &u128| Some(*id) != except;
+    /// Waits until nothing but `own` is running. What outlasts the wait is not waited for again.
+    pub(super) fn await_quiet(&self, own: &BTreeSet<u128>) {
         let (mut state, _) = self
             .changed
             .wait_timeout_while(self.lock(), LONGEST_WAIT, |state| {
-                !state.closed && state.running.iter().any(other)
+                !state.closed && !state.running.is_subset(own)
             })
             .unwrap_or_else(PoisonError::into_inner);
-        state.running.retain(|id| !other(id));
+        state.running.retain(|id| own.contains(id));
     }
 
     pub(super) fn close(&self) {

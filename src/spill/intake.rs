@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::backlog::cost;
 use super::keys::Keys;
@@ -27,11 +28,9 @@ pub(super) struct Intake<T> {
     tasks: Vec<Staged<T>>,
     /// A ticket that callers wait for, and how many more tasks must leave the ring to reach it.
     awaited: Option<(u64, usize)>,
-    /// Tasks that were stored as dead letters, until the writer has reported them.
-    pub(super) dead: Vec<DeadLetter>,
 }
 
-impl<T: Serialize + Send + 'static> Intake<T> {
+impl<T: Serialize + DeserializeOwned + Send + 'static> Intake<T> {
     pub(super) fn new(
         handle: Handle,
         staging: Arc<Staging<T>>,
@@ -46,7 +45,6 @@ impl<T: Serialize + Send + 'static> Intake<T> {
             records: Vec::new(),
             tasks: Vec::new(),
             awaited: None,
-            dead: Vec::new(),
         }
     }
 
@@ -72,10 +70,14 @@ impl<T: Serialize + Send + 'static> Intake<T> {
         if !self.tasks.is_empty() {
             self.commit(link)?;
         }
+        Ok(())
+    }
+
+    /// Releases the callers whose tasks are all committed.
+    pub(super) fn confirm(&mut self) {
         if let Some((ticket, _)) = self.awaited.take_if(|(_, ahead)| *ahead == 0) {
             self.handle.shared.progress.reach(ticket);
         }
-        Ok(())
     }
 
     fn gather(&mut self, link: &Link<T>) {
@@ -87,9 +89,12 @@ impl<T: Serialize + Send + 'static> Intake<T> {
             if let Some((_, ahead)) = &mut self.awaited {
                 *ahead = ahead.saturating_sub(1);
             }
-            let Some(record) = self.record_of(&staged) else {
-                self.lose(staged, "it could not be serialised", link);
-                continue;
+            let record = match self.record_of(&staged) {
+                Ok(record) => record,
+                Err(cause) => {
+                    self.lose(staged, &cause, link);
+                    continue;
+                }
             };
             bytes += record.key.len() + record.body.len();
             self.records.push(record);
@@ -97,7 +102,7 @@ impl<T: Serialize + Send + 'static> Intake<T> {
         }
     }
 
-    fn record_of(&mut self, staged: &Staged<T>) -> Option<Record> {
+    fn record_of(&mut self, staged: &Staged<T>) -> Result<Record, String> {
         let Staged {
             ref task,
             options,
@@ -108,7 +113,7 @@ impl<T: Serialize + Send + 'static> Intake<T> {
         let delay = options
             .get_at()
             .and_then(|at| at.checked_duration_since(Instant::now()));
-        Some(Record {
+        Ok(Record {
             key: self.keys.next(task, &self.handle.shared),
             body,
             priority: options.get_priority(),
@@ -118,8 +123,8 @@ impl<T: Serialize + Send + 'static> Intake<T> {
     }
 
     fn commit(&mut self, link: &Link<T>) -> Result<(), Error> {
-        let Handle { shared, store } = &self.handle;
-        let added = store.with(|store| {
+        let shared = &self.handle.shared;
+        let added = self.handle.with(|store| {
             let mut added = store.append(&self.records)?;
             if added.len() != self.records.len() {
                 let message = format!(
@@ -137,8 +142,8 @@ impl<T: Serialize + Send + 'static> Intake<T> {
                 shared.backlog.unstage(cost(staged.length), added);
             }
             let records = self.records.iter().zip(&added).filter(|(_, added)| **added);
-            self.dead
-                .extend(records.filter_map(|(record, _)| dead_letter(record, store)));
+            let letters = records.filter_map(|(record, _)| dead_letter(record, store));
+            letters.for_each(|letter| shared.dead.push(letter));
             Ok(added)
         })?;
         self.records.clear();

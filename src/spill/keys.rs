@@ -13,7 +13,7 @@ pub(super) enum Keys<T> {
 impl<T> Keys<T> {
     pub(super) fn serial() -> Self {
         Self::Serial {
-            prefix: format!("{:011x}-{:.16}", time::now(), unique_name()),
+            prefix: format!("{:011x}-{:.16}-", time::now(), unique_name()),
             next: 0,
         }
     }
@@ -26,7 +26,13 @@ impl<T> Keys<T> {
                 .unwrap_or_else(|| format!("unkeyed-{}", unique_name())),
             Self::Serial { prefix, next } => {
                 *next += 1;
-                format!("{prefix}-{next:012x}")
+                // By hand, since `format!` would allocate twice.
+                let digit =
+                    |at: u32| char::from(b"0123456789abcdef"[(*next >> (4 * at)) as usize % 16]);
+                let mut key = String::with_capacity(prefix.len() + 12);
+                key.push_str(prefix);
+                key.extend((0..12).rev().map(digit));
+                key
             }
         }
     }

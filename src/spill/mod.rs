@@ -5,6 +5,7 @@ mod codec;
 mod contain;
 mod entry;
 mod error;
+mod eviction;
 mod fallible;
 mod figures;
 mod flight;
@@ -22,6 +23,8 @@ mod redis;
 mod replayer;
 mod settings;
 mod shared;
+#[cfg(unix)]
+mod socket;
 mod staging;
 mod status;
 pub mod store;
@@ -42,7 +45,7 @@ pub use self::status::{DeadLetter, KeyState, Status, Usage};
 use self::store::Store;
 
 /// The version of the stored format that this release writes. It also reads every earlier one.
-const FORMAT_VERSION: u8 = 2;
+const FORMAT_VERSION: u8 = 3;
 
 /// A page of a listing ends once its bodies add up to this.
 const PAGE_BYTES: usize = 8 << 20;
@@ -54,4 +57,11 @@ fn unique_name() -> String {
     // `RandomState` is seeded by the operating system; `fastrand` only by the clock.
     let random = || RandomState::new().hash_one(());
     format!("{:016x}{:016x}", random(), random())
+}
+
+/// The path of a store's file, with `suffix` added to its name.
+fn beside(store: &std::path::Path, suffix: &str) -> std::path::PathBuf {
+    let mut name = store.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
 }

@@ -6,13 +6,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::codec::Schema;
+use super::eviction::Eviction;
 use super::flight::{Context, shorten};
 use super::intake::Intake;
 use super::keys::Keys;
 use super::outflow::{DeadLetterHook, Outflow};
 use super::replayer::Replayer;
 use super::settings::Settings;
-use super::shared::{Shared, SharedStore};
+use super::shared::Shared;
 use super::staging::{Slot, Staging};
 use super::store::Arrival;
 use super::writer::Writer;
@@ -23,7 +24,7 @@ use crate::{BuildError, Options, Reason};
 /// Both threads recurse through tasks, which may have been built on a main thread's stack.
 const STACK: usize = 8 << 20;
 
-/// Moves overflow to a [`Store`], and replays it when the pool has room, after a restart too.
+/// Moves tasks to a [`Store`], and replays them when the pool has room, after a restart too.
 ///
 /// The submitter measures the task and pushes it to a staging ring: no lock, allocation or I/O.
 /// `submit` then returns [`Deferred`](crate::Admission::Deferred), and the task is **not durable
@@ -41,7 +42,7 @@ pub struct Spill<T> {
 }
 
 struct Parts<T> {
-    store: Arc<SharedStore>,
+    handle: Handle,
     keys: Keys<T>,
     schema: Schema<T>,
     on_dead_letter: DeadLetterHook,
@@ -57,7 +58,7 @@ impl<T> Spill<T> {
     ///
     /// `key` runs on the writer thread. If it panics, the task is stored under a random key.
     pub fn new<K: fmt::Display>(
-        store: impl Store,
+        store: impl Into<Box<dyn Store>>,
         key: impl Fn(&T) -> K + Send + Sync + 'static,
     ) -> Self {
         Self::with_keys(
@@ -70,26 +71,28 @@ impl<T> Spill<T> {
     /// has, across restarts and hosts, so none is ever a duplicate.
     ///
     /// Finished keys are not [remembered](Self::remember), unless you say so.
-    pub fn keyless(store: impl Store) -> Self {
+    pub fn keyless(store: impl Into<Box<dyn Store>>) -> Self {
         Self::with_keys(store, Keys::serial()).remember(Duration::ZERO)
     }
 
-    fn with_keys(store: impl Store, keys: Keys<T>) -> Self {
+    fn with_keys(store: impl Into<Box<dyn Store>>, keys: Keys<T>) -> Self {
+        let handle = Handle::new(store);
+        let shared = Arc::clone(&handle.shared);
         let parts = Parts {
-            store: Arc::new(SharedStore::new(store)),
+            handle,
             keys,
             schema: Schema::new(),
             on_dead_letter: Box::new(|_| {}),
         };
         Self {
             settings: Settings::default(),
-            shared: Arc::default(),
+            shared,
             parts: Some(parts),
             staging: None,
         }
     }
 
-    /// Which tasks go through the store. The default is [`Mode::Overflow`].
+    /// Which tasks go through the store. The default is [`Mode::Always`].
     #[must_use]
     pub fn mode(mut self, mode: Mode) -> Self {
         self.settings.mode = mode;
@@ -153,6 +156,15 @@ impl<T> Spill<T> {
     #[must_use]
     pub fn quota(mut self, bytes: u64) -> Self {
         self.settings.quota = bytes;
+        self
+    }
+
+    /// At the [`quota`](Self::quota), gives up the oldest pending tasks of the lowest priority to
+    /// make room, where by default the new task is refused. They go to `on_loss` as
+    /// [`Evicted`](crate::Loss::Evicted). Dead letters, and tasks that a worker has, are kept.
+    #[must_use]
+    pub fn drop_oldest(mut self, on: bool) -> Self {
+        self.settings.drop_oldest = on;
         self
     }
 
@@ -224,10 +236,7 @@ impl<T> Spill<T> {
             .parts
             .as_ref()
             .expect("take a spill's handle before its pool is built");
-        Handle {
-            shared: Arc::clone(&self.shared),
-            store: Arc::clone(&parts.store),
-        }
+        parts.handle.clone()
     }
 
     fn close(&self) {
@@ -284,7 +293,7 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
         }
         self.settings.check(size_of::<Slot<T>>())?;
         let Parts {
-            store,
+            handle,
             keys,
             schema,
             on_dead_letter,
@@ -293,12 +302,9 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
             .take()
             .ok_or_else(|| failed(&"it serves a pool already; make one for each"))?;
         schema.check()?;
-        let handle = Handle {
-            shared: Arc::clone(&self.shared),
-            store,
-        };
+        let schema = Arc::new(schema);
         // The quota and the order must count what is already stored from the first submit on.
-        let observed = handle.store.with(|store| {
+        let observed = handle.with(|store| {
             store
                 .status()
                 .map(|status| self.shared.backlog.observe(&status))
@@ -312,6 +318,11 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
         let writer = Writer {
             shared: Arc::clone(&self.shared),
             intake: Intake::new(handle.clone(), Arc::clone(&staging), keys, schema.number),
+            eviction: self.settings.drop_oldest.then(|| Eviction {
+                handle: handle.clone(),
+                schema: Arc::clone(&schema),
+                quota: self.settings.quota,
+            }),
             outflow: Outflow::new(handle, self.settings, on_dead_letter),
         };
         let pool = link.remote();

@@ -28,6 +28,10 @@ struct State {
     passes: u64,
     store_error: Option<Error>,
     loss: Option<Error>,
+    /// That the store has lost tasks, until a waiter has been told.
+    store_loss: Option<Error>,
+    /// Likewise, until `store_error` has said so.
+    unread_store_loss: Option<Error>,
 }
 
 impl Progress {
@@ -57,9 +61,9 @@ impl Progress {
         let waited = self
             .advanced
             .wait_timeout_while(self.lock(), timeout, |state| state.reached < ticket);
-        let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        if let Some(loss) = &state.loss {
-            return Err(loss.clone());
+        let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        if let Some(loss) = state.store_loss.take().or_else(|| state.loss.clone()) {
+            return Err(loss);
         }
         if self.bypassed.load(Relaxed) {
             let message = "another policy of this pool has deferred tasks in memory, so `Deferred` \
@@ -83,6 +87,12 @@ impl Progress {
     pub(super) fn record_loss(&self, cause: &str) {
         let message = format!("a deferred task was not stored and went to `on_loss`: {cause}");
         self.lock().loss = Some(Error::new(ErrorKind::Lost, message));
+    }
+
+    pub(super) fn record_store_loss(&self, error: &Error) {
+        let mut state = self.lock();
+        state.store_loss = Some(error.clone());
+        state.unread_store_loss = Some(error.clone());
     }
 
     pub(super) fn record_bypass(&self) {
@@ -110,6 +120,7 @@ impl Progress {
     }
 
     pub(super) fn store_error(&self) -> Option<Error> {
-        self.lock().store_error.clone()
+        let mut state = self.lock();
+        (state.unread_store_loss.take()).or_else(|| state.store_error.clone())
     }
 }

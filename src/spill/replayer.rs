@@ -1,5 +1,6 @@
 //! The thread that decodes claimed records and waits for room in the pool.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -15,7 +16,7 @@ use crate::{Options, Reason};
 
 pub(super) struct Replayer<T> {
     pub(super) context: Arc<Context>,
-    pub(super) schema: Schema<T>,
+    pub(super) schema: Arc<Schema<T>>,
     /// Last, so that the user's migrations are dropped before the pool terminates.
     pub(super) link: Link<T>,
 }
@@ -24,74 +25,109 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Replayer<T> {
     pub(super) fn run(self) {
         let shared = &self.context.shared;
         shared.replay_thread.get_or_init(|| thread::current().id());
-        let inbox = &shared.inbox;
-        while let Some(delivery) = inbox.take() {
+        while let Some(delivery) = shared.inbox.take() {
             let flight = Flight::new(&self.context, &delivery);
-            let alone = flight.alone;
-            if self.replay(delivery, flight) && alone {
-                inbox.await_quiet(None);
+            if delivery.interrupted || flight.alone {
+                self.replay_apart(delivery, flight);
+            } else if let Some(options) = self.check(&delivery, &flight) {
+                self.replay(delivery, &flight, options, false);
             }
         }
     }
 
-    /// Says whether the task got into the pool.
-    fn replay(&self, delivery: Delivery, flight: Arc<Flight>) -> bool {
-        let decoded = self.decode(&delivery, &flight);
-        // The wait for room can be long, and the body is as large as the task.
-        drop(delivery);
-        let (task, options) = match decoded {
-            Ok(Some(decoded)) => decoded,
-            Ok(None) => return false,
-            Err(error) => {
-                flight.give_up(error);
-                return false;
-            }
-        };
-        let receipt = Some(flight.receipt());
-        let Err(refusal) = self.link.replay(task, options, receipt, Duration::MAX) else {
-            return true;
-        };
-        if let Some(error) = lasting_error(refusal.reason()) {
-            flight.give_up(error.to_owned());
-        }
-        self.context.shared.guard(|| drop(refusal));
-        false
-    }
-
-    /// `None` if the record stays stored for now, and `Err` if it can never run.
-    fn decode(&self, delivery: &Delivery, flight: &Flight) -> Result<Option<(T, Options)>, String> {
+    /// Replays a record that is under suspicion, with as many others as may share its blame, while
+    /// no other stored task is in the pool.
+    fn replay_apart(&self, first: Delivery, flight: Arc<Flight>) {
         let Context {
             shared, settings, ..
         } = &*self.context;
-        if !self.context.is_running() {
+        let (inbox, attempts) = (&shared.inbox, first.attempts);
+        let others = if flight.alone {
+            0
+        } else {
+            settings.suspects_together(attempts) - 1
+        };
+        let is_alike = |next: &Delivery| next.interrupted && next.attempts == attempts;
+        let others = std::iter::from_fn(|| inbox.take_if(is_alike)).take(others);
+        let others = others.map(|next| (Flight::new(&self.context, &next), next));
+        let check = |(flight, delivery): (Arc<Flight>, Delivery)| {
+            Some((self.check(&delivery, &flight)?, delivery, flight))
+        };
+        let group = Vec::from_iter(
+            [(flight, first)]
+                .into_iter()
+                .chain(others)
+                .filter_map(check),
+        );
+        if group.is_empty() {
+            return;
+        }
+        inbox.await_quiet(&group.iter().map(|(_, delivery, _)| delivery.id).collect());
+        // Before the decoding, which can overflow the stack.
+        for (_, _, flight) in group.iter().filter(|(_, delivery, _)| delivery.interrupted) {
+            flight.count_attempt_first();
+        }
+        if !inbox.await_starts() {
+            return;
+        }
+        let last = group.len() - 1;
+        for (at, (options, delivery, flight)) in group.into_iter().enumerate() {
+            self.replay(delivery, &flight, options, at == last);
+        }
+        inbox.await_quiet(&BTreeSet::new());
+    }
+
+    fn replay(&self, delivery: Delivery, flight: &Arc<Flight>, options: Options, is_last: bool) {
+        let task = Header::read(&delivery.record.body)
+            .and_then(|(header, payload)| self.schema.read(&header, payload));
+        // The wait for room can be long, and the body is as large as the task.
+        drop(delivery);
+        let task = match task {
+            Ok(task) => task,
+            Err(error) => return flight.give_up(error),
+        };
+        let receipt = Some(flight.receipt(is_last));
+        if let Err(refusal) = self.link.replay(task, options, receipt, Duration::MAX) {
+            if let Some(error) = lasting_error(refusal.reason()) {
+                flight.give_up(error.to_owned());
+            }
+            self.context.shared.guard(|| drop(refusal));
+        }
+    }
+
+    /// The record's options, if it is to run now.
+    fn check(&self, delivery: &Delivery, flight: &Flight) -> Option<Options> {
+        let checked = self.options_of(delivery, flight);
+        checked.map_err(|error| flight.give_up(error)).ok()?
+    }
+
+    /// `None` if the record stays stored for now, and `Err` if it can never run.
+    fn options_of(&self, delivery: &Delivery, flight: &Flight) -> Result<Option<Options>, String> {
+        let Context {
+            shared, settings, ..
+        } = &*self.context;
+        if !self.context.is_running() || shared.inbox.is_revoked(delivery.id) {
             return Ok(None);
         }
-        let (header, payload) = Header::read(&delivery.record.body)?;
+        let (header, _) = Header::read(&delivery.record.body)?;
         if header.schema > self.schema.number {
             self.leave_for_a_newer_program(&header, flight);
             return Ok(None);
         }
-        // A requeued task loses its options: they may be what made it a dead letter.
-        let mut options = Options::new();
-        if !delivery.requeued {
-            // In the pool it would keep its place among the `in_flight` for the whole delay.
-            if let Some(after) = header.starts_in() {
-                flight.postpone(after, None);
-                return Ok(None);
-            }
-            options = header.options()?;
-        }
-        if delivery.interrupted && delivery.attempts >= settings.max_attempts {
+        let most_attempts = (settings.max_attempts).max(settings.attempts_until_alone() + 1);
+        if delivery.interrupted && delivery.attempts >= most_attempts {
             return Err("the process ended while it was being decoded or handled".to_owned());
         }
-        if flight.alone {
-            shared.inbox.await_quiet(Some(delivery.id));
+        // A requeued task loses its options: they may be what made it a dead letter.
+        if delivery.requeued {
+            return Ok(Some(Options::new()));
         }
-        // Before the decoding, which can overflow the stack.
-        if delivery.interrupted && !flight.count_attempt_first() {
+        // In the pool it would keep its place among the `in_flight` for the whole delay.
+        if let Some(after) = header.starts_in() {
+            flight.postpone(after, None);
             return Ok(None);
         }
-        Ok(Some((self.schema.read(&header, payload)?, options)))
+        header.options().map(Some)
     }
 
     fn leave_for_a_newer_program(&self, header: &Header, flight: &Flight) {

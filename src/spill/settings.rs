@@ -19,11 +19,11 @@ const MEMORY: usize = 32 << 20;
 #[non_exhaustive]
 pub enum Mode {
     /// Those that find the pool full. A new task can overtake stored ones.
-    #[default]
     Overflow,
     /// Also every new task while any is staged or pending, so that none overtakes them.
     Ordered,
     /// All of them.
+    #[default]
     Always,
 }
 
@@ -34,6 +34,7 @@ pub(super) struct Settings {
     pub(super) staging: usize,
     pub(super) staging_bytes: Option<usize>,
     pub(super) quota: u64,
+    pub(super) drop_oldest: bool,
     pub(super) max_task_size: usize,
     pub(super) in_flight: usize,
     pub(super) is_in_flight_set: bool,
@@ -41,7 +42,7 @@ pub(super) struct Settings {
     pub(super) max_attempts: u32,
     pub(super) backoff: Backoff,
     pub(super) remember: Duration,
-    pub(super) is_batched: bool,
+    pub(super) batch_size: Option<usize>,
 }
 
 impl Default for Settings {
@@ -52,10 +53,11 @@ impl Default for Settings {
             staging: 8192,
             staging_bytes: None,
             quota: 1 << 30,
+            drop_oldest: false,
             max_task_size: 1 << 20,
             in_flight: 256,
             is_in_flight_set: false,
-            is_batched: false,
+            batch_size: None,
             in_flight_bytes: MEMORY,
             max_attempts: 5,
             backoff: Backoff::exponential(Duration::from_millis(100), Duration::from_secs(30)),
@@ -101,11 +103,31 @@ impl Settings {
 
     /// Raises the default `in_flight`, so that a batch can be on its way while each worker has one.
     pub(super) fn fit_batches(&mut self, batch_size: usize, workers: usize) {
-        self.is_batched = true;
+        self.batch_size = Some(batch_size);
         if !self.is_in_flight_set {
             let wanted = batch_size.saturating_mul(workers + 1);
             self.in_flight = wanted.clamp(self.in_flight, MOST_FOR_BATCHES);
         }
+    }
+
+    /// A task that a worker holds cannot be dropped, so those must not fill the quota.
+    pub(super) fn in_flight_bytes(&self) -> usize {
+        let half = usize::try_from(self.quota.div_ceil(2)).ok();
+        (self.in_flight_bytes).min(half.filter(|_| self.drop_oldest).unwrap_or(usize::MAX))
+    }
+
+    /// How many records that were in flight when a process died may run together, once each has
+    /// used this many attempts. A sink's batch is halved at each; a handler's tasks go alone.
+    pub(super) fn suspects_together(&self, attempts: u32) -> usize {
+        match self.batch_size {
+            _ if attempts >= self.attempts_until_alone() => 1,
+            Some(size) => size >> attempts,
+            None => self.in_flight,
+        }
+    }
+
+    pub(super) fn attempts_until_alone(&self) -> u32 {
+        self.batch_size.map_or(1, usize::ilog2)
     }
 
     /// Whoever asks for a very long ring means it to be used, so the default grows with it.

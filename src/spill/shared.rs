@@ -1,6 +1,5 @@
 //! What the policy, its two threads and its handles have in common.
 
-use std::any::Any;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -15,7 +14,7 @@ use super::inbox::Inbox;
 use super::parker::Parker;
 use super::progress::Progress;
 use super::store::Settlement;
-use super::{Error, ErrorKind, RedbStore, Store};
+use super::{DeadLetter, Error, ErrorKind, Store};
 
 #[derive(Debug, Default)]
 pub(super) struct Shared {
@@ -25,6 +24,8 @@ pub(super) struct Shared {
     pub(super) inbox: Inbox,
     /// How claimed records ended, on their way to the writer. `in_flight` bounds it.
     pub(super) settlements: SegQueue<Settlement>,
+    /// Dead letters that are in the store, until the writer has reported them.
+    pub(super) dead: SegQueue<DeadLetter>,
     pub(super) parker: Parker,
     /// The writer has work that is in neither of its queues.
     pub(super) wake_requested: AtomicBool,
@@ -67,6 +68,8 @@ pub(super) struct Counts {
     pub(super) store_errors: Counter,
     pub(super) hook_panics: Counter,
     pub(super) newer_schema: Counter,
+    pub(super) dropped: Counter,
+    pub(super) store_losses: Counter,
 }
 
 #[derive(Debug, Default)]
@@ -83,35 +86,24 @@ impl Counter {
     }
 }
 
-/// A store whose type can be recovered, for what [`Store`] has no method for.
-pub(super) trait AnyStore: Store {
-    fn as_redb(&mut self) -> Option<&mut RedbStore>;
-}
-
-impl<S: Store> AnyStore for S {
-    fn as_redb(&mut self) -> Option<&mut RedbStore> {
-        (self as &mut dyn Any).downcast_mut()
-    }
-}
-
 /// The store, used in turn by the writer and the handles.
 pub(super) struct SharedStore {
     /// Held while waiting for `store`, so that a busy writer cannot starve a handle.
     turn: Mutex<()>,
-    store: Mutex<Box<dyn AnyStore>>,
+    store: Mutex<Box<dyn Store>>,
 }
 
 impl SharedStore {
-    pub(super) fn new(store: impl Store) -> Self {
+    pub(super) fn new(store: Box<dyn Store>) -> Self {
         Self {
             turn: Mutex::new(()),
-            store: Mutex::new(Box::new(store)),
+            store: Mutex::new(store),
         }
     }
 
     pub(super) fn with<R>(
         &self,
-        call: impl FnOnce(&mut dyn AnyStore) -> Result<R, Error>,
+        call: impl FnOnce(&mut dyn Store) -> Result<R, Error>,
     ) -> Result<R, Error> {
         let turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
         let mut store = self.store.lock().unwrap_or_else(PoisonError::into_inner);

@@ -36,6 +36,8 @@ pub(super) struct Staging<T> {
     shared: Arc<Shared>,
     max_task_size: usize,
     quota: u64,
+    /// What staged and stored tasks may add up to before a submit is refused.
+    limit: u64,
     bytes: u64,
     /// Whether the writer has gone. It guards `keep`, which can be called after the pool has closed.
     is_sealed: Mutex<bool>,
@@ -58,6 +60,11 @@ impl<T: Serialize> Staging<T> {
             shared,
             max_task_size: settings.max_task_size,
             quota: settings.quota,
+            limit: if settings.drop_oldest {
+                u64::MAX
+            } else {
+                settings.quota
+            },
             bytes: settings.staging_bytes(),
             is_sealed: Mutex::new(false),
         })
@@ -98,7 +105,10 @@ impl<T: Serialize> Staging<T> {
             backlog, parker, ..
         } = &*self.shared;
         let cost = backlog::cost(staged.length);
-        if let Err(reason) = backlog.reserve(cost, self.quota, self.bytes) {
+        if cost > self.quota {
+            return Err((staged.task, Reason::SpillFull));
+        }
+        if let Err(reason) = backlog.reserve(cost, self.limit, self.bytes) {
             return Err((staged.task, reason));
         }
         if let Err(staged) = self.ring.push(staged) {

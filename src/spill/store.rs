@@ -1,8 +1,9 @@
 //! What a store must do. Needed only to write one of your own.
 
+use std::path::Path;
 use std::time::Duration;
 
-use super::{DeadLetter, Entry, Error, ErrorKind, KeyState, Status, Usage};
+use super::{Entry, Error, ErrorKind, KeyState, Status};
 
 /// Durable storage for spilled tasks.
 ///
@@ -11,9 +12,11 @@ use super::{DeadLetter, Entry, Error, ErrorKind, KeyState, Status, Usage};
 /// that returns `Err` may or may not have taken effect, and is made again, so a store must be able
 /// to recover from an error and must tolerate a repeat. No call may wait without a time limit.
 ///
+/// A store that finds records gone fails one call with [`ErrorKind::Lost`].
+///
 /// A store that has only the required methods, and ignores [`Record::priority`],
-/// [`Record::arrival`], [`Delivery::interrupted`] and [`Settlement::error`], loses no task. Each of
-/// those says what it adds.
+/// [`Record::arrival`], [`Claim::revoked`], [`Delivery::interrupted`], [`Delivery::age`] and
+/// [`Settlement::error`], loses no task. Each of those says what it adds.
 ///
 /// [`append`]: Store::append
 /// [`settle`]: Store::settle
@@ -22,11 +25,12 @@ pub trait Store: Send + 'static {
     /// key has any state but [`KeyState::Unknown`] is not.
     fn append(&mut self, records: &[Record]) -> Result<Vec<bool>, Error>;
 
-    /// Hands out up to `max` pending records that are due and that nobody holds, oldest first.
-    /// They are held until they are settled or the holder dies. `max` may be 0.
+    /// Hands out up to `max` pending records that are due and that nobody holds, oldest first, and
+    /// stops after the one that brings their bodies to `bytes`. They are held until they are
+    /// settled or the holder dies. `max` may be 0.
     ///
     /// Higher priorities should come first, and retries should not keep first attempts out.
-    fn claim(&mut self, max: usize) -> Result<Claim, Error>;
+    fn claim(&mut self, max: usize, bytes: usize) -> Result<Claim, Error>;
 
     /// Records what became of claimed records. Each affects only itself, and one that was settled
     /// already is ignored.
@@ -35,105 +39,55 @@ pub trait Store: Send + 'static {
     /// The state of a key.
     fn state(&mut self, key: &str) -> Result<KeyState, Error>;
 
-    /// How much the store holds, from every process that has used it.
-    fn usage(&mut self) -> Result<Usage, Error>;
+    /// How much the store holds, from every process that has used it. It is called before every
+    /// claim.
+    fn status(&mut self) -> Result<Status, Error>;
 
-    /// Up to `limit` dead letters in the byte order of their keys, starting past `after`.
-    fn dead_letters(&mut self, after: Option<&str>, limit: usize)
-    -> Result<Vec<DeadLetter>, Error>;
-
-    /// Makes a dead letter pending again, at the back and with no attempts. `false` if there is
-    /// none with this key.
-    fn requeue(&mut self, key: &str) -> Result<bool, Error>;
-
-    /// Deletes a dead letter and forgets its key. `false` if there is none with this key.
-    fn remove_dead_letter(&mut self, key: &str) -> Result<bool, Error>;
-
-    /// Like [`claim`](Self::claim), but stops after the record that brings the bodies to `bytes`.
-    /// By default it does not, so only the count bounds what replay keeps in memory.
-    fn claim_within(&mut self, max: usize, bytes: usize) -> Result<Claim, Error> {
-        let _ = bytes;
-        self.claim(max)
-    }
-
-    /// The usage, and what else the store knows of itself. It is called before every claim.
-    fn status(&mut self) -> Result<Status, Error> {
-        self.usage().map(Status::new)
-    }
-
-    /// Up to `limit` pending records in an order of the store's own, starting past `after`. Only an
+    /// Up to `limit` dead letters in the byte order of their keys, starting past `after`. Only an
     /// empty page means that there are no more.
+    fn list_dead(&mut self, after: Option<&Entry>, limit: usize) -> Result<Vec<Entry>, Error>;
+
+    /// Applies the remedy to each key, and says for each whether it had a record that it applies to.
+    fn mend(&mut self, remedy: Remedy<'_>, keys: &[String]) -> Result<Vec<bool>, Error>;
+
+    /// Like [`list_dead`](Self::list_dead), for pending records, in an order of the store's own.
     fn list_pending(&mut self, after: Option<&Entry>, limit: usize) -> Result<Vec<Entry>, Error> {
         let _ = (after, limit);
         let message = "this spill store cannot list its records; implement `Store::list_pending`";
         Err(Error::new(ErrorKind::Unsupported, message))
     }
 
-    /// Likewise for dead letters, in the byte order of their keys. By default they have no body and
-    /// no times.
-    fn list_dead(&mut self, after: Option<&Entry>, limit: usize) -> Result<Vec<Entry>, Error> {
-        let letters = self.dead_letters(after.map(|entry| &*entry.record.key), limit)?;
-        let entry = |letter: DeadLetter| Entry {
-            error: Some(letter.error),
-            ..Entry::new(Record::new(letter.key, []), letter.attempts)
-        };
-        Ok(letters.into_iter().map(entry).collect())
+    /// Claims records that are to be given up: those of the lowest priority from `level` up,
+    /// oldest first, whether or not they are due. By default it finds only what `claim` does.
+    fn seize(&mut self, level: u8, max: usize, bytes: usize) -> Result<Vec<Delivery>, Error> {
+        let _ = level;
+        Ok(self.claim(max, bytes)?.deliveries)
+    }
+
+    /// The file that the store is in, if only one process can open it. Other processes then reach
+    /// it through this one, by [`Handle::open`](super::Handle::open).
+    fn file(&self) -> Option<&Path> {
+        None
     }
 }
 
-/// For a store that is chosen at run time, as a `Box<dyn Store>`.
-impl<S: Store + ?Sized> Store for Box<S> {
-    fn append(&mut self, records: &[Record]) -> Result<Vec<bool>, Error> {
-        (**self).append(records)
+/// Lets a function take either a store or one that is chosen at run time.
+impl<S: Store> From<S> for Box<dyn Store> {
+    fn from(store: S) -> Self {
+        Box::new(store)
     }
+}
 
-    fn claim(&mut self, max: usize) -> Result<Claim, Error> {
-        (**self).claim(max)
-    }
-
-    fn settle(&mut self, settlements: &[Settlement]) -> Result<(), Error> {
-        (**self).settle(settlements)
-    }
-
-    fn state(&mut self, key: &str) -> Result<KeyState, Error> {
-        (**self).state(key)
-    }
-
-    fn usage(&mut self) -> Result<Usage, Error> {
-        (**self).usage()
-    }
-
-    fn dead_letters(
-        &mut self,
-        after: Option<&str>,
-        limit: usize,
-    ) -> Result<Vec<DeadLetter>, Error> {
-        (**self).dead_letters(after, limit)
-    }
-
-    fn requeue(&mut self, key: &str) -> Result<bool, Error> {
-        (**self).requeue(key)
-    }
-
-    fn remove_dead_letter(&mut self, key: &str) -> Result<bool, Error> {
-        (**self).remove_dead_letter(key)
-    }
-
-    fn claim_within(&mut self, max: usize, bytes: usize) -> Result<Claim, Error> {
-        (**self).claim_within(max, bytes)
-    }
-
-    fn status(&mut self) -> Result<Status, Error> {
-        (**self).status()
-    }
-
-    fn list_pending(&mut self, after: Option<&Entry>, limit: usize) -> Result<Vec<Entry>, Error> {
-        (**self).list_pending(after, limit)
-    }
-
-    fn list_dead(&mut self, after: Option<&Entry>, limit: usize) -> Result<Vec<Entry>, Error> {
-        (**self).list_dead(after, limit)
-    }
+/// What whoever is on call does to a record, by [`Store::mend`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remedy<'a> {
+    /// Make a dead letter pending again, at the back and with no attempts.
+    Requeue,
+    /// Delete a dead letter, and forget its key.
+    Remove,
+    /// Make a dead letter of a pending record, with this error. If it is held, its holder's claim
+    /// is [revoked](Claim::revoked).
+    Bury(&'a str),
 }
 
 /// A task on its way into a store.
@@ -144,7 +98,7 @@ pub struct Record {
     pub key: String,
     /// The encoded task.
     pub body: Vec<u8>,
-    /// Higher levels are claimed first. It is 0 again after a [`requeue`](Store::requeue).
+    /// Higher levels are claimed first. It is 0 again after a [requeue](Remedy::Requeue).
     pub priority: u8,
     /// The state in which [`append`](Store::append) adds it.
     pub arrival: Arrival,
@@ -192,6 +146,9 @@ pub struct Claim {
     /// When to call `claim` again even if nothing else happens: a retry falls due, a lease needs
     /// renewing, or another host may have added work.
     pub again_in: Option<Duration>,
+    /// The ids of earlier deliveries that the caller holds no longer. They will not begin, or be
+    /// tried again.
+    pub revoked: Vec<u128>,
 }
 
 impl Claim {
@@ -200,6 +157,7 @@ impl Claim {
         Self {
             deliveries,
             again_in,
+            revoked: Vec::new(),
         }
     }
 }
@@ -217,12 +175,14 @@ pub struct Delivery {
     /// Whether the record has been a dead letter.
     pub requeued: bool,
     /// Whether a holder died with it, and it has not been retried since. It may be what ended that
-    /// process, so it runs alone, and its attempt is counted first, by [`Outcome::Started`].
+    /// process, so its attempt is counted first, by [`Outcome::Started`].
     pub interrupted: bool,
+    /// How long ago it was stored or requeued. `max_wait` goes by this for a requeued record.
+    pub age: Duration,
 }
 
 impl Delivery {
-    /// Makes a delivery that is not [`interrupted`](Self::interrupted).
+    /// Makes a delivery that is not [`interrupted`](Self::interrupted), and has no age.
     pub fn new(id: u128, record: Record, attempts: u32, requeued: bool) -> Self {
         Self {
             id,
@@ -230,6 +190,7 @@ impl Delivery {
             attempts,
             requeued,
             interrupted: false,
+            age: Duration::ZERO,
         }
     }
 }

@@ -5,11 +5,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use super::Error;
+use super::eviction::Eviction;
 use super::intake::Intake;
 use super::outflow::Outflow;
 use super::shared::Shared;
+use super::{Error, ErrorKind};
 use crate::State;
 use crate::policy::Link;
 
@@ -24,9 +26,10 @@ pub(super) struct Writer<T> {
     pub(super) shared: Arc<Shared>,
     pub(super) intake: Intake<T>,
     pub(super) outflow: Outflow,
+    pub(super) eviction: Option<Eviction<T>>,
 }
 
-impl<T: Serialize + Send + 'static> Writer<T> {
+impl<T: Serialize + DeserializeOwned + Send + 'static> Writer<T> {
     /// Drops the link last, so that the store is closed before the pool terminates.
     pub(super) fn run(mut self, link: Link<T>) {
         self.shared.parker.register();
@@ -45,6 +48,15 @@ impl<T: Serialize + Send + 'static> Writer<T> {
         drop(link);
     }
 
+    fn take_in(&mut self, link: &Link<T>) -> Result<(), Error> {
+        self.intake.step(link)?;
+        if let Some(eviction) = &self.eviction {
+            eviction.make_room(&mut self.outflow, link)?;
+        }
+        self.intake.confirm();
+        Ok(())
+    }
+
     fn serve(&mut self, link: &Link<T>) -> Result<(), Error> {
         let (shared, pool) = (Arc::clone(&self.shared), link.remote());
         // Intake and outflow back off separately, so that a store too full to take tasks can still
@@ -60,8 +72,8 @@ impl<T: Serialize + Send + 'static> Writer<T> {
                 let stats = pool.stats();
                 stats.workers + stats.queued > 0
             };
-            inward.attempt(&shared, || self.intake.step(link));
-            for letter in self.intake.dead.drain(..) {
+            inward.attempt(&shared, || self.take_in(link));
+            while let Some(letter) = shared.dead.pop() {
                 self.outflow.report(&letter);
             }
             // Checked between the steps too, since each can take a store's whole time limit.
@@ -104,12 +116,21 @@ struct Retries {
 }
 
 impl Retries {
-    fn attempt(&mut self, shared: &Shared, step: impl FnOnce() -> Result<(), Error>) {
+    fn attempt(&mut self, shared: &Shared, mut step: impl FnMut() -> Result<(), Error>) {
         let began = Instant::now();
         if self.retry_at.is_some_and(|at| began < at) {
             return;
         }
-        let Err(error) = step() else {
+        // A store that has lost tasks says so once, and then works.
+        let mut result = step();
+        if result
+            .as_ref()
+            .is_err_and(|error| error.kind() == ErrorKind::Lost)
+        {
+            shared.counts.store_errors.add(1);
+            result = step();
+        }
+        let Err(error) = result else {
             return *self = Self::default();
         };
         shared.counts.store_errors.add(1);

@@ -1,6 +1,5 @@
 //! Sinks that fail, in a pool with a spill.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -36,7 +35,7 @@ fn open(directory: &TempDir) -> RedbStore {
 }
 
 fn spill(store: impl Store) -> Spill<u32> {
-    Spill::new(store, |task: &u32| *task)
+    Spill::new(store, |task: &u32| *task).mode(Mode::Overflow)
 }
 
 fn quick(most: usize) -> Batch {
@@ -252,24 +251,44 @@ fn a_batch_does_not_linger_for_tasks_that_cannot_be_in_flight() {
     }
 }
 
-#[test]
-fn after_a_crash_tasks_go_alone_and_do_not_linger() {
-    let directory = tempfile::tempdir().unwrap();
-    let shipper = Shipper::new(
-        spill(open(&directory)).mode(Mode::Always),
-        quick(8).linger(HOUR),
-    );
-    shipper.submit(0..5, Admission::Deferred);
-    wait_until("they are in a batch", || shipper.pool.stats().running == 5);
-    // The files of a store in use are what a crash leaves.
+/// The files of a store in use are what a crash leaves.
+fn crash(directory: &TempDir) -> TempDir {
     let crashed = tempfile::tempdir().unwrap();
-    for file in std::fs::read_dir(&directory).unwrap().map(Result::unwrap) {
-        std::fs::copy(file.path(), crashed.path().join(file.file_name())).unwrap();
+    for name in ["spill.redb", "spill.redb.lock"] {
+        std::fs::copy(directory.path().join(name), crashed.path().join(name)).unwrap();
     }
-    let shipper = Shipper::new(spill(open(&crashed)), quick(8).linger(HOUR));
-    wait_until("every task is written", || {
-        shipper.pool.stats().completed == 5
-    });
-    let alone = BTreeSet::from_iter((0..5).map(|task| vec![task]));
-    assert_eq!(BTreeSet::from_iter(shipper.written.items()), alone);
+    crashed
+}
+
+#[test]
+fn after_a_crash_tasks_go_in_batches_that_only_another_crash_halves() {
+    let start = |directory: &TempDir| {
+        Shipper::held(
+            spill(open(directory)).mode(Mode::Always),
+            quick(8).linger(HOUR),
+        )
+    };
+    let mut directory = tempfile::tempdir().unwrap();
+    let mut shipper = start(&directory);
+    shipper.submit(0..13, Admission::Deferred);
+    wait_until("all are in flight", || shipper.pool.stats().replayed == 13);
+    let expected: [&[usize]; 3] = [&[8, 5], &[4, 4, 5], &[2, 2, 4, 5]];
+    for sizes in expected {
+        let (survivor, doomed) = (crash(&directory), crash(&directory));
+        shipper.close();
+        let survivor = start(&survivor);
+        survivor.latch.open();
+        wait_until("every task is written", || {
+            survivor.pool.stats().completed == 13
+        });
+        let written = survivor.written.items();
+        assert_eq!(Vec::from_iter(written.iter().map(Vec::len)), sizes);
+        assert_eq!(written.concat(), Vec::from_iter(0..13));
+
+        (shipper, directory) = (start(&doomed), doomed);
+        wait_until("the first batch is in the pool", || {
+            shipper.pool.stats().replayed == sizes[0] as u64
+        });
+    }
+    shipper.close();
 }

@@ -99,6 +99,18 @@ fn be_on_call(dir: &Dir, store: &str, start: Timestamp) {
     assert_eq!(run("requeue --all"), json!({ "requeued": 1 }));
     assert_eq!(run("remove --all"), json!({ "removed": 0 }));
     assert_eq!(counts(), [3, 0]);
+
+    dir.fails(
+        &format!("spill {store} bury 1 2"),
+        2,
+        "no pending task has the key \"2\"",
+    );
+    assert_eq!(run("bury 1 3 4"), json!({ "buried": 3 }));
+    dir.fails(&format!("spill {store} requeue 1 9"), 2, "\"9\"");
+    assert_eq!(run("requeue 1 3"), json!({ "requeued": 2 }));
+    assert_eq!(run("remove --error declined"), json!({ "removed": 0 }));
+    assert_eq!(run("requeue --error operator"), json!({ "requeued": 1 }));
+    assert_eq!(counts(), [3, 0]);
 }
 
 #[test]
@@ -109,7 +121,38 @@ fn a_file_is_shown_and_mended() {
     be_on_call(&dir, "orders.redb", start);
 
     let _open = RedbStore::open(&path).unwrap();
-    dir.fails("spill orders.redb", 2, "use that program's `Handle`");
+    dir.fails("spill orders.redb", 2, "open");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_file_is_shown_and_mended_while_its_program_runs() {
+    let (dir, start) = (Dir::new(), Timestamp::now());
+    let open = || RedbStore::open(dir.0.path().join("orders.redb")).unwrap();
+    fill(open());
+    let _program = Spill::<Value>::keyless(open());
+    be_on_call(&dir, "orders.redb", start);
+}
+
+#[test]
+fn a_postcard_payload_is_legible() {
+    let dir = Dir::new();
+    let spill = Spill::keyless(RedbStore::open(dir.0.path().join("s")).unwrap());
+    let handle = spill.handle();
+    let pool = Pool::single("lines", 8)
+        .policy(spill)
+        .build_with(|_| drop)
+        .unwrap();
+    pool.pause();
+    let line = format!("GET /{}\n", "a".repeat(130));
+    pool.submit((7_u8, line.clone(), true)).unwrap();
+    handle.wait_durable(common::PATIENCE).unwrap();
+    drop((pool.shutdown_now(), pool, handle));
+    let text = dir.run("spill s pending").stdout;
+    assert!(
+        text.contains(&format!("encoding  postcard\npayload   07 {line:?} 01\n")),
+        "{text}"
+    );
 }
 
 #[test]

@@ -5,8 +5,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use ringpool::spill::store::{Claim, Record, Settlement, Store};
-use ringpool::spill::{DeadLetter, Error, ErrorKind, KeyState, Usage};
+use ringpool::spill::store::{Claim, Delivery, Record, Remedy, Settlement, Store};
+use ringpool::spill::{Entry, Error, ErrorKind, KeyState, Status};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Call {
@@ -24,24 +24,27 @@ pub(crate) enum Fault {
     ReplyLost,
 }
 
-pub(crate) struct Flaky<S> {
-    store: S,
+pub(crate) struct Flaky {
+    store: Box<dyn Store>,
     fault: Box<dyn FnMut(Call) -> Option<Fault> + Send>,
     is_plain: bool,
 }
 
-impl<S: Store> Flaky<S> {
-    pub(crate) fn new(store: S, fault: impl FnMut(Call) -> Option<Fault> + Send + 'static) -> Self {
+impl Flaky {
+    pub(crate) fn new(
+        store: impl Into<Box<dyn Store>>,
+        fault: impl FnMut(Call) -> Option<Fault> + Send + 'static,
+    ) -> Self {
         let fault = Box::new(fault);
         Self {
-            store,
+            store: store.into(),
             fault,
             is_plain: false,
         }
     }
 
-    /// It never fails, but keeps only a record's key and body, as a store written for 0.1 does.
-    pub(crate) fn plain(store: S) -> Self {
+    /// It never fails, but keeps only a record's key and body, as the plainest store may.
+    pub(crate) fn plain(store: impl Into<Box<dyn Store>>) -> Self {
         Self {
             is_plain: true,
             ..Self::new(store, |_| None)
@@ -49,7 +52,7 @@ impl<S: Store> Flaky<S> {
     }
 
     /// Claims fail until the flag is set.
-    pub(crate) fn gated(store: S) -> (Self, Arc<AtomicBool>) {
+    pub(crate) fn gated(store: impl Into<Box<dyn Store>>) -> (Self, Arc<AtomicBool>) {
         let gate = Arc::new(AtomicBool::new(false));
         let open = Arc::clone(&gate);
         let fault =
@@ -60,12 +63,12 @@ impl<S: Store> Flaky<S> {
     fn call<R>(
         &mut self,
         call: Call,
-        make: impl FnOnce(&mut S) -> Result<R, Error>,
+        make: impl FnOnce(&mut dyn Store) -> Result<R, Error>,
     ) -> Result<R, Error> {
         match (self.fault)(call) {
-            None => return make(&mut self.store),
+            None => return make(&mut *self.store),
             // A store recovers a lost claim by itself, and this one would not know of the loss.
-            Some(Fault::ReplyLost) if call != Call::Claim => drop(make(&mut self.store)?),
+            Some(Fault::ReplyLost) if call != Call::Claim => drop(make(&mut *self.store)?),
             Some(Fault::Fails(error)) => return Err(error),
             Some(_) => {}
         }
@@ -73,7 +76,7 @@ impl<S: Store> Flaky<S> {
     }
 }
 
-impl<S: Store> Store for Flaky<S> {
+impl Store for Flaky {
     fn append(&mut self, records: &[Record]) -> Result<Vec<bool>, Error> {
         let plain = |record: &Record| Record::new(&record.key, record.body.clone());
         let plain = self
@@ -83,11 +86,8 @@ impl<S: Store> Store for Flaky<S> {
             store.append(plain.as_deref().unwrap_or(records))
         })
     }
-    fn claim(&mut self, max: usize) -> Result<Claim, Error> {
-        self.claim_within(max, usize::MAX)
-    }
-    fn claim_within(&mut self, max: usize, bytes: usize) -> Result<Claim, Error> {
-        self.call(Call::Claim, |store| store.claim_within(max, bytes))
+    fn claim(&mut self, max: usize, bytes: usize) -> Result<Claim, Error> {
+        self.call(Call::Claim, |store| store.claim(max, bytes))
     }
     fn settle(&mut self, settlements: &[Settlement]) -> Result<(), Error> {
         self.call(Call::Settle, |store| store.settle(settlements))
@@ -95,20 +95,16 @@ impl<S: Store> Store for Flaky<S> {
     fn state(&mut self, key: &str) -> Result<KeyState, Error> {
         self.store.state(key)
     }
-    fn usage(&mut self) -> Result<Usage, Error> {
-        self.store.usage()
+    fn seize(&mut self, level: u8, max: usize, bytes: usize) -> Result<Vec<Delivery>, Error> {
+        self.call(Call::Claim, |store| store.seize(level, max, bytes))
     }
-    fn dead_letters(
-        &mut self,
-        after: Option<&str>,
-        limit: usize,
-    ) -> Result<Vec<DeadLetter>, Error> {
-        self.store.dead_letters(after, limit)
+    fn status(&mut self) -> Result<Status, Error> {
+        self.store.status()
     }
-    fn requeue(&mut self, key: &str) -> Result<bool, Error> {
-        self.store.requeue(key)
+    fn list_dead(&mut self, after: Option<&Entry>, limit: usize) -> Result<Vec<Entry>, Error> {
+        self.store.list_dead(after, limit)
     }
-    fn remove_dead_letter(&mut self, key: &str) -> Result<bool, Error> {
-        self.store.remove_dead_letter(key)
+    fn mend(&mut self, remedy: Remedy<'_>, keys: &[String]) -> Result<Vec<bool>, Error> {
+        self.store.mend(remedy, keys)
     }
 }

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ringpool::spill::RedbStore;
-use ringpool::spill::store::{Delivery, Outcome, Record, Settlement, Store};
+use ringpool::spill::store::{Delivery, Outcome, Record, Remedy, Settlement, Store};
+use ringpool::spill::{DeadLetter, Entry, Error, RedbStore, Usage};
 use tempfile::TempDir;
 
 use crate::common::wait_until;
@@ -39,19 +39,44 @@ impl Backend for File {
     }
 }
 
-/// The stores of another backend, behind a trait object.
-pub(crate) struct Boxed<B>(pub(crate) B);
+/// What a [`Handle`](ringpool::spill::Handle) makes of a store's methods, for a bare store.
+pub(crate) trait Shortcuts: Store {
+    fn usage(&mut self) -> Result<Usage, Error> {
+        Ok(self.status()?.usage)
+    }
 
-impl<B: Backend> Backend for Boxed<B> {
-    type Store = Box<dyn Store>;
+    fn dead_letters(
+        &mut self,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<DeadLetter>, Error> {
+        let after = after.map(|key| Entry::new(Record::new(key, []), 0));
+        let letter =
+            |dead: Entry| DeadLetter::new(dead.record.key, dead.attempts, dead.error.unwrap());
+        Ok(self
+            .list_dead(after.as_ref(), limit)?
+            .into_iter()
+            .map(letter)
+            .collect())
+    }
 
-    fn open(&self) -> Box<dyn Store> {
-        Box::new(self.0.open())
+    fn mend_one(&mut self, remedy: Remedy<'_>, key: &str) -> Result<bool, Error> {
+        Ok(self.mend(remedy, &[key.to_owned()])? == [true])
+    }
+
+    fn requeue(&mut self, key: &str) -> Result<bool, Error> {
+        self.mend_one(Remedy::Requeue, key)
+    }
+
+    fn remove_dead_letter(&mut self, key: &str) -> Result<bool, Error> {
+        self.mend_one(Remedy::Remove, key)
     }
 }
 
+impl<S: Store + ?Sized> Shortcuts for S {}
+
 /// Appends each key with itself as the body.
-pub(crate) fn append(store: &mut impl Store, keys: &[&str]) -> Vec<bool> {
+pub(crate) fn append(store: &mut (impl Store + ?Sized), keys: &[&str]) -> Vec<bool> {
     let record = |key: &&str| Record::new(*key, *key);
     store
         .append(&keys.iter().map(record).collect::<Vec<_>>())
@@ -60,10 +85,18 @@ pub(crate) fn append(store: &mut impl Store, keys: &[&str]) -> Vec<bool> {
 
 /// Waits until exactly these keys have been claimed, in this order.
 #[track_caller]
-pub(crate) fn claim<const N: usize>(store: &mut impl Store, keys: [&str; N]) -> [Delivery; N] {
+pub(crate) fn claim<const N: usize>(
+    store: &mut (impl Store + ?Sized),
+    keys: [&str; N],
+) -> [Delivery; N] {
     let mut claimed = Vec::new();
     wait_until("the records are claimed", || {
-        claimed.extend(store.claim(N - claimed.len()).unwrap().deliveries);
+        claimed.extend(
+            store
+                .claim(N - claimed.len(), usize::MAX)
+                .unwrap()
+                .deliveries,
+        );
         claimed.len() == N
     });
     assert_eq!(
@@ -77,11 +110,11 @@ pub(crate) fn claim<const N: usize>(store: &mut impl Store, keys: [&str; N]) -> 
 }
 
 #[track_caller]
-pub(crate) fn assert_nothing_to_claim(store: &mut impl Store) {
-    assert_eq!(store.claim(usize::MAX).unwrap().deliveries, []);
+pub(crate) fn assert_nothing_to_claim(store: &mut (impl Store + ?Sized)) {
+    assert_eq!(store.claim(usize::MAX, usize::MAX).unwrap().deliveries, []);
 }
 
-pub(crate) fn settle(store: &mut impl Store, delivery: &Delivery, outcome: Outcome) {
+pub(crate) fn settle(store: &mut (impl Store + ?Sized), delivery: &Delivery, outcome: Outcome) {
     store.settle(&[Settlement::new(delivery, outcome)]).unwrap();
 }
 

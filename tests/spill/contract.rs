@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use ringpool::spill::store::{Outcome, Record, Store};
+use ringpool::spill::store::{Outcome, Record, Remedy, Store};
 use ringpool::spill::{DeadLetter, KeyState, Usage};
 
 use crate::backend::{
-    Backend, Boxed, DONE, File, append, assert_nothing_to_claim, claim, dead, settle,
+    Backend, DONE, Shortcuts, append, assert_nothing_to_claim, claim, dead, settle,
 };
 use crate::common::wait_until;
 
@@ -20,18 +20,15 @@ on_both_stores!(
     a_released_record_keeps_its_place,
     a_repeated_settlement_changes_nothing,
     dead_letters_are_listed_requeued_and_removed,
+    a_pending_record_is_buried_wherever_it_is,
+    seizing_takes_the_oldest_of_the_lowest_priority,
 );
-
-#[test]
-fn a_boxed_store_passes_every_call_on() {
-    dead_letters_are_listed_requeued_and_removed(&Boxed(File::new()));
-}
 
 fn records_come_out_once_and_in_order(backend: &impl Backend) {
     let store = &mut backend.open();
     append(store, &["c", "a"]);
     append(store, &["b"]);
-    assert_eq!(store.claim(0).unwrap().deliveries, []);
+    assert_eq!(store.claim(0, usize::MAX).unwrap().deliveries, []);
     claim(store, ["c"]);
     claim(store, ["a", "b"]);
     assert_nothing_to_claim(store);
@@ -118,7 +115,7 @@ fn a_retry_waits_without_blocking_others(backend: &impl Backend) {
             after: Duration::MAX,
         },
     );
-    assert!(store.claim(1).unwrap().again_in.is_some());
+    assert!(store.claim(1, usize::MAX).unwrap().again_in.is_some());
     let start = Instant::now();
     settle(
         &mut store,
@@ -203,4 +200,47 @@ fn dead_letters_are_listed_requeued_and_removed(backend: &impl Backend) {
         (b.attempts, b.requeued, &b.record.body[..]),
         (0, true, &b"b"[..])
     );
+}
+
+fn a_pending_record_is_buried_wherever_it_is(backend: &impl Backend) {
+    let store = &mut backend.open();
+    append(store, &["done", "held", "waiting"]);
+    let [done, held, waiting] = claim(store, ["done", "held", "waiting"]);
+    settle(store, &done, DONE);
+    let (attempts, after) = (2, Duration::MAX);
+    settle(store, &waiting, Outcome::Retry { attempts, after });
+    let more = Vec::from_iter((0..1500).map(|n| Record::new(n.to_string(), [])));
+    store.append(&more).unwrap();
+
+    let keys = ["held", "waiting", "1499", "done", "absent", "held"].map(String::from);
+    let found = store.mend(Remedy::Bury("stuck"), &keys).unwrap();
+    assert_eq!(found, [true, true, true, false, false, false]);
+    assert_eq!(store.claim(0, 0).unwrap().revoked, [held.id]);
+    settle(store, &held, Outcome::Release);
+    let letters = [("1499", 0), ("held", 0), ("waiting", 2)];
+    let letters = letters.map(|(key, attempts)| DeadLetter::new(key, attempts, "stuck"));
+    assert_eq!(store.dead_letters(None, 9).unwrap(), letters);
+    assert_eq!(store.usage().unwrap(), Usage::new(1499, 3, 11));
+    claim(store, ["0"]);
+}
+
+fn seizing_takes_the_oldest_of_the_lowest_priority(backend: &impl Backend) {
+    let store = &mut backend.open();
+    append(store, &["held", "waiting", "ready"]);
+    let [_, waiting] = claim(store, ["held", "waiting"]);
+    let (attempts, after) = (1, Duration::MAX);
+    settle(store, &waiting, Outcome::Retry { attempts, after });
+    let mut urgent = ["urgent", "urgent too"].map(|key| Record::new(key, []));
+    urgent.iter_mut().for_each(|record| record.priority = 2);
+    store.append(&urgent).unwrap();
+
+    let mut seize = |level, max| {
+        let seized = store.seize(level, max, usize::MAX).unwrap();
+        Vec::from_iter(seized.into_iter().map(|delivery| delivery.record.key))
+    };
+    assert_eq!(seize(1, 1), ["urgent"]);
+    assert_eq!(seize(0, 1), ["waiting"]);
+    assert_eq!(seize(0, 9), ["ready"]);
+    assert_eq!(seize(0, 9), ["urgent too"]);
+    assert_eq!(seize(0, 9), [""; 0]);
 }

@@ -221,7 +221,7 @@ fn a_record_that_does_not_decode_holds_nothing_up(backend: &impl Backend) {
     let body = |version: u8, encoding: &[u8]| [&[version][..], &[0; 17], encoding].concat();
     let cases = [
         ("a", Vec::new(), "too few"),
-        ("b", body(3, &[5, 0]), "version 3"),
+        ("b", body(4, &[5, 0]), "version 4"),
         ("c", body(1, &[5]), "does not decode as spill::rig::Order"),
         ("d", body(1, &[5, 0, 9, 9]), "2 bytes are left over"),
         (

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
 use ringpool::policy::{Compose, Discard};
+use ringpool::spill::store::{Record, Store};
 use ringpool::spill::{DeadLetter, Error, ErrorKind, KeyState, Mode, Spill, fallible};
 use ringpool::{Admission, Loss, Pool, Reason, Submitter};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -175,7 +176,9 @@ impl Drop for Trap {
 fn panics_in_user_code_are_contained() {
     let file = File::new();
     let key = |trap: &Trap| Some(trap.0).filter(|&place| place != Trap::KEY).unwrap();
-    let spill = Spill::new(file.open(), key)
+    let mut store = file.open();
+    store.append(&[Record::new("damaged", [])]).unwrap();
+    let spill = Spill::new(store, key)
         .mode(Mode::Always)
         .on_dead_letter(|_| panic!("bad hook"));
     let handle = spill.handle();
@@ -199,9 +202,10 @@ fn panics_in_user_code_are_contained() {
     for place in Trap::ENCODE..=Trap::NOWHERE {
         assert_eq!(pool.submit(Trap::new(place)).unwrap(), Admission::Deferred);
     }
-    assert_eq!(
-        handle.wait_durable(PATIENCE).unwrap_err().kind(),
-        ErrorKind::Lost
+    let error = handle.wait_durable(PATIENCE).unwrap_err();
+    assert!(
+        error.to_string().contains("panicked: bad decoder"),
+        "{error}"
     );
     wait_until("the store is drained", || {
         handle.usage().unwrap().pending == 0
@@ -211,16 +215,12 @@ fn panics_in_user_code_are_contained() {
 
     let expected = [
         (Trap::ENCODE, Err(Loss::SpillFailed)),
+        (Trap::DECODE, Err(Loss::SpillFailed)),
         (Trap::KEY, Ok(())),
         (Trap::DROP, Ok(())),
         (Trap::NOWHERE, Ok(())),
     ];
     assert_eq!(*endings.lock().unwrap(), expected);
-    assert!(
-        handle.dead_letters(None, 1).unwrap()[0]
-            .error
-            .contains("panicked: bad decoder")
-    );
     let panics = pool
         .remote()
         .figures()

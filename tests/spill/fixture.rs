@@ -1,5 +1,5 @@
-//! `fixtures/v1.redb` was written by the first release. Every later one must open it, so it is
-//! never regenerated: a new format adds a file.
+//! The released code wrote the stores in `fixtures`. Every later release must open them, so they are
+//! never regenerated: a new format adds files.
 
 use std::fs;
 use std::sync::mpsc;
@@ -8,7 +8,7 @@ use ringpool::Pool;
 use ringpool::spill::store::{Record, Store};
 use ringpool::spill::{DeadLetter, KeyState, Usage};
 
-use crate::backend::{Backend, File};
+use crate::backend::{Backend, File, Shortcuts};
 use crate::common::{PATIENCE, wait_until};
 use crate::rig::{Order, Rig, spill};
 
@@ -130,4 +130,67 @@ fn keys_from_the_first_release_are_read_on_redis() {
     let rig = Rig::new(spill(store));
     rig.await_drained();
     assert_eq!(rig.started(), [4, 3]);
+}
+
+pub(crate) fn second_usage() -> Usage {
+    Usage::new(6, 1, 6 * (31 + 9) + 31 + 18)
+}
+
+/// Orders 1 to 4 are as in the first. 5 is in MessagePack, 6 is urgent, and 7 waits for a century.
+fn run_the_second_releases(store: impl Store) {
+    let spill = spill(store);
+    let handle = spill.handle();
+    let states = ["1", "2", "3", "4"].map(|key| handle.state(key).unwrap());
+    assert_eq!(states, first_states());
+    assert_eq!(handle.usage().unwrap(), second_usage());
+    let pending = handle.list_pending(None, 9).unwrap();
+    let entry = |key| {
+        pending
+            .iter()
+            .find(|entry| entry.record.key == key)
+            .unwrap()
+    };
+    assert_eq!(entry("3").error.as_deref(), Some("the bank is busy"));
+    assert_eq!(entry("6").record.priority, 1);
+    assert!(handle.list_dead(None, 9).unwrap()[0].dead_at.is_some());
+
+    let (ran, runs) = mpsc::channel();
+    let builder = Pool::single("orders", 8).priorities(2).delays(true);
+    let _pool = builder.policy(spill).build_with(move |_| {
+        let ran = ran.clone();
+        move |order: Order| ran.send((order.id, order.note)).unwrap()
+    });
+    assert!(handle.requeue("2").unwrap());
+    let mut ran = [(); 6].map(|()| runs.recv_timeout(PATIENCE).unwrap());
+    ran.sort();
+    assert_eq!(
+        ran,
+        [2, 3, 4, 5, 6, 8].map(|id| (id, format!("order {id}")))
+    );
+    wait_until("one is left", || handle.usage().unwrap().pending == 1);
+    assert_eq!(handle.list_pending(None, 9).unwrap()[0].record.key, "7");
+}
+
+#[test]
+fn a_store_from_the_second_release_opens_and_runs() {
+    let file = File::new();
+    fs::write(file.path(), include_bytes!("fixtures/v2.redb")).unwrap();
+    run_the_second_releases(file.open());
+}
+
+#[cfg(feature = "spill-redis")]
+#[test]
+#[ignore = "needs redis-server"]
+fn a_store_from_the_second_release_opens_and_runs_on_redis() {
+    let server = crate::server::Server::start();
+    let (mut log, mut parser) = (&include_bytes!("fixtures/v2.aof")[..], redis::Parser::new());
+    let mut connection = redis::Client::open(server.url())
+        .unwrap()
+        .get_connection()
+        .unwrap();
+    while let Ok(command) = parser.parse_value(&mut log) {
+        let words: Vec<Vec<u8>> = redis::from_redis_value(command).unwrap();
+        redis::Cmd::new().arg(words).exec(&mut connection).unwrap();
+    }
+    run_the_second_releases(server.open());
 }

@@ -59,16 +59,20 @@ mod child;
 mod common;
 mod contract;
 mod delivery;
+mod drop_oldest;
 mod faults;
 mod fixture;
 #[path = "../common/flaky.rs"]
 mod flaky;
+#[cfg(unix)]
+mod live;
 mod memory;
 mod migration;
 mod on_call;
 mod own_store;
 mod poison;
 mod processes;
+mod read_back;
 mod redb_file;
 #[cfg(feature = "spill-redis")]
 mod redis_faults;

@@ -86,7 +86,7 @@ fn a_claim_stops_at_its_bytes_and_keeps_the_order(backend: &impl Backend) {
         .append(&["a", "b", "c", "d", "e"].map(|key| Record::new(key, [0; 100])))
         .unwrap();
     let claims = [150, 1, 1000].map(|bytes| {
-        let claimed = store.claim_within(10, bytes).unwrap().deliveries;
+        let claimed = store.claim(10, bytes).unwrap().deliveries;
         assert!(claimed.iter().all(|delivery| !delivery.interrupted));
         String::from_iter(claimed.into_iter().map(|delivery| delivery.record.key))
     });

@@ -1,4 +1,4 @@
-//! From format 1 to format 2. `fixture.rs` checks what a migrated store holds.
+//! From the older formats. `fixture.rs` checks what a migrated store holds.
 
 use std::path::Path;
 use std::time::Duration;
@@ -8,11 +8,13 @@ use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 use ringpool::spill::store::Store;
 use ringpool::spill::{Handle, KeyState, RedbStore, Usage};
 
-use crate::backend::{Backend, DONE, File, claim, settle};
+use crate::backend::{Backend, DONE, File, Shortcuts, claim, settle};
 use crate::child::{Child, STORE, this_binary};
 use crate::common::wait_until;
 
 const FORMAT_1: &[u8] = include_bytes!("fixtures/v1.redb");
+
+const FORMAT_2: &[u8] = include_bytes!("fixtures/v2.redb");
 
 fn version(path: &Path) -> u64 {
     let read = Database::open(path).unwrap();
@@ -32,7 +34,11 @@ fn a_kill_during_the_migration_leaves_a_whole_file() {
     for round in 0..30 {
         let directory = tempfile::tempdir().unwrap();
         let paths = || files().map(|name| directory.path().join(name));
-        paths().for_each(|path| fs::write(path, FORMAT_1).unwrap());
+        let (old, usage) = match round % 2 {
+            0 => (FORMAT_1, Usage::new(2, 1, 81)),
+            _ => (FORMAT_2, crate::fixture::second_usage()),
+        };
+        paths().for_each(|path| fs::write(path, old).unwrap());
         let child = Child::spawn(this_binary(), "", directory.path());
         wait_until("it starts", || directory.path().join("started").exists());
         if round == 0 {
@@ -43,21 +49,24 @@ fn a_kill_during_the_migration_leaves_a_whole_file() {
         }
         for path in paths() {
             let mut store = RedbStore::open_existing(&path).unwrap();
-            assert_eq!(store.usage().unwrap(), Usage::new(2, 1, 81));
+            assert_eq!(store.usage().unwrap(), usage);
             drop(store);
             versions.push(version(&path));
 
             let store = &mut RedbStore::open(&path).unwrap();
             assert_eq!(store.state("1").unwrap(), KeyState::Done);
             assert!(store.status().unwrap().oldest.is_some());
-            for delivery in claim(store, ["3", "4"]) {
-                settle(store, &delivery, DONE);
+            for _ in 0..usage.pending {
+                let [oldest] = &store.seize(0, 1, 1).unwrap()[..] else {
+                    panic!("a record is missing");
+                };
+                settle(store, oldest, DONE);
             }
             assert_eq!(store.status().unwrap().oldest, None);
         }
     }
     assert!(
-        versions.contains(&1) && versions.contains(&2),
+        [1, 2, 3].iter().all(|version| versions.contains(version)),
         "{versions:?}"
     );
 }
@@ -74,7 +83,7 @@ fn looking_into_a_file_and_mending_it_leave_its_format() {
     assert_eq!(version(&file.path()), 1);
 
     assert!(claim(&mut file.open(), ["3", "4", "2"])[2].requeued);
-    assert_eq!(version(&file.path()), 2);
+    assert_eq!(version(&file.path()), 3);
 }
 
 #[cfg(feature = "spill-redis")]
@@ -132,7 +141,7 @@ mod mixed_fleet {
             let error = old_host::<()>(&server, call).unwrap_err();
             assert_eq!(
                 (error.code(), error.detail()),
-                (Some("NEWERFORMAT"), Some("2"))
+                (Some("NEWERFORMAT"), Some("3"))
             );
         }
 

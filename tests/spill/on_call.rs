@@ -79,7 +79,7 @@ fn pages_cover_every_record_once(backend: &impl Backend) {
             },
         ),
     ] {
-        let claimed = store.claim(count).unwrap().deliveries;
+        let claimed = store.claim(count, usize::MAX).unwrap().deliveries;
         let end = |delivery| Settlement::new(delivery, outcome.clone());
         store
             .settle(&Vec::from_iter(claimed.iter().map(end)))

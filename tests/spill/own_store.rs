@@ -1,10 +1,10 @@
-//! A store that knows only what the first release asked of one.
+//! A store that has only the required methods.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use ringpool::spill::store::{Claim, Delivery, Outcome, Record, Settlement, Store};
-use ringpool::spill::{DeadLetter, Error, ErrorKind, KeyState, Mode, Usage};
+use ringpool::spill::store::{Claim, Delivery, Outcome, Record, Remedy, Settlement, Store};
+use ringpool::spill::{DeadLetter, Entry, Error, ErrorKind, KeyState, Mode, Status, Usage};
 
 use crate::common::wait_until;
 use crate::rig::{Rig, spill};
@@ -40,7 +40,7 @@ impl Store for InMemory {
         Ok(records.iter().map(add).collect())
     }
 
-    fn claim(&mut self, max: usize) -> Result<Claim, Error> {
+    fn claim(&mut self, max: usize, _: usize) -> Result<Claim, Error> {
         let due = self.0.iter_mut().filter_map(|(key, row)| {
             let KeyState::Pending { attempts } = row.state else {
                 return None;
@@ -82,40 +82,43 @@ impl Store for InMemory {
             .map_or(KeyState::Unknown, |row| row.state.clone()))
     }
 
-    fn usage(&mut self) -> Result<Usage, Error> {
+    fn status(&mut self) -> Result<Status, Error> {
         let kept = || self.0.iter().filter(|(_, row)| row.state != KeyState::Done);
         let dead = kept().filter(|(key, _)| self.is_dead(key)).count() as u64;
         let bytes = kept().map(|(_, row)| row.body.len() as u64).sum();
-        Ok(Usage::new(kept().count() as u64 - dead, dead, bytes))
+        Ok(Status::new(Usage::new(
+            kept().count() as u64 - dead,
+            dead,
+            bytes,
+        )))
     }
 
-    fn dead_letters(
-        &mut self,
-        after: Option<&str>,
-        limit: usize,
-    ) -> Result<Vec<DeadLetter>, Error> {
+    fn list_dead(&mut self, after: Option<&Entry>, limit: usize) -> Result<Vec<Entry>, Error> {
         let letters = self.0.iter().filter_map(|(key, row)| match &row.state {
-            KeyState::Dead(letter) if Some(&**key) > after => Some(letter.clone()),
+            KeyState::Dead(letter) if Some(key) > after.map(|last| &last.record.key) => {
+                let mut entry = Entry::new(Record::new(key, row.body.clone()), letter.attempts);
+                entry.error = Some(letter.error.clone());
+                Some(entry)
+            }
             _ => None,
         });
         Ok(letters.take(limit).collect())
     }
 
-    fn requeue(&mut self, key: &str) -> Result<bool, Error> {
-        let dead = self.is_dead(key);
-        if dead {
-            self.0.get_mut(key).unwrap().state = KeyState::Pending { attempts: 0 };
-        }
-        Ok(dead)
-    }
-
-    fn remove_dead_letter(&mut self, key: &str) -> Result<bool, Error> {
-        Ok(self.is_dead(key) && self.0.remove(key).is_some())
+    fn mend(&mut self, remedy: Remedy<'_>, keys: &[String]) -> Result<Vec<bool>, Error> {
+        let mend = |key: &String| {
+            let applies = self.is_dead(key) && remedy == Remedy::Requeue;
+            if applies {
+                self.0.get_mut(key).unwrap().state = KeyState::Pending { attempts: 0 };
+            }
+            applies
+        };
+        Ok(keys.iter().map(mend).collect())
     }
 }
 
 #[test]
-fn a_store_of_the_first_release_works() {
+fn the_plainest_store_works() {
     let mut store = InMemory::default();
     let format_1 = [&[1][..], &[0; 17], &[1, 0]].concat();
     store.append(&[Record::new("1", format_1)]).unwrap();

@@ -12,7 +12,7 @@ use ringpool::spill::{KeyState, Mode, Spill};
 use ringpool::{AfterPanic, Batch, Handler, Pool};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::backend::{Backend, append, claim, settle};
+use crate::backend::{Backend, Shortcuts, append, claim, settle};
 use crate::child::{Child, Journal, this_binary};
 use crate::common::{Latch, Log, wait_until};
 use crate::flaky::Flaky;
@@ -207,7 +207,7 @@ fn only_a_holder_that_died_interrupts_a_record(backend: &impl Backend) {
     let store = &mut backend.open();
     let mut claimed = Vec::new();
     wait_until("all are claimed", || {
-        claimed.extend(store.claim(3).unwrap().deliveries);
+        claimed.extend(store.claim(3, usize::MAX).unwrap().deliveries);
         claimed.len() == 3
     });
     claimed.retain(|delivery| delivery.interrupted);
@@ -221,7 +221,7 @@ fn only_a_holder_that_died_interrupts_a_record(backend: &impl Backend) {
         store.state("held").unwrap(),
         KeyState::Pending { attempts: 1 }
     );
-    assert_eq!(store.claim(3).unwrap().deliveries, []);
+    assert_eq!(store.claim(3, usize::MAX).unwrap().deliveries, []);
     let after = Duration::ZERO;
     settle(store, &claimed[0], Outcome::Retry { attempts: 1, after });
     assert!(!claim(store, ["held"])[0].interrupted);

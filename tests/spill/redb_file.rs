@@ -7,9 +7,9 @@ use std::time::Duration;
 use redb::{Database, ReadableDatabase, ReadableTableMetadata, TableDefinition};
 use ringpool::Reason;
 use ringpool::spill::store::{Outcome, Record, Settlement, Store};
-use ringpool::spill::{ErrorKind, Mode, RedbStore};
+use ringpool::spill::{ErrorKind, KeyState, Mode, RedbStore};
 
-use crate::backend::{Backend, DONE, File, append, claim, settle};
+use crate::backend::{Backend, DONE, File, Shortcuts, append, claim, settle};
 use crate::common::wait_until;
 use crate::rig::{Rig, order, spill};
 
@@ -40,8 +40,8 @@ fn set_version(file: &File, table: &str, version: u64) {
 fn a_newer_format_is_refused() {
     let file = File::new();
     drop(file.open());
-    set_version(&file, "ringpool-meta", 3);
-    assert_refused(&file, ErrorKind::NewerFormat, "version 3");
+    set_version(&file, "ringpool-meta", 4);
+    assert_refused(&file, ErrorKind::NewerFormat, "version 4");
 }
 
 #[test]
@@ -113,11 +113,15 @@ fn a_missing_directory_is_named() {
 #[test]
 fn a_crash_while_creating_the_store_does_no_harm() {
     let file = File::new();
-    let draft = file.path().with_extension("redb.ringpool-new");
-    fs::write(file.path(), "").unwrap();
-    fs::write(&draft, [0; 4096]).unwrap();
-    assert_eq!(append(&mut file.open(), &["a"]), [true]);
-    assert!(!draft.exists());
+    let unfinished = [
+        &b"ringpool: a new spill store, not finished"[..],
+        &[7; 4096],
+    ]
+    .concat();
+    for left in [&[][..], &[0; 41], &unfinished] {
+        fs::write(file.path(), left).unwrap();
+        assert_eq!(append(&mut file.open(), &["a"]), [true]);
+    }
 }
 
 #[test]
@@ -195,9 +199,9 @@ fn a_file_that_is_put_back_takes_tasks_again() {
 }
 
 #[test]
-fn with_two_phases_a_damaged_last_commit_is_an_error() {
+fn a_damaged_last_commit_is_an_error() {
     let (file, crashed) = (File::new(), File::new());
-    let mut store = file.open().two_phase_commit(true);
+    let mut store = file.open();
     append(&mut store, &["earlier"]);
     store
         .append(&[Record::new("last", "a-body-to-find")])
@@ -237,7 +241,7 @@ fn the_disk_comes_back_at_the_next_open() {
     let record = |n: u32| Record::new(n.to_string(), vec![7; 1 << 16]);
     store.append(&Vec::from_iter((0..512).map(record))).unwrap();
     append(&mut store, &["kept"]);
-    let claimed = store.claim(512).unwrap().deliveries;
+    let claimed = store.claim(512, usize::MAX).unwrap().deliveries;
     let done = claimed
         .iter()
         .map(|delivery| Settlement::new(delivery, DONE));
@@ -248,4 +252,89 @@ fn the_disk_comes_back_at_the_next_open() {
     let length = fs::metadata(file.path()).unwrap().len();
     assert!(length < 2 << 20, "{length}");
     claim(&mut store, ["kept"]);
+}
+
+/// The same inode has the same owner, group, ACL and mounts.
+#[cfg(unix)]
+#[test]
+fn a_prepared_file_is_filled_in_place() {
+    use std::os::unix::fs::{MetadataExt, chown};
+
+    let file = File::new();
+    fs::write(file.path(), "").unwrap();
+    // Only root may, and the test holds either way.
+    drop(chown(file.path(), Some(4321), Some(4322)));
+    let before = fs::metadata(file.path()).unwrap();
+    append(&mut file.open(), &["a"]);
+    let after = fs::metadata(file.path()).unwrap();
+    let lock = fs::metadata(file.path().with_extension("redb.lock")).unwrap();
+    assert_eq!(after.ino(), before.ino());
+    let users = |file: &fs::Metadata| (file.uid(), file.gid(), file.mode());
+    assert_eq!([users(&after), users(&lock)], [users(&before); 2]);
+}
+
+#[test]
+fn a_kill_repeats_no_task_whose_deletion_was_not_synced() {
+    let (file, crashed, other) = (File::new(), File::new(), File::new());
+    let lock = |file: &File| file.path().with_extension("redb.lock");
+    let mut store = file.open();
+    append(&mut store, &["done", "held"]);
+    let [done, _] = claim(&mut store, ["done", "held"]);
+    fs::copy(file.path(), crashed.path()).unwrap();
+    let remember = Duration::ZERO;
+    settle(&mut store, &done, Outcome::Done { remember });
+    fs::copy(lock(&file), lock(&crashed)).unwrap();
+    assert!(claim(&mut crashed.open(), ["held"])[0].interrupted);
+    assert_eq!(crashed.open().usage().unwrap().pending, 1);
+
+    // The same notes beside another store, whose rows have the same ids.
+    append(&mut other.open(), &["a", "b"]);
+    fs::copy(lock(&file), lock(&other)).unwrap();
+    claim(&mut other.open(), ["a", "b"]);
+
+    wait_until("the deletion is synced, and needs no note", || {
+        store.claim(0, 0).unwrap().again_in.is_none()
+    });
+    let powerless = File::new();
+    fs::copy(file.path(), powerless.path()).unwrap();
+    assert_eq!(powerless.open().usage().unwrap().pending, 1);
+}
+
+/// Enough of them to fill more than one shard of the index.
+#[test]
+fn scattered_keys_are_all_found_again() {
+    const KEYS: u64 = 75_000;
+    let key = |n: u64| format!("{:08x}", n.wrapping_mul(0x9e37_79b9) as u32);
+    let records = |keys: &[u64]| Vec::from_iter(keys.iter().map(|&n| Record::new(key(n), [])));
+    let (file, all) = (File::new(), Vec::from_iter(0..KEYS));
+    let mut store = file.open();
+    for group in all.chunks(37_000) {
+        assert!(!store.append(&records(group)).unwrap().contains(&false));
+    }
+    let sample = Vec::from_iter((0..KEYS).step_by(97));
+    assert!(!store.append(&records(&sample)).unwrap().contains(&true));
+    let first = store.claim(2, usize::MAX).unwrap().deliveries;
+    settle(&mut store, &first[0], DONE);
+    let remember = Duration::ZERO;
+    settle(&mut store, &first[1], Outcome::Done { remember });
+    drop(store);
+
+    let mut store = file.open();
+    assert!(!store.append(&records(&sample)).unwrap().contains(&true));
+    // One at a time, since a group that ascends takes a short cut.
+    for (n, is_new) in [
+        (0, false),
+        (1, true),
+        (2, false),
+        (KEYS - 1, false),
+        (KEYS, true),
+    ] {
+        assert_eq!(store.append(&records(&[n])).unwrap(), [is_new], "{n}");
+    }
+    assert_eq!(store.state(&key(0)).unwrap(), KeyState::Done);
+    drop(store);
+    let database = Database::open(file.path()).unwrap();
+    let more = TableDefinition::<&[u8], &[u8]>::new("more-keys");
+    let more = database.begin_read().unwrap().open_table(more).unwrap();
+    assert!(more.len().unwrap() > 37_000);
 }

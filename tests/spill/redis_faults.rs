@@ -7,16 +7,17 @@ use std::time::{Duration, Instant};
 
 use ringpool::spill::store::{Outcome, Record, Settlement, Store};
 use ringpool::spill::{ErrorKind, KeyState, Mode, RedisStore, Usage};
+use ringpool::{Options, Pool};
 
-use crate::backend::{Backend, DONE, append, assert_nothing_to_claim, claim, settle};
-use crate::common::{PATIENCE, wait_until};
-use crate::rig::{Rig, order, spill};
+use crate::backend::{Backend, DONE, Shortcuts, append, assert_nothing_to_claim, claim, settle};
+use crate::common::{Latch, PATIENCE, wait_until};
+use crate::rig::{Order, Rig, order, spill, wait_until_done};
 use crate::server::{LEASE, Server};
 
 fn claim_all(store: &mut RedisStore, count: usize) -> Vec<ringpool::spill::store::Delivery> {
     let mut claimed = Vec::new();
     wait_until("all are claimed", || {
-        let claim = store.claim(usize::MAX).unwrap().deliveries;
+        let claim = store.claim(usize::MAX, usize::MAX).unwrap().deliveries;
         let bytes: usize = claim.iter().map(|taken| taken.record.body.len()).sum();
         assert!(
             claim.len() <= 1024 && bytes <= 12_000_000,
@@ -97,17 +98,150 @@ fn many_claims_are_taken_renewed_and_settled_in_pages() {
 
 #[test]
 #[ignore = "needs redis-server"]
-fn an_evicting_server_opens_and_is_reported() {
-    let server = Server::start_with(&["--maxmemory-policy", "allkeys-lru"]);
-    let rig = Rig::new(spill(server.open()));
-    let warning = rig.handle.status().unwrap().warning.unwrap();
-    assert!(warning.contains("allkeys-lru"), "{warning}");
+fn a_server_that_loses_tasks_is_refused_unless_that_is_accepted() {
+    for (setting, bad, good) in [
+        ("maxmemory-policy", "allkeys-lru", "noeviction"),
+        ("appendonly", "no", "yes"),
+    ] {
+        let server = Server::start_with(&[&format!("--{setting}"), bad]);
+        let error = RedisStore::open(&server.url(), "test").unwrap_err();
+        let text = error.to_string();
+        assert_eq!(error.kind(), ErrorKind::Unsafe);
+        assert!(
+            text.contains(good) && text.contains("open_accepting_loss"),
+            "{text}"
+        );
+        assert_eq!(server.run::<u64>(&["DBSIZE"]), 0);
+
+        let store = RedisStore::open_accepting_loss(&server.url(), "test").unwrap();
+        let rig = Rig::new(spill(store).mode(Mode::Always));
+        rig.store([1]);
+        assert!(rig.handle.status().unwrap().warning.unwrap().contains(good));
+        assert_eq!(
+            ["store_unsafe", "store_shared"].map(|name| rig.figure(name)),
+            [1, 1]
+        );
+        server.run::<()>(&["CONFIG", "SET", setting, good]);
+        wait_until("the gauge clears", || rig.figure("store_unsafe") == 0);
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_server_that_becomes_unsafe_confirms_nothing_more() {
+    let server = Server::start();
+    let mut store = server.open();
+    server.run::<()>(&["CONFIG", "SET", "appendonly", "no"]);
+    wait_until("it is noticed", || {
+        store.status().unwrap().warning.is_some()
+    });
+    let refused = store.append(&[Record::new("a", [])]).unwrap_err();
+    assert_eq!(refused.kind(), ErrorKind::Unsafe);
+}
+
+/// `WAITAOF` came with Redis 7.2.
+#[test]
+#[ignore = "needs redis-server"]
+fn a_lazy_sync_is_waited_for_or_else_reported() {
+    let server = Server::start_with(&["--appendfsync", "everysec"]);
+    let mut store = server.open();
+    let warning = store.status().unwrap().warning;
+    server.run::<()>(&["CONFIG", "RESETSTAT"]);
+    append(&mut store, &["a"]);
+    let has_waited = server
+        .run::<String>(&["INFO", "commandstats"])
+        .contains("cmdstat_waitaof");
+    let can_wait =
+        server.run::<[redis::Value; 1]>(&["COMMAND", "INFO", "WAITAOF"]) != [redis::Value::Nil];
     assert_eq!(
-        ["store_unsafe", "store_shared"].map(|name| rig.figure(name)),
-        [1, 1]
+        (has_waited, warning.is_none()),
+        (can_wait, can_wait),
+        "{warning:?}"
     );
-    server.run::<()>(&["CONFIG", "SET", "maxmemory-policy", "noeviction"]);
-    wait_until("the gauge clears", || rig.figure("store_unsafe") == 0);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_server_that_comes_back_empty_is_reported_once_and_takes_tasks_again() {
+    let (server, latch) = (Server::start(), Latch::default());
+    let spill = spill(server.open()).mode(Mode::Always);
+    let (handle, held) = (spill.handle(), latch.clone());
+    let builder = Pool::single("orders", 8).priorities(2).policy(spill);
+    let pool = builder.build_with(move |_| {
+        let held = held.clone();
+        move |_: Order| held.wait()
+    });
+    let (pool, urgent) = (pool.unwrap(), Options::new().priority(1));
+    (0..2).for_each(|id| _ = pool.submit_with(order(id), urgent).unwrap());
+    wait_until("both are in flight", || pool.stats().replayed == 2);
+    server.run::<()>(&["FLUSHALL"]);
+
+    pool.submit(order(2)).unwrap();
+    let error = handle.wait_durable(PATIENCE).unwrap_err();
+    assert!(error.to_string().contains("has lost tasks"), "{error}");
+    assert_eq!(
+        handle.store_error().map(|error| error.kind()),
+        Some(ErrorKind::Lost)
+    );
+    latch.open();
+    wait_until("what was in memory has run", || pool.stats().completed == 3);
+    pool.submit_with(order(3), urgent).unwrap();
+    handle.wait_durable(PATIENCE).unwrap();
+    wait_until_done(&handle, "3");
+    assert!(handle.store_error().is_none());
+    let figures = pool.remote().figures();
+    let losses = figures.iter().find(|figure| figure.name == "store_losses");
+    assert_eq!(losses.unwrap().value, 1);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_server_that_comes_back_from_an_old_snapshot_is_reported() {
+    let mut server = Server::start_with(&["--appendonly", "no"]);
+    let store = &mut RedisStore::open_accepting_loss(&server.url(), "test").unwrap();
+    append(store, &["saved"]);
+    server.run::<()>(&["SAVE"]);
+    append(store, &["lost"]);
+    server.restart();
+    wait_until("it reconnects", || {
+        store.status().unwrap_err().kind() == ErrorKind::Lost
+    });
+    assert_eq!(store.usage().unwrap().pending, 1);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_server_that_takes_no_writes_can_be_read() {
+    let breakages: [fn(&Server); 2] = [
+        |server| {
+            server.run(&[
+                "REPLICAOF",
+                "127.0.0.1",
+                server.url().rsplit(':').next().unwrap(),
+            ])
+        },
+        |server| {
+            // A snapshot cannot be renamed onto a directory.
+            let (_, directory): (String, String) = server.run(&["CONFIG", "GET", "dir"]);
+            std::fs::create_dir(format!("{directory}/dump.rdb")).unwrap();
+            server.run::<()>(&["CONFIG", "SET", "save", "3600 1"]);
+            server.run(&["BGSAVE"])
+        },
+    ];
+    for (breakage, answer) in breakages.into_iter().zip(["replica", "MISCONF"]) {
+        let server = Server::start();
+        let mut store = server.open();
+        append(&mut store, &["a"]);
+        breakage(&server);
+        wait_until("writes fail", || {
+            let written = store.append(&[Record::new("a", "a")]);
+            written.is_err_and(|error| error.to_string().contains(answer))
+        });
+        let mut store = RedisStore::open_existing(&server.url(), "test").unwrap();
+        assert_eq!(store.list_pending(None, 9).unwrap().len(), 1);
+        assert_eq!(store.list_dead(None, 9).unwrap(), []);
+        assert_eq!(store.state("a").unwrap(), KeyState::Pending { attempts: 0 });
+    }
 }
 
 /// The rule that the manual gives for the store's user.
@@ -146,7 +280,7 @@ fn a_command_that_is_denied_for_a_while_strands_nothing() {
                 set(&[command]);
                 if let Err(error) = denied {
                     assert!(error.to_string().contains("let this user run"), "{error}");
-                    act(store).unwrap();
+                    wait_until("it works again", || act(store).is_ok());
                 }
             };
         let mut record = Record::new(command, "body");
@@ -161,7 +295,11 @@ fn a_command_that_is_denied_for_a_while_strands_nothing() {
             DONE,
         ] {
             let mut claimed = Vec::new();
-            step(&mut |store| store.claim(1).map(|claim| claimed = claim.deliveries));
+            step(&mut |store| {
+                store
+                    .claim(1, usize::MAX)
+                    .map(|claim| claimed = claim.deliveries)
+            });
             assert_eq!(claimed.len(), 1, "{command} {outcome:?}");
             step(&mut |store| store.settle(&[Settlement::new(&claimed[0], outcome.clone())]));
             step(&mut |store| store.list_pending(None, 1).map(drop));
@@ -247,7 +385,9 @@ fn the_advice_fits_the_answer() {
             write!(client, "-{answer}\r\n").unwrap();
             drop(client.read_to_end(&mut Vec::new()));
         });
-        let error = RedisStore::open(&url, "test").unwrap_err().to_string();
+        let error = RedisStore::open_accepting_loss(&url, "test")
+            .unwrap_err()
+            .to_string();
         assert!(error.contains(advice) && !error.contains("URL"), "{error}");
         server.join().unwrap();
     }
@@ -288,7 +428,7 @@ fn tls_works_and_checks_the_certificate() {
     if let Some(mut store) = inherited_store() {
         let record = Record::new("a", vec![7; 1 << 20]);
         store.append(std::slice::from_ref(&record)).unwrap();
-        return assert_eq!(claim(&mut store, ["a"])[0].record, record);
+        return assert_eq!(claim(&mut *store, ["a"])[0].record, record);
     }
     let directory = tempfile::tempdir().unwrap();
     let [certificate, key] =

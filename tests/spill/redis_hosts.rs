@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 use ringpool::spill::store::{Outcome, Record, Store};
 use ringpool::spill::{ErrorKind, KeyState, RedisStore, Usage};
 
-use crate::backend::{Backend, DONE, append, assert_nothing_to_claim, claim, dead, settle};
+use crate::backend::{
+    Backend, DONE, Shortcuts, append, assert_nothing_to_claim, claim, dead, settle,
+};
 use crate::common::wait_until;
 use crate::server::{LEASE, Server};
 
@@ -45,13 +47,13 @@ fn a_password_is_used_and_never_shown() {
 fn a_newer_format_is_refused() {
     let server = Server::start();
     let mut store = server.open();
-    server.run::<()>(&["HSET", "ringpool:{test}:meta", "version", "3"]);
+    server.run::<()>(&["HSET", "ringpool:{test}:meta", "version", "4"]);
     for error in [
-        store.claim(1).unwrap_err(),
+        store.claim(1, usize::MAX).unwrap_err(),
         RedisStore::open(&server.url(), "test").unwrap_err(),
     ] {
         assert_eq!(error.kind(), ErrorKind::NewerFormat, "{error}");
-        assert!(error.to_string().contains("version 3"), "{error}");
+        assert!(error.to_string().contains("version 4"), "{error}");
     }
 }
 
@@ -107,7 +109,10 @@ fn a_claim_whose_reply_was_lost_is_handed_out_again() {
         ">",
     ]);
     server.run::<()>(&["CLIENT", "KILL", "TYPE", "normal"]);
-    assert_eq!(store.claim(1).unwrap_err().kind(), ErrorKind::Unavailable);
+    assert_eq!(
+        store.claim(1, usize::MAX).unwrap_err().kind(),
+        ErrorKind::Unavailable
+    );
     claim(&mut store, ["b"]);
 }
 
@@ -131,6 +136,7 @@ fn a_server_that_lost_its_data_is_set_up_again() {
     let server = Server::start();
     let mut store = server.open();
     server.run::<()>(&["FLUSHALL"]);
+    assert_eq!(store.status().unwrap_err().kind(), ErrorKind::Lost);
     append(&mut store, &["a"]);
     claim(&mut store, ["a"]);
 }

@@ -25,9 +25,11 @@ pub(crate) fn order(id: u32) -> Order {
     }
 }
 
-pub(crate) fn spill(store: impl Store) -> Spill<Order> {
+pub(crate) fn spill(store: impl Into<Box<dyn Store>>) -> Spill<Order> {
     let quickly = Backoff::fixed(Duration::from_millis(5));
-    Spill::new(store, |order: &Order| order.id).backoff(quickly)
+    Spill::new(store, |order: &Order| order.id)
+        .mode(Mode::Overflow)
+        .backoff(quickly)
 }
 
 /// What handlers and hooks have seen.
@@ -181,18 +183,16 @@ pub(crate) fn store_only<T>(spill: Spill<T>, tasks: impl IntoIterator<Item = T>)
 where
     T: Serialize + DeserializeOwned + Send + 'static,
 {
-    // Whatever is replayed expires at once, and so stays stored.
-    let spill = spill
-        .mode(Mode::Always)
-        .backoff(Backoff::fixed(Duration::ZERO));
+    let spill = spill.mode(Mode::Always);
     let handle = spill.handle();
-    let pool = Pool::single("idle", 1).max_wait(Duration::from_nanos(1));
-    let pool = pool.policy(spill).build_with(|_| |_: T| unreachable!());
-    let pool = pool.unwrap();
+    let pool = Pool::single("idle", 1).policy(spill);
+    let pool = pool.build_with(|_| |_: T| unreachable!()).unwrap();
+    pool.pause();
     for task in tasks {
         assert_eq!(pool.submit(task).unwrap(), Admission::Deferred);
     }
     handle.wait_durable(PATIENCE).unwrap();
+    drop(pool.shutdown_now());
 }
 
 /// Runs what is stored, and returns what the handler got and the errors of the dead letters.

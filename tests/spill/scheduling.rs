@@ -7,7 +7,7 @@ use ringpool::spill::store::{Arrival, Outcome, Record, Store};
 use ringpool::spill::{DeadLetter, KeyState, Mode, Usage};
 use ringpool::{Options, Pool};
 
-use crate::backend::{Backend, append, assert_nothing_to_claim, claim, settle};
+use crate::backend::{Backend, Shortcuts, append, assert_nothing_to_claim, claim, settle};
 use crate::common::{Latch, Log, PATIENCE};
 use crate::rig::{Order, Rig, order, spill, wait_until_done};
 
@@ -49,7 +49,7 @@ fn urgent_retries_leave_room_for_first_attempts(backend: &impl Backend) {
         .append(&[with_priority("failing", 1), with_priority("healthy", 0)])
         .unwrap();
     let claims_healthy = |_| {
-        let [delivery] = &store.claim(1).unwrap().deliveries[..] else {
+        let [delivery] = &store.claim(1, usize::MAX).unwrap().deliveries[..] else {
             panic!("one should be due");
         };
         settle(store, delivery, AT_ONCE);

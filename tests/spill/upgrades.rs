@@ -223,7 +223,7 @@ fn a_migration_must_come_from_an_older_schema() {
 
 /// Stored records hold these bytes, so no later release may compute another shape.
 #[test]
-fn the_body_of_format_2_is_fixed() {
+fn the_body_of_format_3_is_fixed() {
     let file = File::new();
     let task = (
         Event::Place(ORDER),
@@ -232,8 +232,9 @@ fn the_body_of_format_2_is_fixed() {
     );
     store_only(Spill::keyless(file.open()).schema(3), [task]);
     let body = &file.open().list_pending(None, 1).unwrap()[0].record.body;
-    let header = [&[2][..], &[0; 17], &[3, 0, 0, 0], &[0]].concat();
+    let header = [&[3][..], &[0; 17], &[3, 0, 0, 0], &[0]].concat();
     assert_eq!(body[..23], header);
     assert_eq!(body[23..31], [10, 188, 30, 220, 99, 17, 107, 99]);
-    assert_eq!(body[31..35], [0, 1, 0xe7, 0x07]);
+    assert_eq!(body[31..39], [0; 8]);
+    assert_eq!(body[39..43], [0, 1, 0xe7, 0x07]);
 }

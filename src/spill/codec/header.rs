@@ -8,7 +8,7 @@ use crate::Options;
 use crate::spill::{FORMAT_VERSION, time};
 
 /// The length of a header that this release writes.
-pub(in crate::spill) const HEADER: usize = 1 + 1 + 8 + 8 + 4 + 1 + 8;
+pub(in crate::spill) const HEADER: usize = 1 + 1 + 8 + 8 + 4 + 1 + 8 + 8;
 
 pub(in crate::spill) struct Header {
     priority: u8,
@@ -18,6 +18,10 @@ pub(in crate::spill) struct Header {
     start: u64,
     pub(in crate::spill) schema: u32,
     pub(in crate::spill) encoding: Encoding,
+    /// Whether MessagePack has the forms that types keep for binary formats, as it did in format 2.
+    pub(super) is_compact: bool,
+    /// On the wall clock; 0 if it was not recorded.
+    submitted: u64,
     /// Only postcard needs one, and format 1 did not record it.
     pub(super) shape: Option<Shape>,
 }
@@ -30,6 +34,8 @@ impl Header {
             start: to_wall_clock(options.get_at().filter(|&at| at > Instant::now())),
             schema,
             encoding,
+            is_compact: false,
+            submitted: 0,
             shape: Some(shape),
         }
     }
@@ -37,7 +43,7 @@ impl Header {
     pub(super) fn write(&self, mut to: &mut [u8]) {
         let encoding = match self.encoding {
             Encoding::Postcard => 0,
-            Encoding::MessagePack => 1,
+            Encoding::MessagePack => 2,
         };
         for field in [
             &[FORMAT_VERSION, self.priority][..],
@@ -46,6 +52,7 @@ impl Header {
             &self.schema.to_le_bytes(),
             &[encoding],
             &self.shape.unwrap_or_default().to_bytes(),
+            &self.submitted.to_le_bytes(),
         ] {
             let place;
             (place, to) = to.split_at_mut(field.len());
@@ -69,6 +76,8 @@ impl Header {
             start: u64::from_le_bytes(fields.next()?),
             schema: 0,
             encoding: Encoding::Postcard,
+            is_compact: false,
+            submitted: 0,
             shape: None,
         };
         if version > 1 {
@@ -76,9 +85,13 @@ impl Header {
             let ([encoding], shape) = (fields.next()?, fields.next()?);
             match encoding {
                 0 => header.shape = Some(Shape::from_bytes(shape)),
-                1 => header.encoding = Encoding::MessagePack,
+                1 | 2 => header.encoding = Encoding::MessagePack,
                 other => return Err(format!("the record has the unknown encoding {other}")),
             }
+            header.is_compact = encoding == 1;
+        }
+        if version > 2 {
+            header.submitted = u64::from_le_bytes(fields.next()?);
         }
         Ok((header, fields.rest))
     }

@@ -19,6 +19,9 @@ use self::traced::Traced;
 use super::contain::contain;
 use crate::Options;
 
+const OTHER_SHAPE: &str = "it was stored from a type with other fields or variants; raise \
+                           `Spill::schema`, add a migration from the old type, and requeue it";
+
 /// How a task becomes bytes. Each record names its own, so it can change while records are stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -29,7 +32,7 @@ pub enum Encoding {
     Postcard,
     /// MessagePack with the names of fields and variants, by
     /// [rmp-serde](https://docs.rs/rmp-serde). Fields can be reordered or removed, and added if
-    /// they are an `Option` or have `#[serde(default)]`.
+    /// they are an `Option` or have `#[serde(default)]`. It holds any type that JSON does.
     MessagePack,
 }
 
@@ -42,7 +45,7 @@ pub(super) fn measure<T: Serialize>(task: &T, encoding: Encoding) -> Option<usiz
         }
         Encoding::MessagePack => {
             let mut length = Length(0);
-            rmp_serde::encode::write_named(&mut length, task).ok()?;
+            to_message_pack(&mut length, task).ok()?;
             Some(length.0)
         }
     })
@@ -63,27 +66,54 @@ impl io::Write for Length {
     }
 }
 
-/// `length` is what [`measure`] gave.
-pub(super) fn encode<T: Serialize>(
+/// The body of a record, unless the task does not read back from it. `length` is what [`measure`]
+/// gave.
+pub(super) fn encode<T: Serialize + DeserializeOwned>(
     task: &T,
     options: Options,
     length: usize,
     schema: u32,
     encoding: Encoding,
-) -> Option<Vec<u8>> {
+) -> Result<Vec<u8>, String> {
+    let (mut body, shape) = round_trip(task, length, encoding).map_err(|cause| {
+        let cure = if encoding == Encoding::Postcard
+            && round_trip(task, length, Encoding::MessagePack).is_ok()
+        {
+            "postcard cannot hold it, so set `Spill::encoding(Encoding::MessagePack)`"
+        } else {
+            "make its `Deserialize` accept what its `Serialize` writes"
+        };
+        let name = std::any::type_name::<T>();
+        format!("a {name} does not read back from its encoding ({cause}); {cure}")
+    })?;
+    Header::new(options, schema, encoding, shape).write(&mut body);
+    Ok(body)
+}
+
+/// Encodes the task after room for a header, and reads it back.
+fn round_trip<T: Serialize + DeserializeOwned>(
+    task: &T,
+    length: usize,
+    encoding: Encoding,
+) -> Result<(Vec<u8>, Shape), String> {
     let mut body = Vec::with_capacity(HEADER + length);
     body.resize(HEADER, 0);
     let shape = Cell::default();
-    let mut body = contain(|| match encoding {
-        Encoding::Postcard => postcard::to_extend(&Traced(task, Path::root(&shape)), body).ok(),
-        Encoding::MessagePack => {
-            rmp_serde::encode::write_named(&mut body, task).ok()?;
-            Some(body)
+    let tried = contain(|| {
+        if encoding == Encoding::MessagePack {
+            to_message_pack(&mut body, task)?;
+            let copy = from_message_pack::<T>(&body[HEADER..], false)?;
+            drop(contain(|| drop(copy)));
+        } else {
+            let traced = Traced(task, Path::root(&shape));
+            body = postcard::to_extend(&traced, body).map_err(|error| error.to_string())?;
+            if !has_shape::<T>(shape.get(), &body[HEADER..])? {
+                return Err("it comes back with other fields or variants".to_owned());
+            }
         }
-    })
-    .ok()??;
-    Header::new(options, schema, encoding, shape.get()).write(&mut body);
-    Some(body)
+        Ok((body, shape.get()))
+    });
+    tried.flatten()
 }
 
 /// Decodes a payload, unless it was written from a type of another shape.
@@ -93,12 +123,14 @@ pub(super) fn decode<T: Serialize + DeserializeOwned>(
 ) -> Result<T, String> {
     let decoded = contain(|| match header.encoding {
         Encoding::Postcard => {
-            if let Some(shape) = header.shape {
-                check_shape::<T>(shape, payload)?;
+            if let Some(shape) = header.shape
+                && !has_shape::<T>(shape, payload)?
+            {
+                return Err(OTHER_SHAPE.to_owned());
             }
             from_postcard(payload)
         }
-        Encoding::MessagePack => rmp_serde::from_slice(payload).map_err(|error| error.to_string()),
+        Encoding::MessagePack => from_message_pack(payload, header.is_compact),
     });
     decoded.flatten().map_err(|cause| {
         let name = std::any::type_name::<T>();
@@ -118,20 +150,33 @@ fn from_postcard<T: DeserializeOwned>(payload: &[u8]) -> Result<T, String> {
 ///
 /// Both shapes come from `Serialize`. What `Deserialize` asks for may rightly differ, by aliases or
 /// by reading a sequence as bytes.
-fn check_shape<T: Serialize + DeserializeOwned>(
+fn has_shape<T: Serialize + DeserializeOwned>(
     stored: Shape,
     payload: &[u8],
-) -> Result<(), String> {
+) -> Result<bool, String> {
     let (trial, shape) = (from_postcard::<T>(payload)?, Cell::default());
     let traced = Traced(&trial, Path::root(&shape));
     let length = postcard::serialize_with_flavor(&traced, Size::default());
     drop(contain(|| drop(trial)));
-    if length.is_ok_and(|length| stored.matches(shape.get(), length == payload.len())) {
-        return Ok(());
-    }
-    Err(
-        "it was stored from a type with other fields or variants; raise `Spill::schema`, add a \
-         migration from the old type, and requeue it"
-            .to_owned(),
-    )
+    Ok(length.is_ok_and(|length| stored.matches(shape.get(), length == payload.len())))
+}
+
+/// Values take their human-readable forms. Inside a flattened or untagged type serde asks for those
+/// whatever the format, so an `IpAddr` there would not read back from its compact one.
+#[inline]
+fn to_message_pack<T: Serialize>(to: impl io::Write, task: &T) -> Result<(), String> {
+    let mut to = rmp_serde::Serializer::new(to)
+        .with_struct_map()
+        .with_human_readable();
+    task.serialize(&mut to).map_err(|error| error.to_string())
+}
+
+fn from_message_pack<T: DeserializeOwned>(payload: &[u8], is_compact: bool) -> Result<T, String> {
+    let mut from = rmp_serde::Deserializer::from_read_ref(payload);
+    let task = if is_compact {
+        T::deserialize(&mut from)
+    } else {
+        T::deserialize(&mut from.with_human_readable())
+    };
+    task.map_err(|error| error.to_string())
 }

@@ -1,20 +1,26 @@
 //! Creating and opening the file.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use redb::{CompactionMode, Database, ReadableDatabase};
+use redb::backends::InMemoryBackend;
+use redb::{BackendError, CompactionMode, Database, ReadableDatabase, StorageBackend};
 
+use super::disk::Disk;
 use super::fault::Fault;
+use super::keys::Shards;
 use super::read;
 use super::write::Tables;
-use crate::spill::{Error, ErrorKind};
+use crate::spill::{Error, ErrorKind, beside};
 
 /// redb's default is 1 GiB, which would make memory grow with the backlog.
 const CACHE_BYTES: usize = 16 << 20;
 /// Less free space than this is not worth a compaction.
 const SLACK_BYTES: u64 = 1 << 20;
+/// How a file begins until a whole store is in it.
+const UNFINISHED: &[u8] = b"ringpool: a new spill store, not finished";
 
 /// Keeps every other `RedbStore` away from a file.
 ///
@@ -24,11 +30,10 @@ pub(super) struct Lock(File);
 impl Lock {
     fn take(store: &Path) -> Result<Self, Fault> {
         let path = beside(store, ".lock");
-        let file = File::options()
-            .create(true)
-            .read(true)
-            .append(true)
-            .open(path)?;
+        let file = match private().create_new(true).open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => private().open(&path)?,
+            created => share_like(created?, store)?,
+        };
         file.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => redb::Error::DatabaseAlreadyOpen,
             TryLockError::Error(error) => error.into(),
@@ -48,19 +53,34 @@ impl Drop for Lock {
     }
 }
 
-fn beside(store: &Path, suffix: &str) -> PathBuf {
-    let mut name = store.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
+/// Opens `file` to the users of the store, so that a tool which root runs does not lock them out.
+/// Only root may give a file away, and some file systems have no owners, so each step may fail.
+fn share_like(file: File, store: &Path) -> io::Result<File> {
+    let store = fs::metadata(store)?;
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{MetadataExt, fchown};
+
+        drop(fchown(&file, None, Some(store.gid())));
+        drop(fchown(&file, Some(store.uid()), None));
+    }
+    drop(file.set_permissions(store.permissions()));
+    Ok(file)
 }
 
-/// Creates a file that only its owner can read: tasks are users' data.
+/// A file that this creates is for its owner alone: tasks are users' data.
 fn private() -> OpenOptions {
     let mut options = File::options();
-    options.create(true).append(true);
+    options.read(true).write(true);
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     options
+}
+
+fn first_bytes(file: &File, count: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(count as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// Locks the store at `path` and returns its real path. It leaves nothing beside any other file.
@@ -72,9 +92,7 @@ pub(super) fn acquire_existing(path: &Path) -> Result<(PathBuf, Lock), Fault> {
     if !path.is_file() {
         return Err(Fault::invalid("not a regular file"));
     }
-    let mut magic = Vec::new();
-    File::open(&path)?.take(4).read_to_end(&mut magic)?;
-    if magic != b"redb" {
+    if first_bytes(&private().open(&path)?, 4)? != b"redb" {
         return Err(Fault::invalid("it does not start as a redb file does"));
     }
     let lock = Lock::take(&path)?;
@@ -82,27 +100,20 @@ pub(super) fn acquire_existing(path: &Path) -> Result<(PathBuf, Lock), Fault> {
 }
 
 /// Locks `path`, makes a new store there unless something is there, and returns its real path.
-///
-/// redb writes its magic number last, and never opens a file that lacks it. So the store is built
-/// under another name and then renamed: a crash leaves an empty file or a whole store.
 pub(super) fn acquire(path: &Path) -> Result<(PathBuf, Lock), Fault> {
-    let placeholder = private().open(path)?;
-    if !placeholder.metadata()?.is_file() {
+    let file = private().create(true).open(path)?;
+    if !file.metadata()?.is_file() {
         return Err(Fault::invalid("not a regular file"));
     }
-    drop(placeholder);
     let path = path.canonicalize()?;
     let lock = Lock::take(&path)?;
-    let current = fs::metadata(&path)?;
-    if current.len() == 0 {
-        let draft = beside(&path, ".ringpool-new");
-        // Private from the first moment. A crash may have left an earlier draft.
-        private().open(&draft)?;
-        File::create(&draft)?.set_permissions(current.permissions())?;
-        initialise(Database::create(&draft)?)?;
-        fs::rename(&draft, &path)?;
+    let head = first_bytes(&file, UNFINISHED.len() + 1)?;
+    // A power cut can keep the length of the first write, and not its bytes.
+    let is_blank = head.len() <= UNFINISHED.len() && head.iter().all(|&byte| byte == 0);
+    if is_blank || head.starts_with(UNFINISHED) {
+        create(&file)?;
     }
-    // redb syncs the file, but not the directory entry that names it. Whoever renamed it may have
+    // redb syncs the file, but not the directory entry that names it. Whoever created it may have
     // died before this line, so every open does it.
     #[cfg(unix)]
     if let Some(directory) = path.parent() {
@@ -111,21 +122,65 @@ pub(super) fn acquire(path: &Path) -> Result<(PathBuf, Lock), Fault> {
     Ok((path, lock))
 }
 
-fn initialise(database: Database) -> Result<(), Fault> {
+/// Writes an empty store into the file itself, which so keeps its owner, its ACL and any mount on
+/// it. redb never opens a file that it was stopped in creating, so the store is built in memory.
+fn create(mut file: &File) -> Result<(), Fault> {
+    let memory = Memory::default();
+    let database = Database::builder().create_with_backend(memory.clone())?;
     let transaction = database.begin_write()?;
-    let mut tables = Tables::open(&transaction)?;
+    let mut shards = Shards::default();
+    let mut tables = Tables::open(&transaction, &mut shards)?;
     tables.upgrade()?;
     tables.close()?;
     transaction.commit()?;
-    Ok(database.close()?)
+    database.close()?;
+
+    let mut image = vec![0; memory.len().map_err(io::Error::other)? as usize];
+    memory.read(0, &mut image).map_err(io::Error::other)?;
+    let (head, rest) = image.split_at(UNFINISHED.len());
+    file.set_len(0)?;
+    for (offset, bytes) in [(0, UNFINISHED), (head.len(), rest), (0, head)] {
+        file.seek(SeekFrom::Start(offset as u64))?;
+        file.write_all(bytes)?;
+        file.sync_data()?;
+    }
+    Ok(())
 }
 
-pub(super) fn open(path: &Path) -> Result<Database, Fault> {
-    let database = Database::builder()
-        .set_cache_size(CACHE_BYTES)
-        // Without this, redb trusts a cleanly closed file and may panic on a damaged one.
-        .set_check_integrity_on_open(true)
-        .open(path)?;
+/// Memory that outlives the database in it.
+#[derive(Clone, Debug, Default)]
+struct Memory(Arc<InMemoryBackend>);
+
+impl StorageBackend for Memory {
+    fn len(&self) -> Result<u64, BackendError> {
+        self.0.len()
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        self.0.read(offset, out)
+    }
+
+    fn set_len(&self, length: u64) -> Result<(), BackendError> {
+        self.0.set_len(length)
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        Ok(())
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
+        self.0.write(offset, data)
+    }
+}
+
+pub(super) fn open(disk: &dyn Disk, path: &Path) -> Result<Database, Fault> {
+    let mut builder = Database::builder();
+    builder.set_cache_size(CACHE_BYTES);
+    // Without this, redb trusts a cleanly closed file and may panic on a damaged one.
+    builder.set_check_integrity_on_open(true);
+    // At every open, since the sync that failed may have been an earlier process's.
+    disk.drop_cache(path)?;
+    let database = disk.open(&builder, path)?;
     read::version(&database.begin_read()?)?;
     Ok(database)
 }

@@ -5,15 +5,18 @@ use serde::{Deserialize, Serialize};
 
 use super::fault::Fault;
 
-/// `version`, `next` (the next sequence number), `bytes` (the total length of bodies) and, in a
-/// store that began in format 1, `upgraded` (when it left that format).
+/// `version`, `next` (the next sequence number), `bytes` (the total length of bodies), `shard` and
+/// `shard_keys` (where new keys go) and, in a store that began in format 1, `upgraded` (when it left
+/// that format).
 pub(super) const META: TableDefinition<&str, u64> = TableDefinition::new("ringpool-meta");
 /// [`id`] to [`Pending`].
 pub(super) const PENDING: TableDefinition<u128, &[u8]> = TableDefinition::new("pending");
 /// Key to [`Dead`].
 pub(super) const DEAD: TableDefinition<&[u8], &[u8]> = TableDefinition::new("dead");
-/// Key to [`Place`].
+/// Key to [`Place`], for the first shard of the index.
 pub(super) const KEYS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("keys");
+/// The other shards: a shard's number, then a key, to [`Place`]. Since format 3.
+pub(super) const MORE_KEYS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("more-keys");
 /// The [`id`] of an expiry time to the done key that expires then.
 pub(super) const EXPIRY: TableDefinition<u128, &[u8]> = TableDefinition::new("expiry");
 /// When each pending row with a due time was stored, and its sequence number. The other rows are in
@@ -107,23 +110,19 @@ impl Place {
 
 /// A value is a postcard head, then the task's body if it has one.
 pub(super) fn join(head: &impl Serialize, body: &[u8]) -> Vec<u8> {
-    let buffer = Vec::with_capacity(96 + body.len());
-    let mut value = postcard::to_extend(head, buffer).expect("plain data always encodes");
-    value.extend_from_slice(body);
+    let mut value = Vec::with_capacity(96 + body.len());
+    join_into(&mut value, head, body);
     value
+}
+
+pub(super) fn join_into(value: &mut Vec<u8>, head: &impl Serialize, body: &[u8]) {
+    value.clear();
+    postcard::to_io(head, &mut *value).expect("plain data always encodes");
+    value.extend_from_slice(body);
 }
 
 pub(super) fn split<'a, H: Deserialize<'a>>(value: &'a [u8]) -> Result<(H, &'a [u8]), Fault> {
     postcard::take_from_bytes(value).map_err(Fault::invalid)
-}
-
-pub(super) fn place(
-    keys: &impl ReadableTable<&'static [u8], &'static [u8]>,
-    key: &[u8],
-) -> Result<Option<Place>, Fault> {
-    keys.get(key)?
-        .map(|value| Ok(split(value.value())?.0))
-        .transpose()
 }
 
 /// 0 if it is not there.

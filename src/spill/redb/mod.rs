@@ -1,31 +1,38 @@
 //! The embedded store.
 
 mod claims;
+mod disk;
 mod fault;
 mod file;
 mod file_check;
+mod keys;
 mod layout;
 mod read;
 mod write;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable};
+use redb::{Database, Durability, ReadTransaction, ReadableDatabase, ReadableTable};
 
 use self::claims::Claims;
+use self::disk::Disk;
 use self::fault::Fault;
 use self::file_check::FileCheck;
-use self::write::Tables;
-use super::store::{Claim, Record, Settlement};
-use super::{DeadLetter, Entry, Error, KeyState, Status, Store, Usage};
+use self::keys::Shards;
+use self::write::{FORGOTTEN, Tables};
+use super::store::{Claim, Delivery, Record, Remedy, Settlement};
+use super::{Entry, Error, KeyState, Status, Store};
 
 /// How many expired keys one commit forgets while the store is being opened.
 const SWEEP: usize = 1 << 16;
+/// The longest that a deletion which the lock file notes waits for a sync.
+const SYNC_WITHIN: Duration = Duration::from_millis(100);
 
 /// A [`Store`] in one local file, kept by [redb](https://www.redb.org). It needs no set-up.
 ///
-/// Every commit is synced to the disk. One `RedbStore` at a time can have the file open.
+/// New tasks are synced to the disk before they are confirmed. One `RedbStore` at a time can have the file open.
 ///
 /// ```
 /// use ringpool::spill::{ErrorKind, RedbStore};
@@ -38,12 +45,61 @@ const SWEEP: usize = 1 << 16;
 /// ```
 pub struct RedbStore {
     path: PathBuf,
+    disk: Box<dyn Disk>,
     /// `None` after an error: redb refuses all work from then until it is reopened.
-    database: Option<Database>,
-    two_phase_commit: bool,
+    open: Option<Open>,
+    commit: Commit,
     file_check: FileCheck,
     /// Last, so that its lock is released after the database has closed.
     claims: Claims,
+}
+
+struct Open {
+    database: Database,
+    shards: Shards,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Commit {
+    TwoPhases,
+    OnePhase,
+    Unsynced,
+}
+
+impl Open {
+    /// Opens the file, and makes again the deletions that it has not synced.
+    fn new(disk: &dyn Disk, path: &Path, claims: &mut Claims) -> Result<Self, Fault> {
+        let database = file::open(disk, path)?;
+        let shards = Shards::load(&database.begin_read()?)?;
+        let mut open = Self { database, shards };
+        let delete = |tables: &mut Tables| {
+            (claims.unsynced.iter()).try_for_each(|&(id, hash)| tables.delete_noted(id, hash))
+        };
+        if claims.unsynced.is_empty() || open.write(Commit::Unsynced, delete).is_ok() {
+            return Ok(open);
+        }
+        // A store on a full disk must still open.
+        drop(open);
+        claims.forget_unsynced();
+        Self::new(disk, path, claims)
+    }
+
+    fn write<R>(
+        &mut self,
+        commit: Commit,
+        work: impl FnOnce(&mut Tables) -> Result<R, Fault>,
+    ) -> Result<R, Fault> {
+        let mut transaction = self.database.begin_write()?;
+        match commit {
+            Commit::Unsynced => transaction.set_durability(Durability::None)?,
+            _ => transaction.set_two_phase_commit(commit == Commit::TwoPhases),
+        }
+        let mut tables = Tables::open(&transaction, &mut self.shards)?;
+        let result = work(&mut tables)?;
+        tables.close()?;
+        transaction.commit()?;
+        Ok(result)
+    }
 }
 
 impl RedbStore {
@@ -59,7 +115,7 @@ impl RedbStore {
     /// If the file is in use, is damaged, is not a spill store, has a newer format, or cannot be
     /// read and written. Its directory must exist.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let mut store = Self::start(path.as_ref(), file::acquire)?;
+        let mut store = Self::start(path.as_ref(), file::acquire, Box::new(disk::Real))?;
         // A store on a full disk still opens. Its first write upgrades it, or reports the cause.
         if store.tidy().is_err() {
             store.read(|_| Ok(()))?;
@@ -74,56 +130,40 @@ impl RedbStore {
     ///
     /// As for [`open`](Self::open), and [`NotFound`](super::ErrorKind::NotFound).
     pub fn open_existing(path: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::start(path.as_ref(), file::acquire_existing)
+        Self::start(path.as_ref(), file::acquire_existing, Box::new(disk::Real))
     }
 
-    /// Syncs twice for each commit of new tasks, which makes a lone `wait_durable` slower. The
-    /// default is `false`.
+    /// Whether each commit syncs twice, as it does by default.
     ///
-    /// With one sync, a last commit that is damaged after a crash looks like one that the crash cut
-    /// short, and the store opens without its tasks. With two, the open fails.
+    /// With one sync a lone `wait_durable` is quicker. But a last commit that is damaged after a
+    /// crash then looks like one that the crash cut short, and the store opens without its tasks.
     #[must_use]
     pub fn two_phase_commit(mut self, on: bool) -> Self {
-        self.two_phase_commit = on;
+        self.commit = if on {
+            Commit::TwoPhases
+        } else {
+            Commit::OnePhase
+        };
         self
-    }
-
-    /// [Requeues](Store::requeue) the letters in one commit, and counts those that were there.
-    pub(super) fn requeue_many(&mut self, letters: &[DeadLetter]) -> Result<u64, Error> {
-        self.change_many(letters, |tables, key| tables.requeue(key))
-    }
-
-    /// Likewise for [`Store::remove_dead_letter`].
-    pub(super) fn remove_many(&mut self, letters: &[DeadLetter]) -> Result<u64, Error> {
-        self.change_many(letters, |tables, key| tables.remove_dead_letter(key))
-    }
-
-    fn change_many(
-        &mut self,
-        letters: &[DeadLetter],
-        change: fn(&mut Tables, &str) -> Result<bool, Fault>,
-    ) -> Result<u64, Error> {
-        self.write(false, |tables| {
-            let found = |letter: &DeadLetter| change(tables, &letter.key).map(u64::from);
-            letters.iter().map(found).sum()
-        })
     }
 
     fn start(
         given: &Path,
         acquire: fn(&Path) -> Result<(PathBuf, file::Lock), Fault>,
+        disk: Box<dyn Disk>,
     ) -> Result<Self, Error> {
         let start = || -> Result<Self, Fault> {
             let (path, lock) = acquire(given)?;
             let (mut claims, mut file_check) = (Claims::read(lock)?, FileCheck::new(&path)?);
-            let database = file::open(&path)?;
-            let pending = database.begin_read()?.open_table(layout::PENDING)?;
+            let open = Open::new(&*disk, &path, &mut claims)?;
+            let pending = open.database.begin_read()?.open_table(layout::PENDING)?;
             claims.retain(|id| pending.get(id).map(|row| row.is_some()))?;
             file_check.note_contents();
             Ok(Self {
                 path,
-                database: Some(database),
-                two_phase_commit: false,
+                disk,
+                open: Some(open),
+                commit: Commit::TwoPhases,
                 file_check,
                 claims,
             })
@@ -134,26 +174,26 @@ impl RedbStore {
     fn tidy(&mut self) -> Result<(), Error> {
         let sweep =
             |tables: &mut Tables| tables.upgrade().and_then(|()| tables.forget_expired(SWEEP));
-        while self.write(false, sweep)? == SWEEP {}
+        while self.write(sweep)? == SWEEP {}
         let path = self.path.clone();
-        self.with(|database, _| file::compact_if_sparse(database, &path))
+        self.with(|open, _| file::compact_if_sparse(&mut open.database, &path))
     }
 
     fn with<R>(
         &mut self,
-        work: impl FnOnce(&mut Database, &mut Claims) -> Result<R, Fault>,
+        work: impl FnOnce(&mut Open, &mut Claims) -> Result<R, Fault>,
     ) -> Result<R, Error> {
         let result = self.file_check.check_contents().and_then(|()| {
             self.file_check.forget_contents();
-            let mut database = match self.database.take() {
-                Some(database) => database,
+            let mut open = match self.open.take() {
+                Some(open) => open,
                 None => {
                     self.file_check.check_path(&self.path)?;
-                    file::open(&self.path)?
+                    Open::new(&*self.disk, &self.path, &mut self.claims)?
                 }
             };
-            let result = work(&mut database, &mut self.claims)?;
-            self.database = Some(database);
+            let result = work(&mut open, &mut self.claims)?;
+            self.open = Some(open);
             self.file_check.note_contents();
             Ok(result)
         });
@@ -164,21 +204,23 @@ impl RedbStore {
     /// write left, so one that is overwritten during a read is not taken for the store's own.
     fn look<R>(
         &mut self,
-        work: impl FnOnce(&ReadTransaction, &mut Claims) -> Result<R, Fault>,
+        work: impl FnOnce(&ReadTransaction, &Shards, &mut Claims) -> Result<R, Fault>,
     ) -> Result<R, Error> {
-        let Some(database) = &self.database else {
-            return self.with(|database, claims| work(&database.begin_read()?, claims));
+        let work = |open: &Open, claims: &mut Claims| {
+            work(&open.database.begin_read()?, &open.shards, claims)
+        };
+        let Some(open) = &self.open else {
+            return self.with(|open, claims| work(open, claims));
         };
         let unchanged =
             |file_check: &FileCheck| file_check.check_contents().map_err(|f| f.at(&self.path));
         unchanged(&self.file_check)?;
-        let read = database.begin_read().map_err(Fault::from);
-        let result = read.and_then(|read| work(&read, &mut self.claims));
+        let result = work(open, &mut self.claims);
         if result.is_err() {
             unchanged(&self.file_check)?;
             // As in `with`, the next call opens the file again.
             self.file_check.forget_contents();
-            self.database = None;
+            self.open = None;
         }
         result.map_err(|fault| fault.at(&self.path))
     }
@@ -187,23 +229,26 @@ impl RedbStore {
         &mut self,
         work: impl FnOnce(&ReadTransaction) -> Result<R, Fault>,
     ) -> Result<R, Error> {
-        self.look(|read, _| work(read))
+        self.look(|read, _, _| work(read))
     }
 
-    fn write<R>(
-        &mut self,
-        two_phase: bool,
-        work: impl FnOnce(&mut Tables) -> Result<R, Fault>,
-    ) -> Result<R, Error> {
-        self.with(|database, _| {
-            let mut transaction = database.begin_write()?;
-            transaction.set_two_phase_commit(two_phase);
-            let mut tables = Tables::open(&transaction)?;
-            let result = work(&mut tables)?;
-            tables.close()?;
-            transaction.commit()?;
-            Ok(result)
-        })
+    /// Commits and syncs, which also syncs every earlier commit.
+    fn write<R>(&mut self, work: impl FnOnce(&mut Tables) -> Result<R, Fault>) -> Result<R, Error> {
+        let commit = self.commit;
+        let result = self.with(|open, _| open.write(commit, work))?;
+        self.claims.unsynced.clear();
+        Ok(result)
+    }
+
+    /// Syncs the deletions that have waited long enough, or says how much longer they may.
+    fn sync_if_due(&mut self) -> Result<Option<Duration>, Error> {
+        if self.claims.unsynced.is_empty() {
+            return Ok(None);
+        }
+        match SYNC_WITHIN.checked_sub(self.claims.unsynced_since.elapsed()) {
+            None => self.write(|_| Ok(None)),
+            left => Ok(left),
+        }
     }
 
     fn check_path(&self) -> Result<(), Error> {
@@ -216,55 +261,60 @@ impl Store for RedbStore {
     /// Only this checks the path. What a deleted file still holds can then be replayed.
     fn append(&mut self, records: &[Record]) -> Result<Vec<bool>, Error> {
         self.check_path()?;
-        let added = self.write(self.two_phase_commit, |tables| tables.append(records))?;
+        let added = self.write(|tables| tables.append(records))?;
         self.check_path()?;
         Ok(added)
     }
 
-    fn claim(&mut self, max: usize) -> Result<Claim, Error> {
-        self.claim_within(max, usize::MAX)
-    }
-
-    fn claim_within(&mut self, max: usize, bytes: usize) -> Result<Claim, Error> {
-        self.look(|read, claims| {
-            let claim = read::due(read, claims, max, bytes)?;
+    fn claim(&mut self, max: usize, bytes: usize) -> Result<Claim, Error> {
+        let sync_in = self.sync_if_due()?;
+        self.look(|read, _, claims| {
+            let mut claim = read::due(read, claims, max, bytes)?;
             claims.add(&claim.deliveries);
+            claim.again_in = claim.again_in.into_iter().chain(sync_in).min();
+            claim.revoked = std::mem::take(&mut claims.revoked);
             Ok(claim)
         })
     }
 
-    /// Never in two phases: if this commit is rolled back, tasks only run again.
+    fn seize(&mut self, level: u8, max: usize, bytes: usize) -> Result<Vec<Delivery>, Error> {
+        self.look(|read, _, claims| {
+            let deliveries = read::oldest(read, claims, level, max, bytes)?;
+            claims.add(&deliveries);
+            Ok(deliveries)
+        })
+    }
+
+    /// Tasks that are done and whose keys are not remembered are noted in the lock file, and synced
+    /// within 100 ms. So a kill repeats none of them, and a power cut can.
     fn settle(&mut self, settlements: &[Settlement]) -> Result<(), Error> {
-        self.write(false, |tables| {
-            tables.upgrade()?;
-            settlements
-                .iter()
-                .try_for_each(|settlement| tables.settle(settlement))?;
-            // More than were just added, so that expired keys cannot pile up.
-            tables.forget_expired(settlements.len() * 2 + 64)
-        })?;
+        let only_deletes = settlements.iter().all(|one| one.outcome == FORGOTTEN);
+        if only_deletes && self.claims.acknowledge(settlements).is_ok() {
+            self.with(|open, _| {
+                open.write(Commit::Unsynced, |tables| {
+                    tables.upgrade()?;
+                    tables.delete(settlements)?;
+                    tables.forget_expired(64)
+                })
+            })?;
+        } else {
+            self.write(|tables| {
+                tables.upgrade()?;
+                settlements.iter().try_for_each(|one| tables.settle(one))?;
+                // More than were just added, so that expired keys cannot pile up.
+                tables.forget_expired(settlements.len() * 2 + 64)
+            })?;
+        }
         self.claims.settle(settlements);
         Ok(())
     }
 
     fn state(&mut self, key: &str) -> Result<KeyState, Error> {
-        self.read(|read| read::state(read, key))
-    }
-
-    fn usage(&mut self) -> Result<Usage, Error> {
-        Ok(self.status()?.usage)
+        self.look(|read, shards, _| read::state(read, shards, key))
     }
 
     fn status(&mut self) -> Result<Status, Error> {
         self.read(read::status)
-    }
-
-    fn dead_letters(
-        &mut self,
-        after: Option<&str>,
-        limit: usize,
-    ) -> Result<Vec<DeadLetter>, Error> {
-        self.read(|read| read::dead_letters(read, after, limit))
     }
 
     fn list_pending(&mut self, after: Option<&Entry>, limit: usize) -> Result<Vec<Entry>, Error> {
@@ -275,12 +325,35 @@ impl Store for RedbStore {
         self.read(|read| read::list_dead(read, after.map(|entry| &*entry.record.key), limit))
     }
 
-    fn requeue(&mut self, key: &str) -> Result<bool, Error> {
-        self.write(false, |tables| tables.requeue(key))
+    fn mend(&mut self, remedy: Remedy<'_>, keys: &[String]) -> Result<Vec<bool>, Error> {
+        let mut buried = Vec::new();
+        let found = self.write(|tables| {
+            let mend = |key: &String| match remedy {
+                Remedy::Requeue => tables.requeue(key),
+                Remedy::Remove => tables.remove_dead_letter(key),
+                Remedy::Bury(error) => {
+                    let id = tables.bury(key, error)?;
+                    buried.extend(id);
+                    Ok(id.is_some())
+                }
+            };
+            keys.iter().map(mend).collect()
+        })?;
+        buried.into_iter().for_each(|id| self.claims.revoke(id));
+        Ok(found)
     }
 
-    fn remove_dead_letter(&mut self, key: &str) -> Result<bool, Error> {
-        self.write(false, |tables| tables.remove_dead_letter(key))
+    fn file(&self) -> Option<&Path> {
+        Some(&self.path)
+    }
+}
+
+impl Drop for RedbStore {
+    fn drop(&mut self) {
+        if self.open.is_some() && !self.claims.unsynced.is_empty() {
+            // If this fails, the lock file keeps the notes.
+            drop(self.write(|_| Ok(())));
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Every question that is asked of the tables. Each also works on a store of format 1.
+//! Every question that is asked of the tables. Each also works on a store of an older format.
 
 use std::ops::{Bound, Range};
 use std::time::{Duration, SystemTime};
@@ -10,9 +10,10 @@ use redb::{
 
 use super::claims::Claims;
 use super::fault::Fault;
+use super::keys::Shards;
 use super::layout::{
-    AGES, DEAD, DEATHS, Dead, END_OF_TIME, KEYS, META, PENDING, Pending, Place, id, number, place,
-    priority_of, split, time_of,
+    AGES, DEAD, DEATHS, Dead, END_OF_TIME, META, PENDING, Pending, Place, id, number, priority_of,
+    split, time_of,
 };
 use crate::spill::store::{Claim, Delivery, Record};
 use crate::spill::{
@@ -29,8 +30,8 @@ pub(super) fn version(read: &ReadTransaction) -> Result<u64, Fault> {
     }
 }
 
-/// Opens a table that format 1 lacks.
-fn open_if_there<K: Key + 'static, V: Value + 'static>(
+/// Opens a table that an older format lacks.
+pub(super) fn open_if_there<K: Key + 'static, V: Value + 'static>(
     read: &ReadTransaction,
     table: TableDefinition<K, V>,
 ) -> Result<Option<ReadOnlyTable<K, V>>, Fault> {
@@ -62,43 +63,105 @@ fn record(id: u128, key: &str, body: &[u8]) -> Record {
     }
 }
 
-/// Rows that are due and not held. Retries and first attempts take turns, each by priority.
-pub(super) fn due(
-    read: &ReadTransaction,
-    claims: &mut Claims,
-    max: usize,
-    mut bytes: usize,
-) -> Result<Claim, Fault> {
-    let pending = read.open_table(PENDING)?;
-    let (levels, now) = (levels(&pending)?, time::now());
-    let rows = |times: Range<u64>| -> Result<_, Fault> {
-        let ranges = levels
-            .iter()
-            .map(|&level| pending.range(ids(level, times.clone())));
-        Ok(ranges.collect::<Result<Vec<_>, _>>()?.into_iter().flatten())
-    };
-    let mut claim = Claim::default();
-    let mut kinds = [rows(1..now + 1)?, rows(0..1)?];
-    while claim.deliveries.len() < max && bytes > 0 {
-        let is_held = |id| claims.holds(id);
-        let next = [claims.turn, 1 - claims.turn].into_iter().find_map(|kind| {
-            let row =
-                kinds[kind].find(|row| !row.as_ref().is_ok_and(|(id, _)| is_held(id.value())));
-            row.map(|row| (kind, row))
-        });
-        let Some((kind, row)) = next else { break };
-        claims.turn = 1 - kind;
+/// Reads the rows of these ranges that are not held.
+fn unheld<'a>(
+    pending: &'a PendingTable,
+    ranges: impl IntoIterator<Item = Range<u128>>,
+    claims: &'a Claims,
+    (now, upgraded): (u64, u64),
+) -> Result<impl Iterator<Item = Result<Delivery, Fault>>, Fault> {
+    let ranges = ranges.into_iter().map(|ids| pending.range(ids));
+    let rows = ranges.collect::<Result<Vec<_>, _>>()?.into_iter().flatten();
+    let rows = rows.filter(|row| !row.as_ref().is_ok_and(|(id, _)| claims.holds(id.value())));
+    Ok(rows.map(move |row| {
         let (id, value) = row?;
         let (id, (head, body)) = (id.value(), split::<Pending>(value.value())?);
-        bytes = bytes.saturating_sub(body.len());
-        claim.deliveries.push(Delivery {
+        Ok(Delivery {
             id,
             record: record(id, head.key, body),
             attempts: head.attempts,
             requeued: head.history.requeued(),
             interrupted: claims.was_interrupted(id),
-        });
+            age: Duration::from_millis(now.saturating_sub(head.history.stored_at(upgraded))),
+        })
+    }))
+}
+
+fn take(
+    max: usize,
+    mut bytes: usize,
+    mut next: impl FnMut() -> Option<Result<Delivery, Fault>>,
+) -> Result<Vec<Delivery>, Fault> {
+    let mut deliveries = Vec::new();
+    while deliveries.len() < max
+        && bytes > 0
+        && let Some(delivery) = next().transpose()?
+    {
+        bytes = bytes.saturating_sub(delivery.record.body.len());
+        deliveries.push(delivery);
     }
+    Ok(deliveries)
+}
+
+fn times(read: &ReadTransaction) -> Result<(u64, u64), Fault> {
+    Ok((time::now(), number(&read.open_table(META)?, "upgraded")?))
+}
+
+/// The oldest rows that are not held, of the lowest priority from `level` up that has any.
+pub(super) fn oldest(
+    read: &ReadTransaction,
+    claims: &Claims,
+    level: u8,
+    max: usize,
+    bytes: usize,
+) -> Result<Vec<Delivery>, Fault> {
+    let (pending, times) = (read.open_table(PENDING)?, times(read)?);
+    for level in levels(&pending)?.into_iter().rev().filter(|&l| l >= level) {
+        let rows = |ids| unheld(&pending, [ids], claims, times).map(Iterator::peekable);
+        let mut ready = rows(claims.first_unheld(level)..id(level, 1, 0))?;
+        let mut timed = rows(ids(level, 1..END_OF_TIME))?;
+        let age = |row: &Result<Delivery, _>| row.as_ref().map_or(Duration::MAX, |row| row.age);
+        let deliveries = take(max, bytes, || {
+            let limit = ready.peek().map(age);
+            (timed.next_if(|row| Some(age(row)) >= limit)).or_else(|| ready.next())
+        })?;
+        if !deliveries.is_empty() {
+            return Ok(deliveries);
+        }
+    }
+    Ok(Vec::new())
+}
+
+/// Rows that are due and not held. Retries and first attempts take turns, each by priority.
+pub(super) fn due(
+    read: &ReadTransaction,
+    claims: &mut Claims,
+    max: usize,
+    bytes: usize,
+) -> Result<Claim, Fault> {
+    let (pending, times @ (now, _)) = (read.open_table(PENDING)?, times(read)?);
+    let (levels, mut turn) = (levels(&pending)?, claims.turn);
+    let retries = Vec::from_iter(levels.iter().map(|&level| ids(level, 1..now + 1)));
+    let first = |&level: &u8| claims.first_unheld(level)..id(level, 1, 0);
+    let mut kinds = [
+        unheld(&pending, retries, claims, times)?.fuse(),
+        unheld(
+            &pending,
+            Vec::from_iter(levels.iter().map(first)),
+            claims,
+            times,
+        )?
+        .fuse(),
+    ];
+    let deliveries = take(max, bytes, || {
+        (0..2).find_map(|_| {
+            turn = 1 - turn;
+            kinds[1 - turn].next()
+        })
+    })?;
+    drop(kinds);
+    claims.turn = turn;
+    let mut claim = Claim::new(deliveries, None);
     for &level in &levels {
         if let Some(row) = pending.range(ids(level, now + 1..END_OF_TIME))?.next() {
             let wait = Duration::from_millis(time_of(row?.0.value()) - now);
@@ -108,9 +171,9 @@ pub(super) fn due(
     Ok(claim)
 }
 
-pub(super) fn state(read: &ReadTransaction, key: &str) -> Result<KeyState, Fault> {
+pub(super) fn state(read: &ReadTransaction, shards: &Shards, key: &str) -> Result<KeyState, Fault> {
     let missing = || Fault::invalid(format_args!("key {key:?} has no record"));
-    Ok(match place(&read.open_table(KEYS)?, key.as_bytes())? {
+    Ok(match shards.get(read, key)? {
         None => KeyState::Unknown,
         Some(place) if place.expired(time::now()) => KeyState::Unknown,
         Some(Place::Done { .. }) => KeyState::Done,
@@ -164,20 +227,6 @@ pub(super) fn status(read: &ReadTransaction) -> Result<Status, Fault> {
 fn past<K>(after: Option<K>) -> (Bound<K>, Bound<K>) {
     let start = after.map_or(Bound::Unbounded, Bound::Excluded);
     (start, Bound::Unbounded)
-}
-
-pub(super) fn dead_letters(
-    read: &ReadTransaction,
-    after: Option<&str>,
-    limit: usize,
-) -> Result<Vec<DeadLetter>, Fault> {
-    let dead = read.open_table(DEAD)?;
-    let rows = dead.range(past(after.map(str::as_bytes)))?.take(limit);
-    rows.map(|row| {
-        let (key, value) = row?;
-        Ok(letter(key.value(), value.value())?.0)
-    })
-    .collect()
 }
 
 fn known(stamp: u64) -> Option<SystemTime> {

@@ -1,21 +1,29 @@
 //! Every change that is made to the tables.
 
+use std::ops::Bound;
+
 use redb::{ReadableTable, Table, WriteTransaction};
 
 use super::fault::Fault;
+use super::keys::{Index, Shards, hash};
 use super::layout::{
-    AGES, DEAD, DEATHS, Dead, EXPIRY, History, KEYS, META, PENDING, Pending, Place, id, join,
-    number, place, priority_of, sequence_of, split, time_of,
+    AGES, DEAD, DEATHS, Dead, EXPIRY, History, META, PENDING, Pending, Place, id, join, join_into,
+    number, priority_of, sequence_of, split, time_of,
 };
 use crate::spill::store::{Arrival, Outcome, Record, Settlement};
 use crate::spill::{FORMAT_VERSION, time};
+
+/// The outcome that leaves nothing of a record.
+pub(super) const FORGOTTEN: Outcome = Outcome::Done {
+    remember: std::time::Duration::ZERO,
+};
 
 /// The tables, open for writing.
 pub(super) struct Tables<'t> {
     meta: Table<'t, &'static str, u64>,
     pending: Table<'t, u128, &'static [u8]>,
     dead: Table<'t, &'static [u8], &'static [u8]>,
-    keys: Table<'t, &'static [u8], &'static [u8]>,
+    keys: Index<'t>,
     expiry: Table<'t, u128, &'static [u8]>,
     ages: Table<'t, (u64, u64), ()>,
     deaths: Table<'t, &'static [u8], (u64, u64)>,
@@ -27,12 +35,12 @@ pub(super) struct Tables<'t> {
 }
 
 impl<'t> Tables<'t> {
-    pub(super) fn open(write: &'t WriteTransaction) -> Result<Self, Fault> {
+    pub(super) fn open(write: &'t WriteTransaction, shards: &'t mut Shards) -> Result<Self, Fault> {
         let meta = write.open_table(META)?;
         Ok(Self {
             pending: write.open_table(PENDING)?,
             dead: write.open_table(DEAD)?,
-            keys: write.open_table(KEYS)?,
+            keys: Index::open(write, shards)?,
             expiry: write.open_table(EXPIRY)?,
             ages: write.open_table(AGES)?,
             deaths: write.open_table(DEATHS)?,
@@ -48,10 +56,20 @@ impl<'t> Tables<'t> {
     pub(super) fn close(mut self) -> Result<(), Fault> {
         self.meta.insert("next", self.next)?;
         self.meta.insert("bytes", self.bytes)?;
+        let (shard, keys) = self.keys.numbers();
+        if (shard, keys)
+            != (
+                number(&self.meta, "shard")?,
+                number(&self.meta, "shard_keys")?,
+            )
+        {
+            self.meta.insert("shard", shard)?;
+            self.meta.insert("shard_keys", keys)?;
+        }
         Ok(())
     }
 
-    /// Brings a new store, or one of format 1, to today's format. It is part of one commit, so a
+    /// Brings a new store, or one of an older format, to today's format. It is part of one commit, so a
     /// kill leaves the old format or the new.
     pub(super) fn upgrade(&mut self) -> Result<(), Fault> {
         if self.version == 1 {
@@ -69,56 +87,100 @@ impl<'t> Tables<'t> {
         Ok(())
     }
 
-    pub(super) fn append(&mut self, records: &[Record]) -> Result<Vec<bool>, Fault> {
+    pub(super) fn append<'r>(&mut self, records: &'r [Record]) -> Result<Vec<bool>, Fault> {
         self.upgrade()?;
-        let ids: Vec<u128> = records
-            .iter()
-            .map(|record| match record.arrival {
-                Arrival::After(delay) => {
-                    self.new_id(record.priority, self.now + time::millis(delay))
+        let row = |record: &'r Record| {
+            let due = match record.arrival {
+                Arrival::After(delay) => self.now + time::millis(delay),
+                _ => 0,
+            };
+            (&*record.key, self.new_id(record.priority, due))
+        };
+        let rows = Vec::from_iter(records.iter().map(row));
+        let added = self.keys.add(&rows, self.now)?;
+
+        let mut ready = Vec::with_capacity(records.len());
+        for ((record, (key, id)), _) in records.iter().zip(rows).zip(&added).filter(|new| *new.1) {
+            self.bytes += record.body.len() as u64;
+            match record.arrival {
+                Arrival::Ready => ready.push((id, self.fresh(key, false), &record.body)),
+                Arrival::After(_) => {
+                    self.insert_pending(id, &self.fresh(key, false), &record.body)?
                 }
-                _ => self.new_id(record.priority, 0),
-            })
-            .collect();
-        let mut added = vec![false; records.len()];
-
-        // In key order, each page of a large index is read and written once. The sort is stable, so
-        // the first of two equal keys is the one that is added.
-        let mut by_key: Vec<usize> = (0..records.len()).collect();
-        by_key.sort_by_key(|&at| &records[at].key);
-        for at in by_key {
-            added[at] = self.take_key(&records[at].key, ids[at])?;
+                Arrival::Dead {
+                    attempts,
+                    ref error,
+                } => self.insert_dead(key, &Dead { attempts, error }, &record.body, self.now)?,
+            }
         }
-
-        for ((record, id), &added) in records.iter().zip(ids).zip(&added) {
-            if !added {
-                continue;
+        // The ready rows of one priority follow each other, so they take one descent.
+        ready.sort_by_key(|&(id, ..)| id);
+        let mut value = Vec::new();
+        for level in ready.chunk_by(|a, b| priority_of(a.0) == priority_of(b.0)) {
+            let mut cursor = self.pending.lower_bound_mut(Bound::Included(level[0].0))?;
+            for (id, head, body) in level {
+                join_into(&mut value, head, body);
+                cursor.insert_before(id, &*value)?;
             }
-            let Record { key, body, .. } = record;
-            self.bytes += body.len() as u64;
-            if let Arrival::Dead {
-                attempts,
-                ref error,
-            } = record.arrival
-            {
-                self.insert_dead(key, &Dead { attempts, error }, body, self.now)?;
-            } else {
-                self.insert_pending(id, &self.fresh(key, false), body)?;
-            }
+            cursor.close()?;
         }
         Ok(added)
     }
 
-    /// Points the key at a pending row, unless the key is known. A new key, which is the usual case,
-    /// takes one descent of the index.
-    fn take_key(&mut self, key: &str, id: u128) -> Result<bool, Fault> {
-        let value = join(&Place::Pending { id }, &[]);
-        let old = self.keys.insert(key.as_bytes(), &*value)?;
-        let old = old.map(|old| split::<Place>(old.value()).map(|(place, _)| place));
-        match old.transpose()? {
-            Some(known) if !known.expired(self.now) => self.set_place(key, &known).map(|()| false),
-            _ => Ok(true),
+    /// Deletes rows that are done, and forgets their keys. Rows that follow each other take one descent.
+    pub(super) fn delete(&mut self, done: &[Settlement]) -> Result<(), Fault> {
+        let mut keys = Vec::with_capacity(done.len());
+        for run in done.chunk_by(|a, b| a.id + 1 == b.id) {
+            let first = run[0].id;
+            let rows = (self.pending).extract_if(first..first + run.len() as u128, |_, _| true)?;
+            for row in rows {
+                let (id, value) = row?;
+                let (id, (head, body)) = (id.value(), split::<Pending>(value.value())?);
+                self.bytes -= body.len() as u64;
+                if time_of(id) > 0 {
+                    let stored_at = head.history.stored_at(self.upgraded);
+                    self.ages.remove((stored_at, sequence_of(id)))?;
+                }
+                keys.push(&*run[(id - first) as usize].key);
+            }
         }
+        self.keys.remove_all(&keys)
+    }
+
+    /// Like `delete`, for a row that the lock file says is done.
+    pub(super) fn delete_noted(&mut self, id: u128, key_hash: u64) -> Result<(), Fault> {
+        let key = match self.pending.get(id)? {
+            Some(value) => split::<Pending>(value.value())?.0.key.to_owned(),
+            None => return Ok(()),
+        };
+        if hash(key.as_bytes()) != key_hash {
+            return Ok(());
+        }
+        self.settle(&Settlement {
+            id,
+            key,
+            outcome: FORGOTTEN,
+            error: None,
+        })
+    }
+
+    /// Makes a dead letter of a pending row, and returns the id that it had.
+    pub(super) fn bury(&mut self, key: &str, error: &str) -> Result<Option<u128>, Fault> {
+        let Some(Place::Pending { id }) = self.keys.get(key.as_bytes())? else {
+            return Ok(None);
+        };
+        let attempts = match self.pending.get(id)? {
+            Some(value) => split::<Pending>(value.value())?.0.attempts,
+            None => return Ok(None),
+        };
+        let (key, error) = (key.to_owned(), error.to_owned());
+        self.settle(&Settlement {
+            id,
+            key,
+            outcome: Outcome::Dead { attempts, error },
+            error: None,
+        })?;
+        Ok(Some(id))
     }
 
     pub(super) fn settle(&mut self, settlement: &Settlement) -> Result<(), Fault> {
@@ -138,8 +200,7 @@ impl<'t> Tables<'t> {
             Outcome::Done { remember } => {
                 self.bytes -= body.len() as u64;
                 if remember.is_zero() {
-                    self.keys.remove(head.key.as_bytes())?;
-                    return Ok(());
+                    return self.keys.remove(head.key.as_bytes());
                 }
                 let until = self.now + time::millis(remember);
                 let id = self.new_id(0, until);
@@ -182,7 +243,11 @@ impl<'t> Tables<'t> {
         {
             let (_, key) = row?;
             // The key may have been appended again since.
-            if place(&self.keys, key.value())?.is_some_and(|place| place.expired(self.now)) {
+            if self
+                .keys
+                .get(key.value())?
+                .is_some_and(|place| place.expired(self.now))
+            {
                 self.keys.remove(key.value())?;
             }
             passed += 1;
@@ -257,8 +322,7 @@ impl<'t> Tables<'t> {
     }
 
     fn set_place(&mut self, key: &str, place: &Place) -> Result<(), Fault> {
-        self.keys.insert(key.as_bytes(), &*join(place, &[]))?;
-        Ok(())
+        self.keys.set(key.as_bytes(), place).map(drop)
     }
 
     fn new_id(&mut self, priority: u8, time: u64) -> u128 {

@@ -7,7 +7,7 @@ use crate::spill::{Error, ErrorKind};
 const PERMIT: &str = "let this user run the commands that the manual lists, on the store's keys";
 
 pub(super) fn explain(error: &RedisError) -> Error {
-    use ErrorKind::{Full, Invalid, NotFound, Unavailable};
+    use ErrorKind::{Full, Invalid, Lost, NotFound, Unavailable};
 
     let text = error.to_string();
     let version = error.detail().and_then(|detail| detail.parse().ok());
@@ -17,6 +17,13 @@ pub(super) fn explain(error: &RedisError) -> Error {
             return Error::new(
                 NotFound,
                 "there is no such store; check its name and database",
+            );
+        }
+        ("VANISHED", _) => {
+            return Error::new(
+                Lost,
+                "the server has lost tasks that it had confirmed: it was flushed, or came back \
+                 without its latest writes. The store takes tasks again",
             );
         }
         ("OOM", _) => (Full, "raise maxmemory or let the store drain"),

@@ -61,16 +61,14 @@ pub(super) fn pending(
     rows.into_iter().map(entry).collect()
 }
 
-/// With `bytes` at 0, the bodies are left out.
 pub(super) fn dead(
     session: &mut Session,
     after: Option<&str>,
     limit: usize,
-    bytes: usize,
 ) -> Result<Vec<Entry>, Error> {
     let start = after.map_or_else(|| "-".to_owned(), |key| format!("({key}"));
     let rows: Vec<DeadRow> = session.call("dead_letters", |call| {
-        call.arg(start).arg(limit.min(PAGE)).arg(bytes);
+        call.arg(start).arg(limit.min(PAGE)).arg(PAGE_BYTES);
     })?;
     let entry = |(key, body, attempts, error, stored_at, dead_at): DeadRow| Entry {
         error: Some(error),

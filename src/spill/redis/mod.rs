@@ -3,16 +3,17 @@
 mod advice;
 mod connection;
 mod listing;
+mod safety;
 mod session;
 #[cfg(feature = "spill-redis-tls")]
 mod tls;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::time::{Duration, Instant};
 
 use self::session::Session;
-use super::store::{Arrival, Claim, Delivery, Outcome, Record, Settlement};
+use super::store::{Arrival, Claim, Delivery, Outcome, Record, Remedy, Settlement};
 use super::{
     DeadLetter, Entry, Error, ErrorKind, KeyState, PAGE_BYTES, Status, Store, Usage, time,
 };
@@ -20,8 +21,8 @@ use super::{
 /// How often an idle host looks for tasks that others have added or left.
 const POLL: Duration = Duration::from_millis(50);
 const SHORTEST_LEASE: Duration = Duration::from_millis(200);
-/// How often the server's eviction policy is looked at.
-const POLICY_CHECK: Duration = Duration::from_secs(1);
+/// The longest time between renewals, which also find the claims that were revoked.
+const RENEW_WITHIN: Duration = Duration::from_secs(1);
 /// The most records that one script claims, renews, settles or lists.
 const PAGE: usize = 1024;
 
@@ -31,8 +32,8 @@ const PAGE: usize = 1024;
 /// them over once the [`lease`](Self::lease) has run out. After an error the store reconnects. Each
 /// read or write waits two seconds at most.
 ///
-/// The server must be Redis 7.0 or later. A commit is as durable as the server makes it: set
-/// `appendonly yes`, `appendfsync always` and `maxmemory-policy noeviction`.
+/// The server must be Redis 7.0 or later. Set `appendonly yes`, `appendfsync always` and
+/// `maxmemory-policy noeviction`.
 ///
 /// ```no_run
 /// use std::time::Duration;
@@ -46,12 +47,13 @@ pub struct RedisStore {
     lease: Duration,
     /// `None` when the server may disagree with `held`, because a reply was lost.
     renewed: Option<Instant>,
-    held: HashSet<u128>,
+    /// The ids that were handed out and are not settled, and whether each can still be revoked.
+    held: HashMap<u128, bool>,
+    revoked: Vec<u128>,
     /// A claim is split evenly between retries and first attempts. This says whether retries get
     /// the extra record of the next one whose size is odd.
     retries_first: bool,
-    /// The server's `maxmemory-policy`, and when it was read.
-    policy: Option<(Instant, String)>,
+    accepts_loss: bool,
 }
 
 impl RedisStore {
@@ -62,9 +64,21 @@ impl RedisStore {
     ///
     /// # Errors
     ///
-    /// If the URL is bad, the server cannot be reached, or the store has a newer format.
+    /// If the URL is bad, the server cannot be reached, or the store has a newer format. It is
+    /// [`Unsafe`](ErrorKind::Unsafe) if the server has no append-only file or evicts keys, and so
+    /// is each later commit for as long as that is so.
     pub fn open(url: &str, name: &str) -> Result<Self, Error> {
         let mut store = Self::new(Session::new(url, name, true)?);
+        store.check_safety()?;
+        store.sweep()?;
+        Ok(store)
+    }
+
+    /// Like [`open`](Self::open), but takes a server that loses confirmed tasks when it is killed
+    /// or full. The status then has a warning, and the `store_unsafe` gauge is 1.
+    pub fn open_accepting_loss(url: &str, name: &str) -> Result<Self, Error> {
+        let mut store = Self::new(Session::new(url, name, true)?);
+        store.accepts_loss = true;
         store.sweep()?;
         Ok(store)
     }
@@ -74,10 +88,10 @@ impl RedisStore {
     ///
     /// # Errors
     ///
-    /// As for [`open`](Self::open), and [`NotFound`](ErrorKind::NotFound).
+    /// If the URL is bad, the server cannot be reached, or the store is missing or has a newer format.
     pub fn open_existing(url: &str, name: &str) -> Result<Self, Error> {
         let mut store = Self::new(Session::new(url, name, false)?);
-        store.usage()?;
+        store.status()?;
         Ok(store)
     }
 
@@ -86,9 +100,10 @@ impl RedisStore {
             session,
             lease: Duration::from_secs(30),
             renewed: None,
-            held: HashSet::new(),
+            held: HashMap::new(),
+            revoked: Vec::new(),
             retries_first: true,
-            policy: None,
+            accepts_loss: false,
         }
     }
 
@@ -103,25 +118,51 @@ impl RedisStore {
         self
     }
 
+    /// Says whether a commit must wait for the server's sync.
+    fn check_safety(&mut self) -> Result<bool, Error> {
+        if self.accepts_loss {
+            return Ok(false);
+        }
+        let safety = self.session.safety()?;
+        let Some(hazard) = &safety.hazard else {
+            return Ok(safety.can_await_sync);
+        };
+        let message = format!("{hazard}, or open the store with `RedisStore::open_accepting_loss`");
+        Err(Error::new(ErrorKind::Unsafe, message).in_store(self.session.place()))
+    }
+
     fn sweep(&mut self) -> Result<(), Error> {
         self.session.call("sweep", |_| {})
     }
 
     fn renew_if_due(&mut self) -> Result<(), Error> {
-        if self.renewed.is_some_and(|at| at.elapsed() < self.lease / 4) {
+        if std::mem::take(&mut self.session.has_lost_records) {
+            // The copies that are in memory are the only ones left, so they must run.
+            self.held
+                .values_mut()
+                .for_each(|revocable| *revocable = false);
+        }
+        let period = RENEW_WITHIN.min(self.lease / 4);
+        if self.renewed.is_some_and(|at| at.elapsed() < period) {
             return Ok(());
         }
         let began = Instant::now();
         let levels: Vec<u8> = self.session.call("drop_silent_hosts", |call| {
             call.arg(time::millis(self.lease));
         })?;
-        levels.into_iter().try_for_each(|level| self.renew(level))?;
+        let mut ours = HashSet::new();
+        (levels.into_iter()).try_for_each(|level| self.renew(level, &mut ours))?;
+        for (id, revocable) in &mut self.held {
+            if !ours.contains(id) && std::mem::take(revocable) {
+                self.revoked.push(*id);
+            }
+        }
         self.renewed = Some(began);
         Ok(())
     }
 
     /// Renews this host's claims in one stream, and gives back those whose reply was lost.
-    fn renew(&mut self, level: u8) -> Result<(), Error> {
+    fn renew(&mut self, level: u8, ours: &mut HashSet<u128>) -> Result<(), Error> {
         let mut start = "-".to_owned();
         loop {
             let ids: Vec<String> = self.session.call("renew", |call| {
@@ -130,7 +171,8 @@ impl RedisStore {
             let mut unknown = Vec::new();
             for id in &ids {
                 let EntryId(id) = EntryId::parse(level, id, &self.session)?;
-                if !self.held.contains(&id) {
+                ours.insert(id);
+                if !self.held.contains_key(&id) {
                     unknown.push(Settlement {
                         id,
                         key: String::new(),
@@ -147,20 +189,30 @@ impl RedisStore {
         }
     }
 
-    fn take(&mut self, max: usize, bytes: usize) -> Result<Vec<Delivery>, Error> {
-        let retries = (max + usize::from(self.retries_first)) / 2;
-        self.retries_first ^= max % 2 == 1;
-        let reply = self.session.call("claim", |call| {
+    /// `last` is the operation's own argument.
+    fn take(
+        &mut self,
+        operation: &str,
+        (max, bytes): (usize, usize),
+        last: usize,
+    ) -> Result<Vec<Delivery>, Error> {
+        if max == 0 {
+            return Ok(Vec::new());
+        }
+        let reply = self.session.call(operation, |call| {
             let lease = time::millis(self.lease);
-            call.arg(max).arg(bytes).arg(lease).arg(retries);
+            call.arg(max)
+                .arg(bytes.min(PAGE_BYTES))
+                .arg(lease)
+                .arg(last);
         });
-        type Row = (u8, String, String, Vec<u8>, u32, bool, bool);
+        type Row = (u8, String, String, Vec<u8>, u32, bool, bool, u64);
         let rows: Vec<Row> = reply.inspect_err(|_| self.renewed = None)?;
         let mut deliveries = Vec::with_capacity(rows.len());
-        for (priority, id, key, body, attempts, requeued, interrupted) in rows {
+        for (priority, id, key, body, attempts, requeued, interrupted, age) in rows {
             let EntryId(id) = EntryId::parse(priority, &id, &self.session)?;
             // A lease that lapsed can bring back a task that is still running here.
-            if self.held.insert(id) {
+            if self.held.insert(id, true).is_none() {
                 let record = Record {
                     priority,
                     ..Record::new(key, body)
@@ -171,6 +223,7 @@ impl RedisStore {
                     attempts,
                     requeued,
                     interrupted,
+                    age: Duration::from_millis(age),
                 });
             }
         }
@@ -205,34 +258,19 @@ impl RedisStore {
         })
     }
 
-    fn measure(&mut self) -> Result<Status, Error> {
-        let (pending, dead, bytes, oldest): (_, _, _, Option<u64>) =
-            self.session.call("status", |_| {})?;
-        Ok(Status {
-            oldest: oldest.map(Duration::from_millis),
-            shared: true,
-            ..Status::new(Usage::new(pending, dead, bytes))
-        })
-    }
-
-    /// The store's keys never expire, so only the `allkeys` policies can evict them.
-    fn warning(&mut self) -> Result<Option<String>, Error> {
-        let (_, policy) = match &mut self.policy {
-            Some(known) if known.0.elapsed() < POLICY_CHECK => known,
-            stale => stale.insert((Instant::now(), self.session.call("policy", |_| {})?)),
-        };
-        Ok(policy.starts_with("allkeys").then(|| {
-            format!(
-                "Redis has `maxmemory-policy {policy}`, so it deletes confirmed tasks when its \
-                 memory is full; set `noeviction`"
-            )
-        }))
-    }
-
-    fn on_key<R: redis::FromRedisValue>(&mut self, operation: &str, key: &str) -> Result<R, Error> {
-        self.session.call(operation, |call| {
-            call.arg(key);
-        })
+    fn bury(&mut self, key: &str, error: &str) -> Result<bool, Error> {
+        // If this host holds it, its next claim finds that out.
+        self.renewed = None;
+        let mut from = (u8::MAX, "-".to_owned());
+        loop {
+            let (found, next) = self.session.call("bury", |call| {
+                call.arg(key).arg(error).arg(&from);
+            })?;
+            match next {
+                Some(next) => from = next,
+                None => return Ok(found),
+            }
+        }
     }
 }
 
@@ -278,6 +316,7 @@ fn arrival_of(record: &Record) -> String {
 
 impl Store for RedisStore {
     fn append(&mut self, records: &[Record]) -> Result<Vec<bool>, Error> {
+        let awaits_sync = self.check_safety()?;
         let added = self.session.call("append", |call| {
             for record in records {
                 call.arg(&record.key)
@@ -285,31 +324,38 @@ impl Store for RedisStore {
                     .arg(arrival_of(record));
             }
         });
-        added.inspect_err(|error| {
+        let added = added.inspect_err(|error| {
             // The memory may be full of expired keys, which a script that is refused cannot delete.
             if error.kind() == ErrorKind::Full {
                 drop(self.sweep());
             }
-        })
+        })?;
+        if awaits_sync && !self.session.request(safety::await_sync)? {
+            let message = "the server did not sync its append-only file in time; set `appendfsync \
+                           always`, or mend its disk";
+            return Err(Error::new(ErrorKind::Unavailable, message).in_store(self.session.place()));
+        }
+        Ok(added)
     }
 
-    fn claim(&mut self, max: usize) -> Result<Claim, Error> {
-        self.claim_within(max, usize::MAX)
-    }
-
-    fn claim_within(&mut self, max: usize, bytes: usize) -> Result<Claim, Error> {
+    fn claim(&mut self, max: usize, bytes: usize) -> Result<Claim, Error> {
         self.renew_if_due()?;
-        let deliveries = if max == 0 {
-            Vec::new()
-        } else {
-            self.take(max.min(PAGE), bytes.min(PAGE_BYTES))?
-        };
+        let max = max.min(PAGE);
+        let retries = (max + usize::from(self.retries_first)) / 2;
+        self.retries_first ^= max % 2 == 1;
+        let deliveries = self.take("claim", (max, bytes), retries)?;
         let taken: usize = deliveries.iter().map(|taken| taken.record.body.len()).sum();
         let cut_short = deliveries.len() == PAGE || taken >= PAGE_BYTES;
         Ok(Claim {
             deliveries,
             again_in: Some(if cut_short { Duration::ZERO } else { POLL }),
+            revoked: std::mem::take(&mut self.revoked),
         })
+    }
+
+    fn seize(&mut self, level: u8, max: usize, bytes: usize) -> Result<Vec<Delivery>, Error> {
+        self.renew_if_due()?;
+        self.take("seize", (max.min(PAGE), bytes), level.into())
     }
 
     fn settle(&mut self, settlements: &[Settlement]) -> Result<(), Error> {
@@ -323,7 +369,8 @@ impl Store for RedisStore {
     }
 
     fn state(&mut self, key: &str) -> Result<KeyState, Error> {
-        let (state, attempts, error): (String, u32, String) = self.on_key("state", key)?;
+        let (state, attempts, error): (String, u32, String) =
+            self.session.call("state", |call| _ = call.arg(key))?;
         Ok(match state.as_str() {
             "pending" => KeyState::Pending { attempts },
             "done" => KeyState::Done,
@@ -332,38 +379,17 @@ impl Store for RedisStore {
         })
     }
 
-    fn usage(&mut self) -> Result<Usage, Error> {
-        Ok(self.measure()?.usage)
-    }
-
     fn status(&mut self) -> Result<Status, Error> {
+        let safety = self.session.safety()?;
+        let warning = safety.hazard.clone().or_else(|| safety.weakness.clone());
+        let (pending, dead, bytes, oldest): (_, _, _, Option<u64>) =
+            self.session.call("status", |_| {})?;
         Ok(Status {
-            warning: self.warning()?,
-            ..self.measure()?
+            usage: Usage::new(pending, dead, bytes),
+            oldest: oldest.map(Duration::from_millis),
+            warning,
+            shared: true,
         })
-    }
-
-    fn dead_letters(
-        &mut self,
-        after: Option<&str>,
-        limit: usize,
-    ) -> Result<Vec<DeadLetter>, Error> {
-        let mut letters: Vec<DeadLetter> = Vec::new();
-        loop {
-            let after = letters.last().map(|last| &*last.key).or(after);
-            let page = listing::dead(&mut self.session, after, limit - letters.len(), 0)?;
-            let is_last = page.len() < PAGE;
-            letters.extend(page.into_iter().map(|entry| {
-                DeadLetter::new(
-                    entry.record.key,
-                    entry.attempts,
-                    entry.error.unwrap_or_default(),
-                )
-            }));
-            if is_last {
-                return Ok(letters);
-            }
-        }
     }
 
     fn list_pending(&mut self, after: Option<&Entry>, limit: usize) -> Result<Vec<Entry>, Error> {
@@ -372,15 +398,16 @@ impl Store for RedisStore {
 
     fn list_dead(&mut self, after: Option<&Entry>, limit: usize) -> Result<Vec<Entry>, Error> {
         let after = after.map(|entry| &*entry.record.key);
-        listing::dead(&mut self.session, after, limit, PAGE_BYTES)
+        listing::dead(&mut self.session, after, limit)
     }
 
-    fn requeue(&mut self, key: &str) -> Result<bool, Error> {
-        self.on_key("requeue", key)
-    }
-
-    fn remove_dead_letter(&mut self, key: &str) -> Result<bool, Error> {
-        self.on_key("remove_dead_letter", key)
+    fn mend(&mut self, remedy: Remedy<'_>, keys: &[String]) -> Result<Vec<bool>, Error> {
+        let operation = match remedy {
+            Remedy::Requeue => "requeue",
+            Remedy::Remove => "remove",
+            Remedy::Bury(error) => return keys.iter().map(|key| self.bury(key, error)).collect(),
+        };
+        self.session.call(operation, |call| _ = call.arg(keys))
     }
 }
 

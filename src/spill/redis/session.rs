@@ -1,10 +1,18 @@
 //! The calling of `store.lua`, through a connection that is made again after each error.
 
-use redis::{Cmd, FromRedisValue, RedisResult, Script, Value};
+use std::time::{Duration, Instant};
+
+use redis::{Cmd, FromRedisValue, RedisError, RedisResult, Script, Value};
 
 use super::advice::explain;
 use super::connection::{Connection, Server};
-use crate::spill::{Error, FORMAT_VERSION};
+use super::safety::Safety;
+use crate::spill::{Error, ErrorKind, FORMAT_VERSION};
+
+/// How often the server's settings are looked at.
+const SAFETY_CHECK: Duration = Duration::from_secs(2);
+/// The operations that write nothing.
+const READS: [&str; 4] = ["status", "state", "dead_letters", "list_pending"];
 
 /// In the order that `store.lua` unpacks them.
 const KEYS: [&str; 14] = [
@@ -25,8 +33,7 @@ const KEYS: [&str; 14] = [
 ];
 
 pub(super) struct Session {
-    server: Server,
-    connection: Option<Connection>,
+    connection: Reconnecting,
     name: String,
     consumer: String,
     may_create: bool,
@@ -34,6 +41,14 @@ pub(super) struct Session {
     growing: Source,
     /// This one still runs then, since it is what drains the store.
     draining: Source,
+    /// And this one on a replica, or on a server that cannot write to its disk.
+    reading: Source,
+    /// When the store was created and how often it has been appended to, by the last reply.
+    seen: (u64, u64),
+    /// Whether the server has been found to have lost records, until the store has taken that in.
+    pub(super) has_lost_records: bool,
+    /// What this connection last showed, and when.
+    safety: Option<(Instant, Safety)>,
 }
 
 struct Source {
@@ -51,20 +66,29 @@ impl Source {
 
 impl Session {
     pub(super) fn new(url: &str, name: &str, may_create: bool) -> Result<Self, Error> {
+        let server =
+            Server::parse(url).map_err(|error| error.in_store(format_args!("{name:?}")))?;
         Ok(Self {
-            server: Server::parse(url).map_err(|error| error.in_store(format_args!("{name:?}")))?,
-            connection: None,
+            connection: Reconnecting { server, open: None },
             name: name.to_owned(),
             consumer: format!("{}-{}", std::process::id(), crate::spill::unique_name()),
             may_create,
             growing: Source::new("#!lua"),
             draining: Source::new("#!lua flags=allow-oom"),
+            reading: Source::new("#!lua flags=no-writes"),
+            seen: (0, 0),
+            has_lost_records: false,
+            safety: None,
         })
     }
 
     /// Where the store is, without the URL's password.
     pub(super) fn place(&self) -> String {
-        format!("{:?} on Redis at {}", self.name, self.server.address())
+        format!(
+            "{:?} on Redis at {}",
+            self.name,
+            self.connection.server.address()
+        )
     }
 
     pub(super) fn call<R: FromRedisValue>(
@@ -72,10 +96,10 @@ impl Session {
         operation: &str,
         arguments: impl FnOnce(&mut Cmd),
     ) -> Result<R, Error> {
-        let source = if operation == "append" {
-            &self.growing
-        } else {
-            &self.draining
+        let source = match operation {
+            "append" => &self.growing,
+            _ if READS.contains(&operation) => &self.reading,
+            _ => &self.draining,
         };
         let mut call = redis::cmd("EVALSHA");
         call.arg(&source.hash).arg(KEYS.len());
@@ -83,18 +107,62 @@ impl Session {
             call.arg(format!("ringpool:{{{}}}:{key}", self.name));
         }
         call.arg(FORMAT_VERSION).arg(&self.consumer);
-        arguments(call.arg(self.may_create).arg(operation));
+        arguments(call.arg(self.may_create).arg(self.seen).arg(operation));
 
-        // A connection is not kept after an error: it may be broken, or lead to a demoted primary.
-        let connection = self.connection.take();
-        let reply = connection
-            .map_or_else(|| self.server.connect(), Ok)
-            .and_then(|mut connection| {
-                let reply = R::from_redis_value(evaluate(&mut connection, &call, source)?)?;
-                self.connection = Some(connection);
-                Ok(reply)
-            });
-        reply.map_err(|error| explain(&error).in_store(self.place()))
+        let reply = self.connection.with(|connection| {
+            Ok(FromRedisValue::from_redis_value(evaluate(
+                connection, &call, source,
+            )?)?)
+        });
+        match reply.map_err(|error| self.explain(&error)) {
+            Ok((born, appends, result)) => {
+                self.seen = (born, appends);
+                Ok(result)
+            }
+            Err(error) => {
+                if error.kind() == ErrorKind::Lost {
+                    (self.seen, self.has_lost_records) = ((0, 0), true);
+                }
+                Err(error)
+            }
+        }
+    }
+
+    pub(super) fn safety(&mut self) -> Result<&Safety, Error> {
+        let safety = match self.safety.take() {
+            Some(known) if known.0.elapsed() < SAFETY_CHECK => known,
+            _ => (Instant::now(), self.request(Safety::read)?),
+        };
+        Ok(&self.safety.insert(safety).1)
+    }
+
+    pub(super) fn request<R>(
+        &mut self,
+        work: impl FnOnce(&mut Connection) -> RedisResult<R>,
+    ) -> Result<R, Error> {
+        let reply = self.connection.with(work);
+        reply.map_err(|error| self.explain(&error))
+    }
+
+    fn explain(&mut self, error: &RedisError) -> Error {
+        // The next connection may lead to a server that is set up otherwise.
+        self.safety = None;
+        explain(error).in_store(self.place())
+    }
+}
+
+struct Reconnecting {
+    server: Server,
+    open: Option<Connection>,
+}
+
+impl Reconnecting {
+    /// A connection is not kept after an error: it may be broken, or lead to a demoted primary.
+    fn with<R>(&mut self, work: impl FnOnce(&mut Connection) -> RedisResult<R>) -> RedisResult<R> {
+        let mut connection = self.open.take().map_or_else(|| self.server.connect(), Ok)?;
+        let reply = work(&mut connection)?;
+        self.open = Some(connection);
+        Ok(reply)
     }
 }
 

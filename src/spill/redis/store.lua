@@ -1,21 +1,23 @@
 -- Every operation of the Redis store. A script runs alone, so each is atomic, and it blocks the
 -- server, so each does a bounded amount of work.
--- ARGV: the format version, this consumer's name, 1 if a missing store may be created, the
--- operation, then its arguments. docs/spill-format.md describes the keys.
+-- ARGV: the format version, this consumer's name, 1 if a missing store may be created, the store's
+-- `born` and `appends` as this host last saw them, the operation, then its arguments. The reply has
+-- those two numbers and then the result. docs/spill-format.md describes the keys.
 
 local meta, stream, bodies, attempts, requeued, retries, dead, errors, done,
   levels, priorities, ages, deaths, interrupted = unpack(KEYS)
-local version, me, may_create, operation = ARGV[1], ARGV[2], ARGV[3] == '1', ARGV[4]
-local FIRST = 5
+local version, me, may_create, operation = ARGV[1], ARGV[2], ARGV[3] == '1', ARGV[6]
+local seen_born, seen_appends = tonumber(ARGV[4]), tonumber(ARGV[5])
+local FIRST = 7
 local GROUP = 'ringpool'
 -- The consumer that holds entries which were given back.
 local RELEASED = 'released'
 local PAGE = 1024
 local call = redis.call
 
-local READS = { status = true, policy = true, state = true, dead_letters = true, list_pending = true }
--- These write nothing that format 1 lacks, so mending a store does not lock older hosts out.
-local KEEPS_FORMAT = { requeue = true, remove_dead_letter = true }
+local READS = { status = true, state = true, dead_letters = true, list_pending = true }
+-- These write nothing that an older format misreads, so mending a store does not lock older hosts out.
+local KEEPS_FORMAT = { requeue = true, remove = true, bury = true }
 
 -- Redis does not undo a script that fails half-way. So none writes unless it can finish.
 local function denied_command()
@@ -26,6 +28,7 @@ local function denied_command()
     { 'ZADD', done, 0, 'm' }, { 'ZREM', done, 'm' }, { 'ZSCORE', done, 'm' },
     { 'ZRANGE', done, 0, 0 }, { 'ZCOUNT', done, 0, 0 }, { 'ZREMRANGEBYRANK', done, 0, 0 },
     { 'XADD', stream, '*', 'f', 0 }, { 'XDEL', stream, 0 }, { 'XACK', stream, GROUP, 0 },
+    { 'XRANGE', stream, '-', '+' },
     { 'XCLAIM', stream, GROUP, me, 0, 0 }, { 'XPENDING', stream, GROUP },
     { 'XREADGROUP', 'GROUP', GROUP, me, 'STREAMS', stream, '>' },
     { 'XGROUP', 'CREATE', stream, GROUP, 0 }, { 'XINFO', 'CONSUMERS', stream, GROUP },
@@ -42,20 +45,28 @@ local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
 -- Checked on every call: the server may have come back empty, or a newer host may have taken over.
 local found = tonumber(call('HGET', meta, 'version'))
-if not found and not may_create then
+-- A store that an older format created has no time of birth.
+local born = found and (tonumber(call('HGET', meta, 'born')) or 1) or 0
+local appends = tonumber(call('HGET', meta, 'appends')) or 0
+if seen_born > 0 and (born ~= seen_born or appends < seen_appends) then
+  return redis.error_reply('VANISHED records')
+elseif not found and not may_create then
   return redis.error_reply('NOSTORE missing')
 elseif found and found > tonumber(version) then
   return redis.error_reply('NEWERFORMAT ' .. found)
 end
-local denied = not (found and READS[operation]) and denied_command()
+local denied = not READS[operation] and denied_command()
 if denied then
   return redis.error_reply('NOPERM this user may not run ' .. denied)
 end
-if not found then
+if READS[operation] then
+  -- These run on a replica too, and find a missing store empty.
+elseif not found then
+  born = now
   call('XGROUP', 'CREATE', stream, GROUP, 0, 'MKSTREAM')
-  call('HSET', meta, 'version', version, 'bytes', 0)
-elseif found < tonumber(version) and not READS[operation] and not KEEPS_FORMAT[operation] then
-  -- Format 2 only adds keys, so this one write is the whole migration.
+  call('HSET', meta, 'version', version, 'bytes', 0, 'born', born)
+elseif found < tonumber(version) and not KEEPS_FORMAT[operation] then
+  -- Each format only adds to the last, so this one write is the whole migration.
   call('HSET', meta, 'version', version)
 end
 
@@ -85,7 +96,7 @@ local function attempts_of(key)
 end
 
 local function enqueue(level, key)
-  call('XADD', stream_of(level), '*', 'key', key)
+  return call('XADD', stream_of(level), '*', 'key', key)
 end
 
 -- XACK alone would leave the entry in the stream for ever.
@@ -189,6 +200,7 @@ function operations.append()
     added[#added + 1] = new and 1 or 0
   end
   call('HINCRBY', meta, 'bytes', bytes)
+  appends = call('HINCRBY', meta, 'appends', 1)
   return added
 end
 
@@ -219,57 +231,102 @@ local function unheld(level, most, lease)
   return entries
 end
 
+-- A claim's records, up to a count and a size.
+local deliveries, max, bytes = {}, 0, 0
+
+local function room()
+  return bytes > 0 and max - #deliveries or 0
+end
+
+local function deliver(level, entry)
+  local id, key = entry[1], entry[2][2]
+  local body = call('HGET', bodies, key)
+  if not body then
+    -- Not ours, or damaged. An empty body does not decode, so it becomes a dead letter.
+    body = ''
+    call('HSET', bodies, key, body)
+  end
+  bytes = bytes - #body
+  local stored_at = tonumber(call('ZSCORE', ages, key)) or parts_of(id)
+  deliveries[#deliveries + 1] = {
+    level, id, key, body, attempts_of(key),
+    call('SISMEMBER', requeued, key), call('SISMEMBER', interrupted, key), math.max(now - stored_at, 0),
+  }
+end
+
+-- Claims the first entries of a stream that nobody holds. `before` gets the time of each new one first.
+local function take(level, lease, before)
+  for _, entry in ipairs(room() > 0 and unheld(level, room(), lease) or {}) do
+    for _, claimed in ipairs(room() > 0 and call('XCLAIM', stream_of(level), GROUP, me, 0, entry.id) or {}) do
+      if entry.lapsed then
+        call('SADD', interrupted, claimed[2][2])
+      end
+      deliver(level, claimed)
+    end
+  end
+  -- COUNT 0 would mean no limit.
+  local reply = room() > 0
+    and call('XREADGROUP', 'GROUP', GROUP, me, 'COUNT', room(), 'STREAMS', stream_of(level), '>')
+  for _, entry in ipairs(reply and reply[1][2] or {}) do
+    if before then
+      before((parts_of(entry[1])))
+    end
+    if room() > 0 then
+      deliver(level, entry)
+    else
+      release(level, entry[1])
+    end
+  end
+end
+
+-- Moves a key from `retries` to the back of its stream, and returns the entry's id.
+local function end_wait(key)
+  local id = enqueue(call('HGET', priorities, key) or 0, key)
+  call('ZREM', retries, key)
+  call('HDEL', priorities, key)
+  return id
+end
+
+-- Arguments: max, bytes, lease, the lowest priority.
+function operations.seize()
+  max, bytes = tonumber(ARGV[FIRST]), tonumber(ARGV[FIRST + 1])
+  local lease, lowest = tonumber(ARGV[FIRST + 2]), tonumber(ARGV[FIRST + 3])
+  local all = all_levels()
+  for n = #all, 1, -1 do
+    local level = all[n]
+    if tonumber(level) >= lowest and #deliveries == 0 then
+      local waiting, at = {}, 1
+      -- A key that format 1 postponed has no age.
+      for _, set in ipairs({ ages, retries }) do
+        for _, key in ipairs(call('ZRANGE', set, 0, 4 * PAGE)) do
+          if call('ZSCORE', retries, key) and (call('HGET', priorities, key) or '0') == level then
+            waiting[#waiting + 1] = key
+          end
+        end
+      end
+      local function take_waiting(until_time)
+        while waiting[at] and room() > 0 and (tonumber(call('ZSCORE', ages, waiting[at])) or 0) <= until_time do
+          if call('ZSCORE', retries, waiting[at]) then
+            deliver(level, call('XCLAIM', stream_of(level), GROUP, me, 0, end_wait(waiting[at]), 'FORCE')[1])
+          end
+          at = at + 1
+        end
+      end
+      take(level, lease, take_waiting)
+      take_waiting(math.huge)
+    end
+  end
+  return deliveries
+end
+
 -- Arguments: max, bytes, lease, how many of `max` go to retries if first attempts are waiting too.
 function operations.claim()
-  local max, bytes = tonumber(ARGV[FIRST]), tonumber(ARGV[FIRST + 1])
+  max, bytes = tonumber(ARGV[FIRST]), tonumber(ARGV[FIRST + 1])
   local lease, share = tonumber(ARGV[FIRST + 2]), tonumber(ARGV[FIRST + 3])
-  local deliveries = {}
-
-  local function room()
-    return bytes > 0 and max - #deliveries or 0
-  end
-
-  local function deliver(level, entry)
-    local id, key = entry[1], entry[2][2]
-    local body = call('HGET', bodies, key)
-    if not body then
-      -- Not ours, or damaged. An empty body does not decode, so it becomes a dead letter.
-      body = ''
-      call('HSET', bodies, key, body)
-    end
-    bytes = bytes - #body
-    deliveries[#deliveries + 1] = {
-      level, id, key, body, attempts_of(key),
-      call('SISMEMBER', requeued, key), call('SISMEMBER', interrupted, key),
-    }
-  end
-
-  local function take(level)
-    for _, entry in ipairs(unheld(level, room(), lease)) do
-      for _, claimed in ipairs(room() > 0 and call('XCLAIM', stream_of(level), GROUP, me, 0, entry.id) or {}) do
-        if entry.lapsed then
-          call('SADD', interrupted, claimed[2][2])
-        end
-        deliver(level, claimed)
-      end
-    end
-    -- COUNT 0 would mean no limit.
-    local reply = room() > 0
-      and call('XREADGROUP', 'GROUP', GROUP, me, 'COUNT', room(), 'STREAMS', stream_of(level), '>')
-    for _, entry in ipairs(reply and reply[1][2] or {}) do
-      if room() > 0 then
-        deliver(level, entry)
-      else
-        release(level, entry[1])
-      end
-    end
-  end
 
   local function take_all()
     for _, level in ipairs(all_levels()) do
-      if room() > 0 then
-        take(level)
-      end
+      take(level, lease)
     end
   end
 
@@ -277,9 +334,7 @@ function operations.claim()
   local function promote(most)
     local keys = most > 0 and call('ZRANGE', retries, '-inf', now, 'BYSCORE', 'LIMIT', 0, most) or {}
     for _, key in ipairs(keys) do
-      enqueue(call('HGET', priorities, key) or 0, key)
-      call('ZREM', retries, key)
-      call('HDEL', priorities, key)
+      end_wait(key)
     end
     return #keys > 0
   end
@@ -323,7 +378,9 @@ end
 function operations.settle()
   for i = FIRST, #ARGV, 7 do
     local level, id, key, outcome, failed, wait, error = unpack(ARGV, i, i + 6)
-    if outcome == 'done' then
+    if level ~= '0' and not call('ZSCORE', levels, level) then
+      -- The server has lost the entry, and its stream with it.
+    elseif outcome == 'done' then
       -- A success counts even if another host has taken the entry over. Nothing else does.
       if dequeue(level, id) then
         delete(key)
@@ -368,33 +425,25 @@ end
 function operations.status()
   local oldest = tonumber(call('ZRANGE', ages, 0, 0, 'WITHSCORES')[2])
   for _, level in ipairs(all_levels()) do
-    -- An ACL written for format 1 may deny XRANGE. The reply is then an error, with no first entry.
-    local first = redis.pcall('XRANGE', stream_of(level), '-', '+', 'COUNT', 1)[1]
+    local first = call('XRANGE', stream_of(level), '-', '+', 'COUNT', 1)[1]
     if first then
       oldest = math.min(oldest or now, (parts_of(first[1])))
     end
   end
   local letters = call('ZCARD', dead)
   local age = oldest and math.max(now - oldest, 0) or false
-  return { call('HLEN', bodies) - letters, letters, call('HGET', meta, 'bytes'), age }
+  return { call('HLEN', bodies) - letters, letters, call('HGET', meta, 'bytes') or 0, age }
 end
 
--- The server's eviction policy, if this user may see it.
-function operations.policy()
-  local info = redis.pcall('INFO', 'memory')
-  return type(info) == 'string' and info:match('maxmemory_policy:([%w-]+)') or ''
-end
-
--- Arguments: the lower bound as ZRANGE spells it, limit, bytes of bodies (0 to leave them out).
+-- Arguments: the lower bound as ZRANGE spells it, limit, bytes of bodies.
 function operations.dead_letters()
   local letters, bytes = {}, tonumber(ARGV[FIRST + 2])
-  local with_bodies = bytes > 0
   for i, key in ipairs(call('ZRANGE', dead, ARGV[FIRST], '+', 'BYLEX', 'LIMIT', 0, ARGV[FIRST + 1])) do
-    local body = with_bodies and call('HGET', bodies, key) or ''
+    local body = call('HGET', bodies, key) or ''
     local stored_at, dead_at = (call('HGET', deaths, key) or ''):match('(%d+) (%d+)')
     letters[i] = { key, body, attempts_of(key), call('HGET', errors, key) or '', stored_at or false, dead_at or false }
     bytes = bytes - #body
-    if with_bodies and bytes <= 0 then
+    if bytes <= 0 then
       break
     end
   end
@@ -435,24 +484,63 @@ function operations.list_pending()
   return rows
 end
 
+-- Calls `mend` for each dead letter that the arguments name, and says which there were.
+local function each_letter(mend)
+  local found = {}
+  for i = FIRST, #ARGV do
+    found[#found + 1] = take_dead(ARGV[i]) and 1 or 0
+    if found[#found] == 1 then
+      mend(ARGV[i])
+    end
+  end
+  return found
+end
+
 function operations.requeue()
-  local key = ARGV[FIRST]
-  if not take_dead(key) then
-    return 0
-  end
-  call('HDEL', attempts, key)
-  call('SADD', requeued, key)
-  enqueue(0, key)
-  return 1
+  return each_letter(function(key)
+    call('HDEL', attempts, key)
+    call('SADD', requeued, key)
+    enqueue(0, key)
+  end)
 end
 
-function operations.remove_dead_letter()
-  local key = ARGV[FIRST]
-  if not take_dead(key) then
-    return 0
-  end
-  delete(key)
-  return 1
+function operations.remove()
+  return each_letter(delete)
 end
 
-return operations[operation]()
+-- Nothing leads from a key to its entry, so this looks through a page of one stream.
+-- Arguments: key, error, the highest priority to look in, the lower bound there as XRANGE spells it.
+-- Returns whether it buried the key, and the last two arguments of the next call if one is needed.
+function operations.bury()
+  local key, error, from, start = unpack(ARGV, FIRST, FIRST + 3)
+  local function bury(stored_at)
+    make_dead(key, stored_at, attempts_of(key), error)
+    call('SREM', interrupted, key)
+    call('HDEL', priorities, key)
+    return { 1, false }
+  end
+  if call('ZREM', retries, key) == 1 then
+    return bury(now)
+  elseif call('ZSCORE', dead, key) or call('HEXISTS', bodies, key) == 0 then
+    return { 0, false }
+  end
+  for _, level in ipairs(all_levels()) do
+    if tonumber(level) <= tonumber(from) then
+      local entries = call('XRANGE', stream_of(level), level == from and start or '-', '+', 'COUNT', PAGE)
+      for _, entry in ipairs(entries) do
+        if entry[2][2] == key then
+          call('XACK', stream_of(level), GROUP, entry[1])
+          call('XDEL', stream_of(level), entry[1])
+          return bury((parts_of(entry[1])))
+        end
+      end
+      if #entries == PAGE then
+        return { 0, { level, '(' .. entries[PAGE][1] } }
+      end
+    end
+  end
+  return { 0, false }
+end
+
+local result = operations[operation]()
+return { born, appends, result or false }

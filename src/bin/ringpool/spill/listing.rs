@@ -7,7 +7,7 @@ use ringpool::spill::{Encoding, Entry, Error};
 use serde_json::{Value, json};
 
 use super::answer;
-use super::text::{harmless, harmless_json};
+use super::text::{harmless, harmless_json, postcard};
 use crate::answer::Answer;
 use crate::failure::Failure;
 
@@ -62,6 +62,14 @@ struct Payload {
     task: Option<Value>,
 }
 
+fn encoding(entry: &Entry) -> Option<&'static str> {
+    match entry.encoding()? {
+        Encoding::Postcard => Some("postcard"),
+        Encoding::MessagePack => Some("messagepack"),
+        _ => None,
+    }
+}
+
 fn stamp(time: Option<SystemTime>) -> Option<String> {
     Some(format!("{:.3}", Timestamp::try_from(time?).ok()?))
 }
@@ -69,6 +77,7 @@ fn stamp(time: Option<SystemTime>) -> Option<String> {
 fn describe(entry: &Entry, payload: &Payload, full: bool) -> String {
     let mut shown = match &payload.task {
         Some(task) => harmless_json(&task.to_string()),
+        None if entry.encoding() == Some(Encoding::Postcard) => postcard(entry.payload()),
         None => payload.escaped.clone(),
     };
     if let Some((cut, _)) = shown.char_indices().nth(SHOWN).filter(|_| !full) {
@@ -87,6 +96,10 @@ fn describe(entry: &Entry, payload: &Payload, full: bool) -> String {
             "error",
             entry.error.as_ref().map(|error| harmless(error.as_bytes())),
         ),
+        (
+            "encoding",
+            Some(encoding(entry).unwrap_or("unknown").to_owned()),
+        ),
         ("payload", Some(shown)),
     ];
     let line = |(name, value): (&str, Option<String>)| Some(format!("{name:<9} {}\n", value?));
@@ -103,6 +116,7 @@ fn to_json(entry: &Entry, payload: Payload) -> Value {
         "schema": entry.schema(),
         "attempts": entry.attempts,
         "error": entry.error,
+        "encoding": encoding(entry),
         "payload": payload.escaped,
         "task": payload.task,
     })

@@ -1,4 +1,4 @@
-//! `ringpool spill`: looks into a spill's store, and requeues or removes its dead letters.
+//! `ringpool spill`: looks into a spill's store, and mends it.
 
 mod listing;
 mod text;
@@ -6,7 +6,7 @@ mod text;
 use std::ffi::OsString;
 
 use clap::Subcommand;
-use ringpool::spill::{Error, ErrorKind, Handle, RedbStore, RedisStore};
+use ringpool::spill::{Entry, Error, Handle, KeyState, RedisStore};
 use serde_json::json;
 
 use self::text::harmless;
@@ -38,13 +38,22 @@ enum Action {
     Requeue(Letters),
     /// Delete dead letters
     Remove(Letters),
+    /// Make dead letters of pending tasks, such as one that blocks the rest
+    Bury {
+        /// The keys of the tasks
+        #[arg(required = true)]
+        keys: Vec<String>,
+    },
 }
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 struct Letters {
-    /// The key of one dead letter
-    key: Option<String>,
+    /// The keys of dead letters
+    keys: Vec<String>,
+    /// The dead letters whose error has this text
+    #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    error: Option<String>,
     /// Every dead letter
     #[arg(long)]
     all: bool,
@@ -61,26 +70,28 @@ pub(crate) fn run(args: &Args) -> Result<Answer, Failure> {
             store.list_dead(after, limit)
         }),
         Action::Requeue(letters) => {
-            letters.change("requeued", |key| store.requeue(key), || store.requeue_all())
+            let count = letters.change(&store, Handle::requeue, |chosen| {
+                store.requeue_where(chosen)
+            });
+            Ok(counted("requeued", count?))
         }
-        Action::Remove(letters) => letters.change(
-            "removed",
-            |key| store.remove_dead_letter(key),
-            || store.remove_all_dead_letters(),
-        ),
+        Action::Remove(letters) => {
+            let count = letters.change(&store, Handle::remove_dead_letter, |chosen| {
+                store.remove_dead_letters_where(chosen)
+            });
+            Ok(counted("removed", count?))
+        }
+        Action::Bury { keys } => {
+            let is_pending = |state: &KeyState| matches!(state, KeyState::Pending { .. });
+            let count = change_keys(&store, keys, ("pending task", is_pending), Handle::bury);
+            Ok(counted("buried", count?))
+        }
     }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let advice = match error.kind() {
-            ErrorKind::InUse => ". While its program runs, use that program's `Handle`",
-            _ => "",
-        };
-        Self::Input(format!(
-            "{}{advice}",
-            harmless(error.to_string().as_bytes())
-        ))
+        Self::Input(harmless(error.to_string().as_bytes()))
     }
 }
 
@@ -89,7 +100,7 @@ fn open(args: &Args) -> Result<Handle, Failure> {
     let url = args.store.to_str().filter(|store| store.contains("://"));
     match (url, &args.name) {
         (Some(url), Some(name)) => Ok(Handle::new(RedisStore::open_existing(url, name)?)),
-        (None, None) => Ok(Handle::new(RedbStore::open_existing(&args.store)?)),
+        (None, None) => Ok(Handle::open(&args.store)?),
         (Some(_), None) => Err(Failure::Input(
             "a Redis URL needs --name, with the name that the program gives `RedisStore::open`"
                 .to_owned(),
@@ -131,22 +142,43 @@ fn status(store: &Handle) -> Result<Answer, Failure> {
     Ok(answer(text, json))
 }
 
+fn counted(done: &str, count: u64) -> Answer {
+    answer(format!("{done} {count}"), json!({ done: count }))
+}
+
+type ChangeOne = fn(&Handle, &str) -> Result<bool, Error>;
+
+/// Checks every key first, so that a mistyped one changes nothing.
+fn change_keys(
+    store: &Handle,
+    keys: &[String],
+    (kind, is_of_kind): (&str, fn(&KeyState) -> bool),
+    change: ChangeOne,
+) -> Result<u64, Failure> {
+    for key in keys {
+        if !is_of_kind(&store.state(key)?) {
+            return Err(Failure::Input(format!("no {kind} has the key {key:?}")));
+        }
+    }
+    keys.iter()
+        .map(|key| Ok(u64::from(change(store, key)?)))
+        .sum()
+}
+
 impl Letters {
     fn change(
         &self,
-        done: &str,
-        one: impl FnOnce(&str) -> Result<bool, Error>,
-        all: impl FnOnce() -> Result<u64, Error>,
-    ) -> Result<Answer, Failure> {
-        let count = match &self.key {
-            None => all()?,
-            Some(key) if one(key)? => 1,
-            Some(key) => {
-                return Err(Failure::Input(format!(
-                    "no dead letter has the key {key:?}"
-                )));
-            }
-        };
-        Ok(answer(format!("{done} {count}"), json!({ done: count })))
+        store: &Handle,
+        one: ChangeOne,
+        many: impl FnOnce(&dyn Fn(&Entry) -> bool) -> Result<u64, Error>,
+    ) -> Result<u64, Failure> {
+        if !self.keys.is_empty() {
+            let is_dead = |state: &KeyState| matches!(state, KeyState::Dead(_));
+            return change_keys(store, &self.keys, ("dead letter", is_dead), one);
+        }
+        let text = self.error.as_deref().unwrap_or_default();
+        Ok(many(&|entry| {
+            entry.error.as_deref().unwrap_or_default().contains(text)
+        })?)
     }
 }

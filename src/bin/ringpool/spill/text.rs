@@ -38,3 +38,30 @@ pub(crate) fn harmless_json(json: &str) -> String {
 fn is_printable(character: char) -> bool {
     character.escape_debug().len() == 1
 }
+
+/// A postcard payload names no types. This shows each run of bytes that reads as a string in quotes,
+/// and any other byte in hexadecimal.
+pub(super) fn postcard(mut payload: &[u8]) -> String {
+    let mut parts = Vec::new();
+    while let [byte, rest @ ..] = payload {
+        let (part, rest) = match string_at(payload) {
+            Some((text, rest)) => (format!("\"{}\"", harmless(text.as_bytes())), rest),
+            None => (format!("{byte:02x}"), rest),
+        };
+        parts.push(part);
+        payload = rest;
+    }
+    parts.join(" ")
+}
+
+/// A length and that much text, with what follows them. A control character that is rare in text
+/// more likely belongs to another field.
+fn string_at(bytes: &[u8]) -> Option<(&str, &[u8])> {
+    let (length, rest) = postcard::take_from_bytes::<usize>(bytes).ok()?;
+    let (text, rest) = rest.split_at_checked(length).filter(|_| length > 0)?;
+    let is_control = |byte: &u8| byte.is_ascii_control() && !b"\t\n\r\x1b".contains(byte);
+    if text.iter().any(is_control) {
+        return None;
+    }
+    Some((str::from_utf8(text).ok()?, rest))
+}
