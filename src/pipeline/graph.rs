@@ -85,7 +85,7 @@ impl Graph {
         Ok(graph)
     }
 
-    /// The stages, each after those that it comes after.
+    /// The stages that come after no other, and then the rest, each after those that it names.
     fn sort(&self, nodes: &[Node]) -> Result<Vec<usize>, BuildError> {
         let mut awaited: Vec<usize> = self.earlier.iter().map(Vec::len).collect();
         let mut order: Vec<usize> = (0..nodes.len()).filter(|&it| awaited[it] == 0).collect();

@@ -72,18 +72,22 @@ impl Marks {
         self.holes.count.load(Relaxed)
     }
 
-    /// Of the committed slots from `at` to `to`, how many come before the first hole.
-    #[inline]
-    pub(super) fn before_hole(&self, mut at: Place, to: u64) -> u64 {
-        let from = at.position;
-        if self.holes.end.load(Relaxed) <= from {
-            return to - from;
+    /// Whether any committed slot from `sequence` on may be a hole.
+    #[inline(always)]
+    pub(super) fn has_holes_from(&self, sequence: u64) -> bool {
+        self.holes.end.load(Relaxed) > sequence
+    }
+
+    /// The first hole among the committed slots from `at` to `to`, or else `to`.
+    pub(super) fn first_hole(&self, mut at: Place, to: u64) -> u64 {
+        if !self.has_holes_from(at.position) {
+            return to;
         }
         let is_hole =
             |at: Place| self.marks[at.index].load(Relaxed) == (at.position + 1) << 1 | HOLE;
         while at.position < to && !is_hole(at) {
             at.advance(1, self.marks.len());
         }
-        at.position - from
+        at.position
     }
 }

@@ -2,11 +2,13 @@
 
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
+use super::marks::Marks;
 use super::reader::Reader;
 use super::ring::{Place, Span};
 use super::shared::{Shared, StageState};
 use crate::sys::panic::{Payload, catch, dispose, message_of};
 use crate::sys::runtime::{Step, Stepper};
+use crate::sys::sync::AtomicU64;
 
 /// The longest batch of a stage that is not told of batches. It is short enough that the next stage
 /// on the thread finds the events in the nearest cache.
@@ -16,18 +18,18 @@ pub(super) struct Runner<'a> {
     shared: &'a Shared,
     index: usize,
     state: &'a StageState,
+    /// The cursors of the stages that it comes directly after.
+    earlier: Box<[&'a AtomicU64]>,
+    marks: Option<&'a Marks>,
     reader: Box<dyn Reader>,
     sees_batches: bool,
-    /// Whether time passes between its steps, so that each may handle only one event.
-    is_virtual: bool,
+    is_driven: bool,
     /// The units at which a batch ends, so that publishers get room while it has more to do.
     batch_units: u64,
     batch_events: u64,
     /// Its next event, and where that lies.
     sequence: u64,
     place: Place,
-    /// The events before this one are known to be ready for it.
-    ready_until: u64,
     /// No event before this one is sampled.
     next_sample: u64,
     has_ended: bool,
@@ -39,20 +41,23 @@ impl<'a> Runner<'a> {
         index: usize,
         reader: Box<dyn Reader>,
         sees_batches: bool,
+        is_driven: bool,
     ) -> Self {
-        let batch_units = shared.units.div_ceil(4) as u64;
+        let (state, batch_units) = (&shared.stages[index], shared.units.div_ceil(4) as u64);
+        let cursor = |&stage: &usize| &shared.stages[stage].cursor.sequence;
         Self {
             shared,
             index,
-            state: &shared.stages[index],
+            state,
+            earlier: state.after.iter().map(cursor).collect(),
+            marks: shared.marks.as_ref(),
             reader,
             sees_batches,
-            is_virtual: shared.runtime.is_virtual(),
+            is_driven,
             batch_units,
             batch_events: batch_units.min(if sees_batches { u64::MAX } else { LONGEST_RUN }),
             sequence: 0,
             place: Place::default(),
-            ready_until: 0,
             next_sample: shared.stamps.as_ref().map_or(u64::MAX, |it| it.next(0)),
             has_ended: false,
         }
@@ -61,25 +66,25 @@ impl<'a> Runner<'a> {
     /// Whether it takes its events straight from the publishers.
     #[inline]
     pub(super) fn is_first(&self) -> bool {
-        self.state.after.is_empty()
+        self.earlier.is_empty()
     }
 
     #[inline]
-    pub(super) fn ready(&self) -> u64 {
-        self.ready_until - self.sequence
+    pub(super) fn sequence(&self) -> u64 {
+        self.sequence
     }
 
-    /// Learns what is ready, unless it knows of a whole batch. `committed` is given how far it
-    /// would like the publishers to have come, and says how far they have.
     #[inline]
-    pub(super) fn look(&mut self, committed: impl FnOnce(u64) -> u64) {
-        if self.ready() < self.batch_events {
-            // SeqCst: pairs with the store in `pass_on`.
-            let cursor = |&stage: &usize| self.shared.stages[stage].cursor.sequence.load(SeqCst);
-            let slowest = self.state.after.iter().map(cursor).min();
-            let enough = self.sequence + self.batch_events.max(2 * LONGEST_RUN);
-            self.ready_until = slowest.unwrap_or_else(|| committed(enough));
-        }
+    pub(super) fn batch_events(&self) -> u64 {
+        self.batch_events
+    }
+
+    /// How many events are ready for it, if the publishers are known to have `committed` so many.
+    #[inline(always)]
+    pub(super) fn ready(&self, committed: u64) -> u64 {
+        // SeqCst: pairs with the store in `pass_on`.
+        let cursors = self.earlier.iter().map(|cursor| cursor.load(SeqCst));
+        cursors.min().unwrap_or(committed) - self.sequence
     }
 
     #[inline]
@@ -87,42 +92,78 @@ impl<'a> Runner<'a> {
         self.reader.prefetch(self.place);
     }
 
-    /// Handles one batch of the events that are ready, of which there must be some, and passes it on.
-    #[inline]
-    pub(super) async fn run_batch(&mut self, stepper: &Stepper) {
+    /// Handles a batch of the events that are `ready`, of which there are some, and passes it on.
+    /// It declines, with `false`, a batch that needs [`Runner::run_in_pieces`].
+    #[inline(always)]
+    pub(super) fn try_run(&mut self, ready: u64) -> bool {
+        let events = ready.min(self.batch_events);
+        let has_holes = self
+            .marks
+            .is_some_and(|it| it.has_holes_from(self.sequence));
+        if self.is_driven || has_holes || self.sequence + events > self.next_sample {
+            return false;
+        }
+        let progress = &self.state.progress;
+        progress.is_busy.store(true, Relaxed);
+        self.read(Span {
+            events: events as usize,
+            stop_at: self.place.position + self.batch_units,
+            ends_batch: true,
+        });
+        self.end_batch();
+        true
+    }
+
+    /// The same, but it stops at a hole, times each sample alone, and on a virtual clock lets time
+    /// pass after each event.
+    pub(super) async fn run_in_pieces(&mut self, ready: u64, stepper: &Stepper) {
+        let (shared, is_virtual) = (self.shared, self.shared.runtime.is_virtual());
         let stop_at = self.place.position + self.batch_units;
-        let mut to = self.ready_until.min(self.sequence + self.batch_events);
-        if let Some(marks) = &self.shared.marks {
-            to = self.sequence + marks.before_hole(self.place, to);
+        let most = if is_virtual && !self.sees_batches {
+            1
+        } else {
+            self.batch_events
+        };
+        let mut to = self.sequence + ready.min(most);
+        if let Some(marks) = self.marks {
+            to = marks.first_hole(self.place, to);
             if to == self.sequence {
                 self.sequence += 1;
-                self.place.advance(1, self.shared.units);
+                self.place.advance(1, shared.units);
                 return self.pass_on();
             }
         }
         self.state.progress.is_busy.store(true, Relaxed);
         while self.sequence < to && self.place.position < stop_at && !self.has_ended {
             let began = self.begin_sample();
-            let until = match began.is_some() || self.is_virtual {
+            let until = match began.is_some() || is_virtual {
                 true => self.sequence + 1,
                 false => to.min(self.next_sample),
             };
+            // A driver's thread is inside the pipeline only for this long.
+            let inside = shared.enter();
             self.read(Span {
                 events: (until - self.sequence) as usize,
                 stop_at,
                 ends_batch: until == to,
             });
-            if self.is_virtual {
-                // The time that the handler has spent passes here.
+            drop(inside);
+            if is_virtual && !self.has_ended {
+                // The time that the handler has spent passes here, and only then does the event count.
+                let handled = &self.state.progress.handled;
+                handled.fetch_sub(1, Relaxed);
                 stepper.suspend(Step::Again).await;
+                handled.fetch_add(1, Relaxed);
             }
             if let Some((began, recorder)) = began.zip(self.state.recorder.as_ref()) {
-                recorder.record_run(self.shared.runtime.now().saturating_sub(began));
-            }
-            if self.is_virtual && !self.sees_batches {
-                break;
+                recorder.record_run(shared.runtime.now().saturating_sub(began));
             }
         }
+        self.end_batch();
+    }
+
+    #[inline(always)]
+    fn end_batch(&self) {
         self.state.progress.is_busy.store(false, Relaxed);
         if !self.has_ended {
             self.pass_on();
@@ -145,14 +186,13 @@ impl<'a> Runner<'a> {
         Some(now)
     }
 
-    #[inline]
+    #[inline(always)]
     #[allow(unsafe_code)]
     fn read(&mut self, span: Span) {
         let handled = &self.state.progress.handled;
         let before = handled.load(Relaxed);
-        let _inside = self.shared.enter();
-        // SAFETY: the span begins at its next event and ends by `ready_until`, and has no hole. The
-        // cursor is at most `sequence`. A stage that has panicked never reads again.
+        // SAFETY: the span begins at its next event, is ready, and has no hole. The cursor is at
+        // most `sequence`. A stage that has panicked never reads again.
         let outcome = catch(|| unsafe { self.reader.read(&mut self.place, span, handled) });
         self.sequence += handled.load(Relaxed) - before;
         if let Err(payload) = outcome {
@@ -161,6 +201,7 @@ impl<'a> Runner<'a> {
     }
 
     #[cold]
+    #[inline(never)]
     fn fail(&mut self, payload: Payload) {
         self.shared.fail(self.index, message_of(&payload));
         // A stage that is told of batches may have buffered this one, so none of it goes on.
@@ -172,7 +213,7 @@ impl<'a> Runner<'a> {
     }
 
     /// Lets the later stages, or the publishers, have the events that it is done with.
-    #[inline]
+    #[inline(always)]
     fn pass_on(&self) {
         let cursor = &self.state.cursor;
         // Release: pairs with `Shared::free_until`.

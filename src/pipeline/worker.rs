@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use super::reader::MakeReader;
 use super::ring::Place;
-use super::runner::Runner;
+use super::runner::{LONGEST_RUN, Runner};
 use super::shared::Shared;
 use crate::Wait;
 use crate::engine::queue::pacing::Stream;
@@ -82,7 +82,9 @@ impl Plan {
         if let Some(Err(error)) = self.pin.map(affinity::pin) {
             shared.fail(self.stages[0].index, &error.to_string());
         }
-        let runners = self.stages.into_iter().filter_map(|it| it.start(shared));
+        let is_driven = matches!(stepper, Stepper::Driven(..));
+        let _inside = (!is_driven).then(|| shared.enter());
+        let runners = (self.stages.into_iter()).filter_map(|it| it.start(shared, is_driven));
         let mut worker = Worker {
             shared,
             thread: self.thread,
@@ -100,10 +102,16 @@ impl Plan {
 }
 
 impl PlannedStage {
-    fn start(self, shared: &Shared) -> Option<Runner<'_>> {
+    fn start(self, shared: &Shared, is_driven: bool) -> Option<Runner<'_>> {
         let _inside = shared.enter();
         match catch(self.make_reader) {
-            Ok(reader) => Some(Runner::new(shared, self.index, reader, self.sees_batches)),
+            Ok(reader) => Some(Runner::new(
+                shared,
+                self.index,
+                reader,
+                self.sees_batches,
+                is_driven,
+            )),
             Err(payload) => {
                 shared.fail(self.index, message_of(&payload));
                 shared.end_stage(self.index);
@@ -119,7 +127,7 @@ struct Worker<'a> {
     thread: usize,
     stepper: &'a Stepper,
     idling: Idling,
-    /// The stages that have not ended.
+    /// The stages that have not ended, in their order, so those that come after no other are first.
     runners: Vec<Runner<'a>>,
     /// How many events are known to be committed. The index is kept only for following marks.
     committed: Place,
@@ -135,88 +143,118 @@ struct Streak {
     began: Option<u64>,
 }
 
+impl Streak {
+    #[inline(always)]
+    fn pause(&mut self) {
+        (self.events, self.began) = (0, None);
+    }
+}
+
+/// What came of giving the stages their turns.
+#[derive(Default)]
+struct Round {
+    /// The longest batch.
+    events: u64,
+    /// The stage whose batch must run in pieces, and how many events are ready for it.
+    declined: Option<(usize, u64)>,
+}
+
 impl Worker<'_> {
     async fn run(&mut self) {
         let mut idle_since = None;
         while !self.runners.is_empty() {
-            let ready = self.look();
-            if ready > 0 && self.streak.events > 0 {
-                self.fall_back(ready);
-            } else if ready == 0 {
-                (self.streak.events, self.streak.began) = (0, None);
-                if !self.poll() {
-                    self.idle(&mut idle_since).await;
-                    continue;
-                }
+            let mut round = self.poll();
+            if round.events == 0 {
+                self.streak.pause();
+                self.idle(&mut idle_since).await;
+                continue;
+            }
+            while let Some((index, ready)) = round.declined {
+                self.runners[index].run_in_pieces(ready, self.stepper).await;
+                self.stepper.suspend(Step::Again).await;
+                round.declined = self.take_turns(index + 1).declined;
             }
             idle_since = None;
-            self.take_turns().await;
-        }
-    }
-
-    /// Learns what is ready for each stage, and returns the most that any has.
-    #[inline]
-    fn look(&mut self) -> u64 {
-        let (shared, committed) = (self.shared, &mut self.committed);
-        let mut most = 0;
-        for runner in &mut self.runners {
-            runner.look(|enough| {
-                match &shared.marks {
-                    None => committed.position = shared.inlet.tail(),
-                    Some(marks) => marks.follow(committed, enough),
-                }
-                committed.position
-            });
-            most = most.max(runner.ready());
-        }
-        most
-    }
-
-    #[inline]
-    async fn take_turns(&mut self) {
-        let (mut most, mut any_failed) = (0, false);
-        for runner in &mut self.runners {
-            if !runner.is_first() {
-                runner.look(|_| self.committed.position);
-            }
-            let ready = runner.ready();
-            if ready > 0 {
-                runner.run_batch(self.stepper).await;
-                self.stepper.suspend(Step::Again).await;
-                most = most.max(ready - runner.ready());
-                any_failed |= runner.has_ended();
-            }
-        }
-        self.streak.events += most;
-        if any_failed {
-            self.dismiss_ended();
-        }
-    }
-
-    /// Lets the threads ahead pull away, if a fast stream has left this one close behind them.
-    fn fall_back(&mut self, ready: u64) {
-        let (shared, streak) = (self.shared, &mut self.streak);
-        if shared.pacing.is_close(ready as usize) {
-            let now = shared.runtime.now();
-            let run = (streak.began.unwrap_or(now), now);
-            let spin = (streak.stream).after_run(shared.pacing, streak.events, run, ready as usize);
-            (streak.events, streak.began) = (0, Some(now + nanos(spin)));
-            if !spin.is_zero() {
-                spin_for(spin);
-                self.look();
+            if self.runners.iter().any(Runner::has_ended) {
+                self.dismiss_ended();
+            } else {
+                self.fall_back(round.events);
             }
         }
     }
 
-    /// Looks for an event a number of times, and says whether one came.
-    #[inline]
-    fn poll(&mut self) -> bool {
-        (0..self.idling.polls).any(|_| {
+    /// Gives turns until a stage has an event, or for as long as this thread polls at a time.
+    ///
+    /// A hand-off takes this path, which is why it is not `async`.
+    #[inline(never)]
+    fn poll(&mut self) -> Round {
+        let mut polls_left = self.idling.polls;
+        loop {
+            self.look();
+            let round = self.take_turns(0);
+            if round.events > 0 || polls_left == 0 {
+                return round;
+            }
+            polls_left -= 1;
+            self.streak.pause();
             spin_loop();
             // The event's line then travels together with the news of it, and not after it.
             self.runners[0].prefetch();
-            self.look() > 0
-        })
+        }
+    }
+
+    /// Learns what the publishers have committed, unless it knows of enough to be far behind them.
+    #[inline(always)]
+    fn look(&mut self) {
+        let first = &self.runners[0];
+        let enough = first.sequence() + first.batch_events().max(2 * LONGEST_RUN);
+        if first.is_first() && self.committed.position < enough {
+            match &self.shared.marks {
+                None => self.committed.position = self.shared.inlet.tail(),
+                Some(marks) => marks.follow(&mut self.committed, enough),
+            }
+        }
+    }
+
+    /// The most events that any stage has ready, after a look.
+    fn most_ready(&mut self) -> u64 {
+        self.look();
+        let ready = self
+            .runners
+            .iter()
+            .map(|it| it.ready(self.committed.position));
+        ready.max().unwrap_or(0)
+    }
+
+    /// Lets each stage from the `first` on handle a batch, until one declines.
+    #[inline(always)]
+    fn take_turns(&mut self, first: usize) -> Round {
+        let (committed, mut round) = (self.committed.position, Round::default());
+        for (index, runner) in self.runners.iter_mut().enumerate().skip(first) {
+            let ready = runner.ready(committed);
+            if ready > 0 {
+                round.events = round.events.max(ready.min(runner.batch_events()));
+                if !runner.try_run(ready) {
+                    round.declined = Some((index, ready));
+                    break;
+                }
+            }
+        }
+        round
+    }
+
+    /// Lets the threads ahead pull away, if a fast stream has left this one close behind them.
+    fn fall_back(&mut self, events: u64) {
+        let (ready, shared) = (self.most_ready() as usize, self.shared);
+        let streak = &mut self.streak;
+        streak.events += events;
+        if ready > 0 && shared.pacing.is_close(ready) {
+            let now = shared.runtime.now();
+            let run = (streak.began.unwrap_or(now), now);
+            let spin = (streak.stream).after_run(shared.pacing, streak.events, run, ready);
+            (streak.events, streak.began) = (0, Some(now + nanos(spin)));
+            spin_for(spin);
+        }
     }
 
     async fn idle(&mut self, since: &mut Option<u64>) {
@@ -240,7 +278,7 @@ impl Worker<'_> {
     /// Announces the sleep, looks again at all that could end it, and only then parks.
     async fn sleep(&mut self) {
         let (inlet, bell) = (&self.shared.inlet, &self.shared.bells[self.thread]);
-        let awaits_publishers = self.runners.iter().any(Runner::is_first);
+        let awaits_publishers = self.runners[0].is_first();
         // SeqCst: pairs with the load in `Shared::wake`.
         bell.is_asleep.store(true, SeqCst);
         if awaits_publishers {
@@ -248,7 +286,7 @@ impl Worker<'_> {
         }
         // The only publisher looks for sleepers between its claim and its commit.
         let watches_claim = awaits_publishers && self.shared.marks.is_none();
-        let step = if self.look() > 0 || self.runners.iter().any(Runner::is_exhausted) {
+        let step = if self.most_ready() > 0 || self.runners.iter().any(Runner::is_exhausted) {
             Step::Again
         } else if watches_claim && inlet.accepted() > self.committed.position {
             Step::Yield(NEVER)

@@ -20,6 +20,8 @@ const WORDS_IN_LINE: usize = 64 / WORD;
 const WORDS_IN_PAGE: usize = 4096 / WORD;
 /// How many words ahead of its writes a publisher asks for cache lines.
 const WRITE_AHEAD: usize = 1024 / WORD;
+/// How many cache lines of the next record an idle stage keeps asking for.
+const POLLED_LINES: usize = 4;
 
 pub(crate) struct Records {
     /// The ring, and then the spare area, which is as long.
@@ -110,7 +112,8 @@ impl Ring for Records {
     }
 
     fn prefetch(&self, place: Place) {
-        prefetch(&self.words[place.index]);
+        let lines = self.words[place.index..].iter().step_by(WORDS_IN_LINE);
+        lines.take(POLLED_LINES).for_each(prefetch);
     }
 
     #[inline(always)]
