@@ -106,6 +106,8 @@ mod manual {
     struct Queues;
     #[doc = include_str!("../docs/feeds.md")]
     struct Feeds;
+    #[doc = include_str!("../docs/pipelines.md")]
+    struct Pipelines;
     #[doc = include_str!("../docs/limits.md")]
     struct Limits;
     #[doc = include_str!("../docs/control.md")]
