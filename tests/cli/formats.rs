@@ -110,7 +110,8 @@ fn the_tries_of_a_request_are_added_up() {
         for (field, column) in [
             (tries.to_owned(), "last"),
             (format!("{tries} 7"), "10"),
-            (format!("urt={tries} x=1"), "urt"),
+            (format!("127.0.0.1:80, [::1]:80 : spare {tries}"), "11"),
+            (format!("rt=1, urt={tries} x=1"), "urt"),
             (format!("urt=\"{tries}\""), "urt"),
         ] {
             let log = LOG.lines().next().unwrap().replace("0.010", &field);
@@ -118,6 +119,9 @@ fn the_tries_of_a_request_are_added_up() {
             assert_eq!(read("a.log", log, &options)["mean_service_ms"], 904.0);
         }
     }
+    let two_fields = LOG.replace('\n', ", 0.009\n").repeat(10);
+    let options = format!("{LOG_IN_SECONDS} --service-column last");
+    refused("a.log", two_fields, &options, "a list in every row");
 }
 
 #[test]

@@ -54,12 +54,24 @@ fn field_length(text: &str) -> usize {
                 1
             }
             // nginx lists the tries of a request as `0.900, 0.004 : 0.002`.
-            ([b',', b' ', b'0'..=b'9' | b'-', ..], false) if !text[..at].ends_with('"') => 2,
-            ([b' ', b':', b' ', b'0'..=b'9' | b'-', ..], false) => 3,
+            ([b',', b' ', ..], false) if goes_on(&text[..at], &text[at + 2..]) => 2,
+            ([b' ', b':', b' ', ..], false) if goes_on(&text[..at], &text[at + 3..]) => 3,
             ([], _) | ([b' ' | b'\t', ..], false) => return at,
-            _ => 1,
+            ([_, rest @ ..], true) => {
+                1 + rest
+                    .iter()
+                    .take_while(|&&b| b != b'"' && b != b'\\')
+                    .count()
+            }
+            ([_, rest @ ..], false) => 1 + rest.iter().take_while(|&&b| b > b',').count(),
         };
     }
+}
+
+/// Whether a comma is within a list, and not between fields that have quotes or labels.
+fn goes_on(before: &str, after: &str) -> bool {
+    let next = after.split(' ').next().unwrap_or_default();
+    !before.ends_with('"') && !next.contains(['=', '"'])
 }
 
 impl<'a> Entry<'a> {
@@ -124,7 +136,7 @@ impl Row for Entry<'_> {
     fn names(&self) -> Vec<String> {
         let labels = self.fields.iter().filter_map(|field| field.split_once('='));
         let known = ["timestamp", "status", "method", "path", "last"].into_iter();
-        let names = known.chain(labels.map(|(label, _)| label));
+        let names = known.chain(labels.map(|(label, _)| label).take(40));
         let names = names.filter(|name| !name.starts_with('"') && self.named(name).is_some());
         let places = (1..=self.fields.len()).map(|place| place.to_string());
         names.map(str::to_owned).chain(places).collect()

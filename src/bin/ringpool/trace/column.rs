@@ -8,31 +8,46 @@ pub(super) const MIXED: &str = "is not written like the rows above: write them a
 
 pub(super) struct Column<'a> {
     pub(super) name: String,
-    /// Each with the offset of its row in the file's `text`.
-    pub(super) cells: Vec<(Box<str>, usize)>,
+    /// The cells, end to end.
+    cells: String,
+    /// Where each cell ends, and where its row starts in the file's `text`.
+    rows: Vec<(usize, usize)>,
     text: &'a str,
 }
 
 impl<'a> Column<'a> {
     pub(super) fn new(name: &str, text: &'a str) -> Self {
-        let (name, cells) = (name.to_owned(), Vec::new());
-        Self { name, cells, text }
+        Self {
+            name: name.to_owned(),
+            cells: String::new(),
+            rows: Vec::new(),
+            text,
+        }
     }
 
     pub(super) fn push(&mut self, offset: usize, cell: &str) {
-        self.cells.push((cell.trim().into(), offset));
+        self.cells.push_str(cell.trim());
+        self.rows.push((self.cells.len(), offset));
+    }
+
+    pub(super) fn cell(&self, row: usize) -> &str {
+        &self.cells[row.checked_sub(1).map_or(0, |above| self.rows[above].0)..self.rows[row].0]
+    }
+
+    pub(super) fn cells(&self) -> impl ExactSizeIterator<Item = &str> {
+        (0..self.rows.len()).map(|row| self.cell(row))
     }
 
     /// A message about a cell. `problem` ends the sentence.
     pub(super) fn error(&self, row: usize, problem: impl Display) -> String {
-        let (cell, offset) = &self.cells[row];
-        let (line, name, cell) = (source::line(self.text, *offset), &self.name, list([cell]));
+        let (name, cell) = (&self.name, list([self.cell(row)]));
+        let line = source::line(self.text, self.rows[row].1);
         format!("line {line}, column {name:?}: {cell} {problem}")
     }
 
     /// Every cell, in the first of `ways` that reads them all. A failure is that of the way that
     /// got furthest. With a `doubt`, any other way that reads them all must give the same `meaning`.
-    pub(super) fn read<W: Copy, T, M: PartialEq, E: Display>(
+    pub(super) fn read<W: Copy, T: Copy, M: PartialEq, E: Display>(
         &self,
         ways: &[W],
         read: impl Fn(&str, W) -> Result<T, E>,
@@ -41,11 +56,16 @@ impl<'a> Column<'a> {
     ) -> Result<Vec<T>> {
         let (mut found, mut furthest) = (None::<Vec<T>>, (0, ways[0]));
         for &way in ways {
-            let cells = self.cells.iter();
-            let values = Vec::from_iter(cells.map_while(|(cell, _)| read(cell, way).ok()));
+            // A busy log has the same time on line after line.
+            let mut above = None;
+            let values = Vec::from_iter(self.cells().map_while(|cell| {
+                above = above.filter(|&(same, _)| same == cell);
+                above = above.or_else(|| Some((cell, read(cell, way).ok()?)));
+                Some(above?.1)
+            }));
             furthest = cmp::max_by_key((values.len(), way), furthest, |&(row, _)| row);
             match (doubt, &found) {
-                _ if values.len() < self.cells.len() => {}
+                _ if values.len() < self.rows.len() => {}
                 (None, _) => return Ok(values),
                 (_, None) => found = Some(values),
                 (Some(doubt), Some(other)) => {
@@ -56,7 +76,7 @@ impl<'a> Column<'a> {
             }
         }
         let (row, way) = furthest;
-        let read = |way| read(&self.cells[row].0, way);
+        let read = |way| read(self.cell(row), way);
         found.ok_or_else(|| match read(way) {
             Err(problem) if ways.iter().all(|&way| read(way).is_err()) => self.error(row, problem),
             _ => self.error(row, MIXED),

@@ -11,7 +11,7 @@ const ENDS: &str = "end ended finish finished complete completed completion done
 
 pub(super) fn several_metrics(table: &Table<'_>) -> Result {
     if let Some(metric) = table.metric.as_ref().filter(|_| !table.options.one_per_row)
-        && let Some(row) = metric.cells.iter().position(|c| c.0 != metric.cells[0].0)
+        && let Some(row) = metric.cells().position(|cell| cell != metric.cell(0))
     {
         let cure = "keep the one that has a row for each arrival with --where";
         let problem = format!("is a second metric: {cure} {}=NAME", metric.name);
@@ -42,6 +42,9 @@ pub(super) fn samples(table: &Table<'_>, slots: &[Slot], tick: Duration) -> Resu
     let is_unused = |name: &&String| !options.columns().any(|used| column::same(used, name));
     let numeric = table.first.iter().filter(|(_, is_number)| *is_number);
     let unused: Vec<_> = numeric.map(|(name, _)| name).filter(is_unused).collect();
+    if unused.is_empty() || options.one_per_row || options.format() == Format::AccessLog {
+        return Ok(());
+    }
     let mut gaps = Vec::from_iter(slots.windows(2).map(|pair| pair[1].time - pair[0].time));
     gaps.sort_unstable();
     let usual = gaps.get(gaps.len() / 2).copied().unwrap_or_default();
@@ -49,8 +52,7 @@ pub(super) fn samples(table: &Table<'_>, slots: &[Slot], tick: Duration) -> Resu
     gaps.retain(|gap| gap.abs_diff(usual) <= jitter);
     let is_paced = usual.as_millis() >= 950 && gaps.len() * 4 >= (slots.len() - 1).max(2) * 3;
     // Locust's several series share their times, but a column's name still shows a rate.
-    let is_rate = |name: &&String| is_paced || column::same(name, "requests/s");
-    if unused.iter().any(is_rate) && !options.one_per_row && options.format() != Format::AccessLog {
+    if is_paced || unused.iter().any(|name| column::same(name, "requests/s")) {
         return Err(format!(
             "the rows look like a monitor's samples: name one of {} with --rate-column, or with \
              --counter-column if it is a running total. If each is one arrival, pass --one-per-row",

@@ -53,6 +53,9 @@ impl Row for Object<'_> {
 
 /// The value of the key `name`. Failing that, `a.b` is the key `b` of the object under `a`.
 fn find<'a>(object: &Object<'a>, name: &str) -> Result<Option<&'a str>> {
+    if let Some(value) = object.get(name) {
+        return Ok(Some(value.get()));
+    }
     let keys: Vec<_> = object.keys().collect();
     match (column::find(&keys, name)?, name.split_once('.')) {
         (None, Some((outer, rest))) => match find(object, outer)?.map(from_str) {

@@ -14,6 +14,7 @@ const BLANKS: [&str; 7] = ["", "-", "null", "none", "nan", "na", "n/a"];
 const OUT_OF_RANGE: &str = "is out of range: a duration is from 0 to 366 days";
 const NO_UNIT: &str = "has no unit: pass the time that a 1 stands for, as --service-scale 1ms";
 const UNKNOWN: &str = "is not a duration: correct it, or leave the row out with --where";
+const ALL_LISTS: &str = "is a list in every row, so these are not retries: remove the commas";
 const TWO_WAYS: &str = "may be a fraction or have thousands: pass --decimal point or comma";
 
 /// An error is the end of a sentence about a cell.
@@ -55,20 +56,27 @@ pub(super) fn read<T: Copy + PartialEq>(
     let (given, both) = (table.options.decimal, [Decimal::Point, Decimal::Comma]);
     let marks = given.map_or(both.to_vec(), |mark| vec![mark]);
     // `1,250` may be a fraction or a thousand and more, and so may `1.250` among semicolons.
-    let has_comma = |(cell, _): &(Box<str>, _)| cell.contains(',') && !cell.contains(", ");
-    let doubt = (table.semicolons || column.cells.iter().any(has_comma)).then_some(TWO_WAYS);
+    let has_comma = |cell: &str| cell.contains(',') && !cell.contains(", ");
+    let doubt = (table.semicolons || column.cells().any(has_comma)).then_some(TWO_WAYS);
     column.read(&marks, read, doubt, |values, row| values[row])
 }
 
 /// `None` for a duration that is not known. nginx lists the tries of a request, which are added up.
 pub(super) fn durations(table: &Table<'_>, column: &Column<'_>) -> Result<Vec<Option<Duration>>> {
+    if column.cells().len() >= 20 && column.cells().all(|cell| cell.contains(", ")) {
+        return Err(column.error(0, ALL_LISTS));
+    }
     read(table, column, |cell, decimal| {
-        let mut tries = cell.split(", ").flat_map(|tries| tries.split(" : "));
-        tries.try_fold(None, |sum: Option<Duration>, text| {
+        let add = |sum: Option<Duration>, text| {
             let time = duration(text, decimal, table.options.service_scale)?;
             let sum = time.map(|time| time + sum.unwrap_or_default()).or(sum);
             (sum <= Some(MAX_SPAN)).then_some(sum).ok_or(OUT_OF_RANGE)
-        })
+        };
+        if !cell.contains(' ') {
+            return add(None, cell);
+        }
+        let mut tries = cell.split(", ").flat_map(|tries| tries.split(" : "));
+        tries.try_fold(None, add)
     })
 }
 

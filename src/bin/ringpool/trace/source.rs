@@ -1,7 +1,7 @@
 //! The text of a trace, and its lines.
 
 use std::io::{self, Read};
-use std::{fs::File, path::Path};
+use std::{fs::File, num::NonZero, path::Path};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
@@ -14,7 +14,7 @@ const PIECE: u64 = 1 << 20;
 
 pub(super) fn load(path: &Path) -> io::Result<Vec<u8>> {
     let bytes: Box<dyn Read> = match path.extension() {
-        _ if path == "-" => Box::new(io::stdin().lock()),
+        _ if path == Path::new("-") => Box::new(io::stdin().lock()),
         Some(gz) if gz.eq_ignore_ascii_case("gz") => {
             Box::new(MultiGzDecoder::new(File::open(path)?))
         }
@@ -41,7 +41,7 @@ pub(super) fn over_limit(limit: &str) -> io::Error {
 /// Be they LF, CRLF or CR.
 fn line_ends(text: &[u8]) -> usize {
     let count = |end| text.iter().filter(|&&byte| byte == end).count();
-    count(b'\n').max(count(b'\r'))
+    NonZero::new(count(b'\n')).map_or_else(|| count(b'\r'), NonZero::get)
 }
 
 /// The line of the first thing at or after `offset` that is not a line end.

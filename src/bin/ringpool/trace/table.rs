@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use super::{Column, Format, MAX_LINES, Options, Result, access_log, column, csv, json, source};
 
+/// The names of a row that are looked at. One JSON object may hold a whole table.
+const MAX_NAMES: usize = 64;
 const NOT_TEXT: &str = "this is not text: export it as CSV, or decompress it. Only a file whose \
                         name ends in .gz is decompressed";
 
@@ -50,7 +52,8 @@ impl<'a> Table<'a> {
         };
         let is_binary = text.bytes().take(1024).any(|byte| byte == 0);
         read.map_err(|problem| if is_binary { NOT_TEXT.into() } else { problem })?;
-        match (table.time.cells.len(), table.left_out, table.unseen.first()) {
+        let kept = table.time.cells().len();
+        match (kept, table.left_out, table.unseen.first()) {
             (0, 0, _) => Err("there are no rows".to_owned()),
             (.., Some(name)) => Err(column::unknown(name, table.first.iter().map(|f| &f.0))),
             (0, rows, _) => Err(format!("--where leaves out all {rows} rows")),
@@ -69,7 +72,7 @@ impl<'a> Table<'a> {
     }
 
     fn keep(&mut self, offset: usize, row: &impl Row) -> Result {
-        if self.time.cells.len() + self.left_out >= MAX_LINES {
+        if self.time.cells().len() + self.left_out >= MAX_LINES {
             return Err(source::over_limit(&format!("{MAX_LINES} rows")).to_string());
         }
         let cell = |name: &str| row.field(name).map(Option::unwrap_or_default);
@@ -78,8 +81,8 @@ impl<'a> Table<'a> {
         for filter in &self.options.filters {
             is_kept &= fits(&cell(&filter.column)?, &filter.value) != filter.is_negated;
         }
-        if self.first.is_empty() || is_kept && self.time.cells.is_empty() {
-            let names = row.names();
+        if self.first.is_empty() || is_kept && self.time.cells().len() == 0 {
+            let names = Vec::from_iter(row.names().into_iter().take(MAX_NAMES));
             let metric = names.iter().find(|name| names_a_metric(name));
             self.metric = metric.map(|name| Column::new(name, self.text));
             let is_number = |cell: Cow<'_, str>| cell.trim().starts_with(char::is_numeric);

@@ -38,7 +38,7 @@ pub(super) enum TimeUnit {
 
 /// The times, what they were read as, and what they are rounded to.
 pub(super) fn read(table: &Table<'_>) -> Result<(Vec<i128>, String, Duration)> {
-    let parse = |decimal| number::parse(&table.time.cells[0].0, decimal);
+    let parse = |decimal| number::parse(table.time.cell(0), decimal);
     let first = parse(Decimal::Point).or(parse(Decimal::Comma));
     let (times, form, unit) = match first.filter(|_| table.options.time_format.is_none()) {
         Some(first) => numeric(table, first)?,
@@ -86,7 +86,7 @@ fn written(table: &Table<'_>) -> Result<(Vec<i128>, String, TimeUnit)> {
         let iso = (date.is_empty() && format.is_none()).then(|| iso(cell));
         iso.flatten().map_or_else(|| dated(cell, date, format), Ok)
     };
-    let doubt = column.cells[0].0.contains('/').then_some(TWO_WAYS);
+    let doubt = column.cell(0).contains('/').then_some(TWO_WAYS);
     let gap = |stamps: &[Stamp], row: usize| stamps[row].0 - stamps[0].0;
     let stamps = column.read(&Vec::from_iter(DATES.split('|')), read, doubt, gap)?;
     let (_, has_date, has_offset) = stamps[0];
