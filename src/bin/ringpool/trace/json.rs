@@ -43,9 +43,11 @@ impl Row for Object<'_> {
     }
 
     fn names(&self) -> Vec<String> {
-        let names = |key: &String| match from_str::<Object<'_>>(self[key].get()) {
-            Ok(inner) => inner.keys().map(|name| format!("{key}.{name}")).collect(),
-            Err(_) => vec![key.clone()],
+        // A data frame's export has a whole column under one key.
+        let small = |key| Some(self[key].get()).filter(|value| value.len() < 1 << 16);
+        let names = |key| match small(key).map(from_str::<Object<'_>>) {
+            Some(Ok(inner)) => inner.keys().map(|name| format!("{key}.{name}")).collect(),
+            _ => vec![String::clone(key)],
         };
         self.keys().flat_map(names).collect()
     }
