@@ -9,6 +9,7 @@ mod handles;
 mod limits;
 mod litmus;
 mod pausing;
+mod pipelines;
 mod queueing;
 mod rig;
 mod room;

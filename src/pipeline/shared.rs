@@ -122,7 +122,7 @@ impl Shared {
     pub(super) fn wake(&self, threads: impl IntoIterator<Item = usize>) {
         for thread in threads {
             let bell = &self.bells[thread];
-            // SeqCst: pairs with the store in `Worker::sleep`.
+            // SeqCst: pairs with the first swap in `Worker::sleep`.
             if bell.is_asleep.load(SeqCst) && bell.is_asleep.swap(false, Relaxed) {
                 let wake = bell.wake.get();
                 wake.expect("it was set before the sleep").wake_by_ref();

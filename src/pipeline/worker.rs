@@ -280,7 +280,7 @@ impl Worker<'_> {
         let (inlet, bell) = (&self.shared.inlet, &self.shared.bells[self.thread]);
         let awaits_publishers = self.runners[0].is_first();
         // SeqCst: pairs with the load in `Shared::wake`.
-        bell.is_asleep.store(true, SeqCst);
+        bell.is_asleep.swap(true, SeqCst);
         if awaits_publishers {
             inlet.begin_sleep();
         }
@@ -294,7 +294,7 @@ impl Worker<'_> {
             Step::Park(NEVER)
         };
         self.stepper.suspend(step).await;
-        bell.is_asleep.store(false, Relaxed);
+        bell.is_asleep.swap(false, Relaxed);
         if awaits_publishers {
             inlet.end_sleep();
         }
