@@ -1,7 +1,7 @@
 //! The way into the store: from the staging ring, in groups.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -22,6 +22,7 @@ pub(super) struct Intake<T> {
     handle: Handle,
     staging: Arc<Staging<T>>,
     keys: Keys<T>,
+    is_serial: bool,
     schema: u32,
     /// The group being committed. It is kept, and tried again, while the store fails.
     records: Vec<Record>,
@@ -36,8 +37,10 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Intake<T> {
         staging: Arc<Staging<T>>,
         keys: Keys<T>,
         schema: u32,
+        remember: Duration,
     ) -> Self {
         Self {
+            is_serial: !keys.can_repeat() && remember.is_zero(),
             handle,
             staging,
             keys,
@@ -116,6 +119,7 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Intake<T> {
         Ok(Record {
             key: self.keys.next(task, &self.handle.shared),
             body,
+            serial: self.is_serial,
             priority: options.get_priority(),
             arrival: (arrival.as_deref().cloned())
                 .unwrap_or(delay.map_or(Arrival::Ready, Arrival::After)),

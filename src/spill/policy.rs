@@ -317,7 +317,13 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
         let staging = Arc::new(Staging::new(&self.settings, Arc::clone(&self.shared))?);
         let writer = Writer {
             shared: Arc::clone(&self.shared),
-            intake: Intake::new(handle.clone(), Arc::clone(&staging), keys, schema.number),
+            intake: Intake::new(
+                handle.clone(),
+                Arc::clone(&staging),
+                keys,
+                schema.number,
+                self.settings.remember,
+            ),
             eviction: self.settings.drop_oldest.then(|| Eviction {
                 handle: handle.clone(),
                 schema: Arc::clone(&schema),

@@ -15,7 +15,7 @@ use super::{Entry, Error, ErrorKind, KeyState, Status};
 /// A store that finds records gone fails one call with [`ErrorKind::Lost`].
 ///
 /// A store that has only the required methods, and ignores [`Record::priority`],
-/// [`Record::arrival`], [`Claim::revoked`], [`Delivery::interrupted`], [`Delivery::age`] and
+/// [`Record::arrival`], [`Record::serial`], [`Claim::revoked`], [`Delivery::interrupted`], [`Delivery::age`] and
 /// [`Settlement::error`], loses no task. Each of those says what it adds.
 ///
 /// [`append`]: Store::append
@@ -102,6 +102,9 @@ pub struct Record {
     pub priority: u8,
     /// The state in which [`append`](Store::append) adds it.
     pub arrival: Arrival,
+    /// Whether the key sorts after every earlier one with its prefix, is given to no other task, and
+    /// will not be remembered. A store then need not look it up, except to know a repeated call.
+    pub serial: bool,
 }
 
 impl Record {
@@ -112,6 +115,7 @@ impl Record {
             body: body.into(),
             priority: 0,
             arrival: Arrival::Ready,
+            serial: false,
         }
     }
 }
@@ -168,7 +172,7 @@ impl Claim {
 pub struct Delivery {
     /// The store's own name for this claim, to be passed back in a [`Settlement`].
     pub id: u128,
-    /// The record as it was appended, but [`Ready`](Arrival::Ready).
+    /// The record as it was appended, but [`Ready`](Arrival::Ready) and not `serial`.
     pub record: Record,
     /// How many attempts have failed.
     pub attempts: u32,

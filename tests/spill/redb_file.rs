@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use redb::{Database, ReadableDatabase, ReadableTableMetadata, TableDefinition};
 use ringpool::Reason;
-use ringpool::spill::store::{Outcome, Record, Settlement, Store};
+use ringpool::spill::store::{Outcome, Record, Remedy, Settlement, Store};
 use ringpool::spill::{ErrorKind, KeyState, Mode, RedbStore};
 
-use crate::backend::{Backend, DONE, File, Shortcuts, append, claim, settle};
+use crate::backend::{Backend, DONE, File, Shortcuts, append, claim, dead, settle};
 use crate::common::wait_until;
 use crate::rig::{Rig, order, spill};
 
@@ -337,4 +337,50 @@ fn scattered_keys_are_all_found_again() {
     let more = TableDefinition::<&[u8], &[u8]>::new("more-keys");
     let more = database.begin_read().unwrap().open_table(more).unwrap();
     assert!(more.len().unwrap() > 37_000);
+}
+
+/// The same seeded calls, on records that are packed and on records that each have a row.
+#[test]
+fn packed_records_behave_as_any_others() {
+    let run = |serial: bool| {
+        let (file, mut random) = (File::new(), fastrand::Rng::with_seed(3));
+        let (mut store, mut held, mut next, mut seen) = (file.open(), Vec::new(), 0, Vec::new());
+        let key = |n: u32| format!("{n:06}");
+        for _ in 0..150 {
+            match random.u8(..8) {
+                0 | 1 => {
+                    let record = |n| {
+                        let mut record = Record::new(key(n), vec![7; random.usize(..3000)]);
+                        (record.serial, record.priority) = (serial, u8::from(n % 40 > 36));
+                        record
+                    };
+                    let records = Vec::from_iter((next..next + 30).map(record));
+                    next += 30;
+                    assert_eq!(store.append(&records).unwrap(), [true; 30]);
+                    assert_eq!(store.append(&records).unwrap(), [false; 30]);
+                }
+                2 | 3 => held.extend(store.claim(random.usize(..40), 50_000).unwrap().deliveries),
+                4..=6 => {
+                    let remember = Duration::ZERO;
+                    let ended = Vec::from_iter(held.extract_if(.., |_| random.u8(..4) > 0));
+                    let end = |delivery| match random.u8(..40) {
+                        0 => Settlement::new(delivery, Outcome::Release),
+                        1 => Settlement::new(delivery, dead(1, "no")),
+                        _ => Settlement::new(delivery, Outcome::Done { remember }),
+                    };
+                    store
+                        .settle(&Vec::from_iter(ended.iter().map(end)))
+                        .unwrap();
+                }
+                _ => drop(store.mend_one(Remedy::Bury("stuck"), &key(random.u32(..=next)))),
+            }
+            let first = store.list_pending(None, 3).unwrap();
+            let rest = store.list_pending(first.last(), 20).unwrap();
+            let listed = Vec::from_iter(first.into_iter().chain(rest).map(|entry| entry.record));
+            let state = store.state(&key(random.u32(..=next))).unwrap();
+            seen.push((store.usage().unwrap(), listed, state, held.len()));
+        }
+        seen
+    };
+    assert!(run(true) == run(false));
 }

@@ -98,6 +98,9 @@ impl Header {
 
     /// How long until the start time, if that is still to come.
     pub(in crate::spill) fn starts_in(&self) -> Option<Duration> {
+        if self.start == 0 {
+            return None;
+        }
         // The clock is rounded up, so the start time has surely come only once it reads past it.
         let wait = self.start.saturating_add(1).saturating_sub(time::now());
         (wait > 0).then(|| Duration::from_millis(wait))

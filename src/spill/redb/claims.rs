@@ -12,7 +12,6 @@ use std::io::{self, Read, Seek, Write};
 use std::time::Instant;
 
 use super::file::Lock;
-use super::keys::hash;
 use super::layout::{priority_of, time_of};
 use crate::spill::store::{Delivery, Outcome, Settlement};
 
@@ -98,13 +97,11 @@ impl Claims {
     }
 
     /// Notes deletions that are about to be committed without a sync.
-    pub(super) fn acknowledge(&mut self, settlements: &[Settlement]) -> io::Result<()> {
+    pub(super) fn acknowledge(&mut self, rows: &[(u128, u64)]) -> io::Result<()> {
         if self.unsynced.is_empty() {
             self.unsynced_since = Instant::now();
         }
-        let row = |done: &Settlement| (done.id, hash(done.key.as_bytes()));
-        let rows = Vec::from_iter(settlements.iter().map(row));
-        self.note(acknowledgements(&rows))?;
+        self.note(acknowledgements(rows))?;
         self.unsynced.extend(rows);
         Ok(())
     }

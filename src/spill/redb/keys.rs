@@ -186,28 +186,6 @@ impl<'t> Index<'t> {
         Ok(())
     }
 
-    /// Removes the keys. Those that follow each other in the index take one descent.
-    pub(super) fn remove_all(&mut self, mut keys: &[&str]) -> Result<(), Fault> {
-        while let [first, ..] = keys {
-            let shard = self.shard_of(first.as_bytes())?;
-            let start = row_key(shard, first.as_bytes());
-            let mut cursor = self
-                .table(shard)
-                .lower_bound_mut(Bound::Included(&*start))?;
-            let mut run = 0;
-            while let Some(key) = keys.get(run)
-                && (cursor.peek_next()?)
-                    .is_some_and(|(next, _)| *next.value() == *row_key(shard, key.as_bytes()))
-            {
-                cursor.remove_next()?;
-                run += 1;
-            }
-            cursor.close()?;
-            keys = &keys[run.max(1)..];
-        }
-        Ok(())
-    }
-
     /// Points each key at its pending row, and says which were new. Of two equal keys, the first is.
     pub(super) fn add(&mut self, rows: &[(&str, u128)], now: u64) -> Result<Vec<bool>, Fault> {
         if self.shards.taken >= SHARE {

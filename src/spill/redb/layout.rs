@@ -5,9 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fault::Fault;
 
-/// `version`, `next` (the next sequence number), `bytes` (the total length of bodies), `shard` and
-/// `shard_keys` (where new keys go) and, in a store that began in format 1, `upgraded` (when it left
-/// that format).
+/// Numbers by name, as `docs/spill-format.md` lists them.
 pub(super) const META: TableDefinition<&str, u64> = TableDefinition::new("ringpool-meta");
 /// [`id`] to [`Pending`].
 pub(super) const PENDING: TableDefinition<u128, &[u8]> = TableDefinition::new("pending");
@@ -17,6 +15,8 @@ pub(super) const DEAD: TableDefinition<&[u8], &[u8]> = TableDefinition::new("dea
 pub(super) const KEYS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("keys");
 /// The other shards: a shard's number, then a key, to [`Place`]. Since format 3.
 pub(super) const MORE_KEYS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("more-keys");
+/// A pack's key to its [`id`]. Since format 3.
+pub(super) const PACKS: TableDefinition<&[u8], u128> = TableDefinition::new("packs");
 /// The [`id`] of an expiry time to the done key that expires then.
 pub(super) const EXPIRY: TableDefinition<u128, &[u8]> = TableDefinition::new("expiry");
 /// When each pending row with a due time was stored, and its sequence number. The other rows are in
@@ -63,6 +63,10 @@ pub(super) enum History<'a> {
         stored_at: u64,
         error: Option<&'a str>,
     },
+    /// The row is a [pack](super::pack), and its key is that of the last record that it had.
+    Pack {
+        stored_at: u64,
+    },
 }
 
 impl<'a> History<'a> {
@@ -76,7 +80,7 @@ impl<'a> History<'a> {
     /// A row of format 1 counts as stored when the store was `upgraded`.
     pub(super) fn stored_at(self, upgraded: u64) -> u64 {
         match self {
-            Self::Format2 { stored_at, .. } => stored_at,
+            Self::Format2 { stored_at, .. } | Self::Pack { stored_at } => stored_at,
             Self::Format1 | Self::Format1Requeued => upgraded,
         }
     }
@@ -84,7 +88,7 @@ impl<'a> History<'a> {
     pub(super) fn error(self) -> Option<&'a str> {
         match self {
             Self::Format2 { error, .. } => error,
-            Self::Format1 | Self::Format1Requeued => None,
+            Self::Format1 | Self::Format1Requeued | Self::Pack { .. } => None,
         }
     }
 }

@@ -7,6 +7,7 @@ mod file;
 mod file_check;
 mod keys;
 mod layout;
+mod pack;
 mod read;
 mod write;
 
@@ -14,7 +15,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use redb::{Database, Durability, ReadTransaction, ReadableDatabase, ReadableTable};
+use redb::{Database, Durability, ReadTransaction, ReadableDatabase};
 
 use self::claims::Claims;
 use self::disk::Disk;
@@ -72,9 +73,7 @@ impl Open {
         let database = file::open(disk, path)?;
         let shards = Shards::load(&database.begin_read()?)?;
         let mut open = Self { database, shards };
-        let delete = |tables: &mut Tables| {
-            (claims.unsynced.iter()).try_for_each(|&(id, hash)| tables.delete_noted(id, hash))
-        };
+        let delete = |tables: &mut Tables| tables.delete(&claims.unsynced);
         if claims.unsynced.is_empty() || open.write(Commit::Unsynced, delete).is_ok() {
             return Ok(open);
         }
@@ -157,7 +156,7 @@ impl RedbStore {
             let (mut claims, mut file_check) = (Claims::read(lock)?, FileCheck::new(&path)?);
             let open = Open::new(&*disk, &path, &mut claims)?;
             let pending = open.database.begin_read()?.open_table(layout::PENDING)?;
-            claims.retain(|id| pending.get(id).map(|row| row.is_some()))?;
+            claims.retain(|id| pack::has_record(&pending, id))?;
             file_check.note_contents();
             Ok(Self {
                 path,
@@ -288,22 +287,21 @@ impl Store for RedbStore {
     /// Tasks that are done and whose keys are not remembered are noted in the lock file, and synced
     /// within 100 ms. So a kill repeats none of them, and a power cut can.
     fn settle(&mut self, settlements: &[Settlement]) -> Result<(), Error> {
-        let only_deletes = settlements.iter().all(|one| one.outcome == FORGOTTEN);
-        if only_deletes && self.claims.acknowledge(settlements).is_ok() {
-            self.with(|open, _| {
-                open.write(Commit::Unsynced, |tables| {
-                    tables.upgrade()?;
-                    tables.delete(settlements)?;
-                    tables.forget_expired(64)
-                })
-            })?;
+        let is_forgotten = |one: &&Settlement| one.outcome == FORGOTTEN;
+        let row = |done: &Settlement| (done.id, keys::hash(done.key.as_bytes()));
+        let done = Vec::from_iter(settlements.iter().filter(is_forgotten).map(row));
+        let settle = |tables: &mut Tables| {
+            tables.upgrade()?;
+            tables.delete(&done)?;
+            let mut others = settlements.iter().filter(|one| !is_forgotten(one));
+            others.try_for_each(|one| tables.settle(one))?;
+            // More than were just added, so that expired keys cannot pile up.
+            tables.forget_expired(settlements.len() * 2 + 64)
+        };
+        if done.len() == settlements.len() && self.claims.acknowledge(&done).is_ok() {
+            self.with(|open, _| open.write(Commit::Unsynced, settle))?;
         } else {
-            self.write(|tables| {
-                tables.upgrade()?;
-                settlements.iter().try_for_each(|one| tables.settle(one))?;
-                // More than were just added, so that expired keys cannot pile up.
-                tables.forget_expired(settlements.len() * 2 + 64)
-            })?;
+            self.write(settle)?;
         }
         self.claims.settle(settlements);
         Ok(())

@@ -12,9 +12,10 @@ use super::claims::Claims;
 use super::fault::Fault;
 use super::keys::Shards;
 use super::layout::{
-    AGES, DEAD, DEATHS, Dead, END_OF_TIME, META, PENDING, Pending, Place, id, number, priority_of,
-    split, time_of,
+    AGES, DEAD, DEATHS, Dead, END_OF_TIME, META, PACKS, PENDING, Pending, Place, id, number,
+    priority_of, split, time_of,
 };
+use super::pack::{self, Row};
 use crate::spill::store::{Claim, Delivery, Record};
 use crate::spill::{
     DeadLetter, Entry, Error, FORMAT_VERSION, KeyState, PAGE_BYTES, Status, Usage, time,
@@ -63,20 +64,41 @@ fn record(id: u128, key: &str, body: &[u8]) -> Record {
     }
 }
 
-/// Reads the rows of these ranges that are not held.
+/// Makes something of each record in these ranges of ids, unless `make` passes it over.
+fn records<'a, R: 'a>(
+    pending: &'a PendingTable,
+    ranges: impl IntoIterator<Item = Range<u128>>,
+    make: impl Fn(Row) -> Option<R> + 'a,
+) -> Result<impl Iterator<Item = Result<R, Fault>>, Fault> {
+    let rows = |ids: Range<u128>| {
+        let start = ids.start;
+        Ok(pending.range(ids)?.map(move |row| (start, row)))
+    };
+    let rows = ranges
+        .into_iter()
+        .map(rows)
+        .collect::<Result<Vec<_>, Fault>>()?;
+    Ok(rows.into_iter().flatten().flat_map(move |(start, row)| {
+        let mut made = Vec::new();
+        let read = row.map_err(Fault::from).and_then(|(id, value)| {
+            pack::each_record(id.value(), value.value(), |row| {
+                made.extend((row.0 >= start).then(|| make(row)).flatten());
+                true
+            })
+        });
+        made.into_iter().map(Ok).chain(read.err().map(Err))
+    }))
+}
+
+/// Reads the records of these ranges that are not held.
 fn unheld<'a>(
     pending: &'a PendingTable,
     ranges: impl IntoIterator<Item = Range<u128>>,
     claims: &'a Claims,
     (now, upgraded): (u64, u64),
 ) -> Result<impl Iterator<Item = Result<Delivery, Fault>>, Fault> {
-    let ranges = ranges.into_iter().map(|ids| pending.range(ids));
-    let rows = ranges.collect::<Result<Vec<_>, _>>()?.into_iter().flatten();
-    let rows = rows.filter(|row| !row.as_ref().is_ok_and(|(id, _)| claims.holds(id.value())));
-    Ok(rows.map(move |row| {
-        let (id, value) = row?;
-        let (id, (head, body)) = (id.value(), split::<Pending>(value.value())?);
-        Ok(Delivery {
+    records(pending, ranges, move |(id, head, body)| {
+        (!claims.holds(id)).then(|| Delivery {
             id,
             record: record(id, head.key, body),
             attempts: head.attempts,
@@ -84,7 +106,7 @@ fn unheld<'a>(
             interrupted: claims.was_interrupted(id),
             age: Duration::from_millis(now.saturating_sub(head.history.stored_at(upgraded))),
         })
-    }))
+    })
 }
 
 fn take(
@@ -174,6 +196,7 @@ pub(super) fn due(
 pub(super) fn state(read: &ReadTransaction, shards: &Shards, key: &str) -> Result<KeyState, Fault> {
     let missing = || Fault::invalid(format_args!("key {key:?} has no record"));
     Ok(match shards.get(read, key)? {
+        None if is_packed(read, key)? => KeyState::Pending { attempts: 0 },
         None => KeyState::Unknown,
         Some(place) if place.expired(time::now()) => KeyState::Unknown,
         Some(Place::Done { .. }) => KeyState::Done,
@@ -190,6 +213,13 @@ pub(super) fn state(read: &ReadTransaction, shards: &Shards, key: &str) -> Resul
             KeyState::Dead(letter(key.as_bytes(), value.value())?.0)
         }
     })
+}
+
+fn is_packed(read: &ReadTransaction, key: &str) -> Result<bool, Fault> {
+    let Some(packs) = open_if_there(read, PACKS)? else {
+        return Ok(false);
+    };
+    Ok(pack::find_key(&packs, &read.open_table(PENDING)?, key)?.is_some())
 }
 
 /// With its body.
@@ -217,7 +247,7 @@ pub(super) fn status(read: &ReadTransaction) -> Result<Status, Fault> {
     Ok(Status {
         oldest: oldest.map(|time| Duration::from_millis(time::now().saturating_sub(time))),
         ..Status::new(Usage {
-            pending: pending.len()?,
+            pending: pending.len()? + number(&meta, "packed")?,
             dead: read.open_table(DEAD)?.len()?,
             bytes: number(&meta, "bytes")?,
         })
@@ -253,17 +283,17 @@ pub(super) fn list_pending(
 ) -> Result<Vec<Entry>, Fault> {
     let upgraded = number(&read.open_table(META)?, "upgraded")?;
     let pending = read.open_table(PENDING)?;
-    page(pending.range(past(after))?.take(limit).map(|row| {
-        let (id, value) = row?;
-        let (id, (head, body)) = (id.value(), split::<Pending>(value.value())?);
-        Ok(Entry {
+    let ids = after.map_or(0, |id| id.saturating_add(1))..u128::MAX;
+    let entries = records(&pending, [ids], |(id, head, body)| {
+        Some(Entry {
             error: head.history.error().map(str::to_owned),
             stored_at: known(head.history.stored_at(upgraded)),
             due_at: known(time_of(id)),
             position: id,
             ..Entry::new(record(id, head.key, body), head.attempts)
         })
-    }))
+    });
+    page(entries?.take(limit))
 }
 
 pub(super) fn list_dead(

@@ -2,14 +2,15 @@
 
 use std::ops::Bound;
 
-use redb::{ReadableTable, Table, WriteTransaction};
+use redb::{ReadableTable, ReadableTableMetadata, Table, WriteTransaction};
 
 use super::fault::Fault;
 use super::keys::{Index, Shards, hash};
 use super::layout::{
-    AGES, DEAD, DEATHS, Dead, EXPIRY, History, META, PENDING, Pending, Place, id, join, join_into,
-    number, priority_of, sequence_of, split, time_of,
+    AGES, DEAD, DEATHS, Dead, EXPIRY, History, META, PACKS, PENDING, Pending, Place, id, join,
+    join_into, number, priority_of, sequence_of, split, time_of,
 };
+use super::pack::{self, MEMBER_OVERHEAD, PACK_BYTES};
 use crate::spill::store::{Arrival, Outcome, Record, Settlement};
 use crate::spill::{FORMAT_VERSION, time};
 
@@ -24,6 +25,7 @@ pub(super) struct Tables<'t> {
     pending: Table<'t, u128, &'static [u8]>,
     dead: Table<'t, &'static [u8], &'static [u8]>,
     keys: Index<'t>,
+    packs: Table<'t, &'static [u8], u128>,
     expiry: Table<'t, u128, &'static [u8]>,
     ages: Table<'t, (u64, u64), ()>,
     deaths: Table<'t, &'static [u8], (u64, u64)>,
@@ -31,6 +33,8 @@ pub(super) struct Tables<'t> {
     upgraded: u64,
     next: u64,
     bytes: u64,
+    /// How many more pending records there are than rows.
+    packed: u64,
     now: u64,
 }
 
@@ -41,6 +45,7 @@ impl<'t> Tables<'t> {
             pending: write.open_table(PENDING)?,
             dead: write.open_table(DEAD)?,
             keys: Index::open(write, shards)?,
+            packs: write.open_table(PACKS)?,
             expiry: write.open_table(EXPIRY)?,
             ages: write.open_table(AGES)?,
             deaths: write.open_table(DEATHS)?,
@@ -48,23 +53,24 @@ impl<'t> Tables<'t> {
             upgraded: number(&meta, "upgraded")?,
             next: number(&meta, "next")?,
             bytes: number(&meta, "bytes")?,
+            packed: number(&meta, "packed")?,
             now: time::now(),
             meta,
         })
     }
 
     pub(super) fn close(mut self) -> Result<(), Fault> {
-        self.meta.insert("next", self.next)?;
-        self.meta.insert("bytes", self.bytes)?;
-        let (shard, keys) = self.keys.numbers();
-        if (shard, keys)
-            != (
-                number(&self.meta, "shard")?,
-                number(&self.meta, "shard_keys")?,
-            )
-        {
-            self.meta.insert("shard", shard)?;
-            self.meta.insert("shard_keys", keys)?;
+        let (shard, shard_keys) = self.keys.numbers();
+        for (name, value) in [
+            ("next", self.next),
+            ("bytes", self.bytes),
+            ("packed", self.packed),
+            ("shard", shard),
+            ("shard_keys", shard_keys),
+        ] {
+            if number(&self.meta, name)? != value {
+                self.meta.insert(name, value)?;
+            }
         }
         Ok(())
     }
@@ -87,8 +93,100 @@ impl<'t> Tables<'t> {
         Ok(())
     }
 
-    pub(super) fn append<'r>(&mut self, records: &'r [Record]) -> Result<Vec<bool>, Fault> {
+    pub(super) fn append(&mut self, records: &[Record]) -> Result<Vec<bool>, Fault> {
         self.upgrade()?;
+        let Some(last) = records
+            .last()
+            .filter(|_| records.iter().all(|record| record.serial))
+        else {
+            return self.append_rows(records);
+        };
+        let mark = hash(last.key.as_bytes());
+        if (self.meta.insert("last_serial", mark)?).is_some_and(|last| last.value() == mark) {
+            return Ok(vec![false; records.len()]);
+        }
+        let (mut rest, mut value) = (records, Vec::new());
+        while let [first, ..] = rest {
+            let mut bytes = first.key.len();
+            let fits = |record: &&Record| {
+                bytes += MEMBER_OVERHEAD + record.key.len() + record.body.len();
+                let is_alike =
+                    record.priority == first.priority && record.arrival == Arrival::Ready;
+                is_alike && bytes <= PACK_BYTES
+            };
+            let together;
+            (together, rest) = rest.split_at(rest.iter().take_while(fits).count().max(1));
+            match together {
+                [_] => drop(self.append_rows(together)?),
+                _ => self.append_pack(together, &mut value)?,
+            }
+        }
+        Ok(vec![true; records.len()])
+    }
+
+    fn append_pack(&mut self, records: &[Record], value: &mut Vec<u8>) -> Result<(), Fault> {
+        let (others, last) = (records.len() as u64 - 1, &records[records.len() - 1]);
+        let row = id(last.priority, 0, self.next + others);
+        let head = Pending {
+            key: &last.key,
+            attempts: 0,
+            history: History::Pack {
+                stored_at: self.now,
+            },
+        };
+        join_into(value, &head, &[]);
+        for record in records {
+            let id = self.new_id(last.priority, 0);
+            pack::push(value, row, id, &record.key, &record.body);
+            self.bytes += record.body.len() as u64;
+        }
+        self.packed += others;
+        self.pending.insert(row, &**value)?;
+        self.packs.insert(last.key.as_bytes(), row)?;
+        Ok(())
+    }
+
+    /// Takes the pack that would hold `id` out of the tables, and returns its id and value.
+    fn take_pack(&mut self, id: u128) -> Result<Option<(u128, Vec<u8>)>, Fault> {
+        let Some((row, value)) =
+            self.pending
+                .range(id..)?
+                .next()
+                .transpose()?
+                .and_then(|(row, value)| {
+                    let is_pack = pack::is_pack(value.value()).is_ok_and(|is_pack| is_pack);
+                    is_pack.then(|| (row.value(), value.value().to_vec()))
+                })
+        else {
+            return Ok(None);
+        };
+        self.pending.remove(row)?;
+        self.packs
+            .remove(split::<Pending>(&value)?.0.key.as_bytes())?;
+        // The caller takes one off for each of its records.
+        self.packed += 1;
+        Ok(Some((row, value)))
+    }
+
+    /// Gives each record of the pack that would hold `id` a row of its own.
+    fn unpack(&mut self, id: u128) -> Result<(), Fault> {
+        let Some((row, value)) = self.take_pack(id)? else {
+            return Ok(());
+        };
+        let mut records = Vec::new();
+        pack::each_record(row, &value, |record| {
+            records.push(record);
+            true
+        })?;
+        for (id, head, body) in records {
+            self.packed -= 1;
+            self.insert_pending(id, &head, body)?;
+            self.set_place(head.key, &Place::Pending { id })?;
+        }
+        Ok(())
+    }
+
+    fn append_rows<'r>(&mut self, records: &'r [Record]) -> Result<Vec<bool>, Fault> {
         let row = |record: &'r Record| {
             let due = match record.arrival {
                 Arrival::After(delay) => self.now + time::millis(delay),
@@ -127,28 +225,42 @@ impl<'t> Tables<'t> {
         Ok(added)
     }
 
-    /// Deletes rows that are done, and forgets their keys. Rows that follow each other take one descent.
-    pub(super) fn delete(&mut self, done: &[Settlement]) -> Result<(), Fault> {
-        let mut keys = Vec::with_capacity(done.len());
-        for run in done.chunk_by(|a, b| a.id + 1 == b.id) {
-            let first = run[0].id;
-            let rows = (self.pending).extract_if(first..first + run.len() as u128, |_, _| true)?;
-            for row in rows {
-                let (id, value) = row?;
-                let (id, (head, body)) = (id.value(), split::<Pending>(value.value())?);
-                self.bytes -= body.len() as u64;
-                if time_of(id) > 0 {
-                    let stored_at = head.history.stored_at(self.upgraded);
-                    self.ages.remove((stored_at, sequence_of(id)))?;
+    /// Deletes records that are done, and forgets their keys. Each is named by its id and its key's
+    /// hash.
+    pub(super) fn delete(&mut self, done: &[(u128, u64)]) -> Result<(), Fault> {
+        let mut done = done.to_vec();
+        done.sort_unstable();
+        let mut rest = &done[..];
+        while let [(id, key_hash), ..] = *rest {
+            let Some((row, value)) = self.take_pack(id)? else {
+                self.delete_row(id, key_hash)?;
+                rest = &rest[1..];
+                continue;
+            };
+            let here;
+            (here, rest) = rest.split_at(rest.partition_point(|&(id, _)| id <= row));
+            let (head, _) = split::<Pending>(&value)?;
+            let (mut left, mut count) = (join(&head, &[]), 0);
+            pack::each_record(row, &value, |(id, Pending { key, .. }, body)| {
+                if here.binary_search(&(id, hash(key.as_bytes()))).is_ok() {
+                    self.bytes -= body.len() as u64;
+                    self.packed -= 1;
+                } else {
+                    pack::push(&mut left, row, id, key, body);
+                    count += 1;
                 }
-                keys.push(&*run[(id - first) as usize].key);
+                true
+            })?;
+            if count > 0 {
+                self.packed -= 1;
+                self.pending.insert(row, &*left)?;
+                self.packs.insert(head.key.as_bytes(), row)?;
             }
         }
-        self.keys.remove_all(&keys)
+        Ok(())
     }
 
-    /// Like `delete`, for a row that the lock file says is done.
-    pub(super) fn delete_noted(&mut self, id: u128, key_hash: u64) -> Result<(), Fault> {
+    fn delete_row(&mut self, id: u128, key_hash: u64) -> Result<(), Fault> {
         let key = match self.pending.get(id)? {
             Some(value) => split::<Pending>(value.value())?.0.key.to_owned(),
             None => return Ok(()),
@@ -166,6 +278,9 @@ impl<'t> Tables<'t> {
 
     /// Makes a dead letter of a pending row, and returns the id that it had.
     pub(super) fn bury(&mut self, key: &str, error: &str) -> Result<Option<u128>, Fault> {
+        if let Some(id) = pack::find_key(&self.packs, &self.pending, key)? {
+            self.unpack(id)?;
+        }
         let Some(Place::Pending { id }) = self.keys.get(key.as_bytes())? else {
             return Ok(None);
         };
@@ -187,6 +302,9 @@ impl<'t> Tables<'t> {
         let Settlement { id, outcome, .. } = settlement;
         if *outcome == Outcome::Release {
             return Ok(());
+        }
+        if !self.packs.is_empty()? {
+            self.unpack(*id)?;
         }
         let Some(value) = self.pending.remove(id)?.map(|value| value.value().to_vec()) else {
             return Ok(());
