@@ -303,6 +303,20 @@ tests:
 
   - interval: 1m
     input_series:
+      - { series: 'ringpool_policy_spill_store_losses_total{pool="ill"}', values: 0x4 1x25 }
+      - { series: 'ringpool_policy_spill_store_losses_total{pool="well"}', values: 0x30 }
+    alert_rule_test:
+      - { alertname: RingpoolSpillStoreLostTasks, eval_time: 4m, exp_alerts: [] }
+      - alertname: RingpoolSpillStoreLostTasks
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { pool: ill, severity: critical }
+            exp_annotations:
+              summary: "The spill store of pool ill has lost confirmed tasks. Check how its server restarted."
+      - { alertname: RingpoolSpillStoreLostTasks, eval_time: 25m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
       - { series: 'ringpool_policy_spill_dead_letters{pool="ill"}', values: 0x4 3x5 0x10 }
       - { series: 'ringpool_policy_spill_dead_letters{pool="well"}', values: 0x20 }
     alert_rule_test:

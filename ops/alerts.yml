@@ -100,6 +100,12 @@ groups:
         annotations:
           summary: "The spill store of pool {{ $labels.pool }} is failing. Check its disk or server."
 
+      - alert: RingpoolSpillStoreLostTasks
+        expr: increase(ringpool_policy_spill_store_losses_total[15m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "The spill store of pool {{ $labels.pool }} has lost confirmed tasks. Check how its server restarted."
+
       - alert: RingpoolSpillDeadLetters
         expr: ringpool_policy_spill_dead_letters > 0
         labels: { severity: warning }

@@ -219,6 +219,7 @@ fn spills(folder: &std::path::Path) -> Vec<Incident> {
     };
     let ((on_dying, mut dying), (on_evicting, evicting)) =
         (on_redis("dying"), on_redis("evicting"));
+    let (on_emptied, emptied) = on_redis("emptied");
     let refusing = |_: &[u32]| Err(Failure::permanent("400"));
     vec![
         incident(
@@ -239,6 +240,11 @@ fn spills(folder: &std::path::Path) -> Vec<Incident> {
         incident(on_dying, &["SpillStoreFailing"], move |_, n| {
             if n == 0 {
                 dying.kill();
+            }
+        }),
+        incident(on_emptied, &["SpillStoreLostTasks"], move |_, n| {
+            if n == 0 {
+                emptied.run::<()>(&["FLUSHALL"]);
             }
         }),
         incident(on_evicting, &["SpillStoreUnsafe"], move |_, n| {
