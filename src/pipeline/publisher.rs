@@ -186,16 +186,21 @@ impl Publisher<[u8]> {
         fill: impl FnOnce(&mut [u8]) -> Result<usize, E>,
     ) -> Result<Result<usize, E>, Reason> {
         self.reserve(Records::units_for(most), timeout)?;
+        let index = self.place.index;
         // SAFETY: the units for `most` bytes are reserved.
-        let len = match unsafe { self.ring.lend(self.place.index, most, fill) } {
+        let len = match unsafe { self.ring.write(index, most, fill) } {
             Ok(len) if len <= most => len,
             Ok(_) => return Err(self.shared.refusals.count(Reason::TooLarge)),
             Err(error) => return Ok(Err(error)),
         };
-        // SAFETY: so are those for `len`, which is no more.
-        unsafe { self.ring.seal(self.place.index, len) };
-        let from = self.shared.inlet.next_claim();
-        self.commit(from, from + 1, Records::units_for(len))?;
+        // An idle stage may have taken the header's line back by now, so a needless write costs a miss.
+        if len < most {
+            // SAFETY: fewer units are reserved too.
+            unsafe { self.ring.write(index, len, |_| {}) };
+        }
+        let (from, units) = (self.shared.inlet.next_claim(), Records::units_for(len));
+        self.commit(from, from + 1, units)?;
+        self.ring.prefetch_ahead(index, units);
         if let Some(written) = &self.shared.written {
             written.store(self.place.position, Relaxed);
         }

@@ -83,8 +83,14 @@ impl<'a> Runner<'a> {
     #[inline(always)]
     pub(super) fn ready(&self, committed: u64) -> u64 {
         // SeqCst: pairs with the store in `pass_on`.
-        let cursors = self.earlier.iter().map(|cursor| cursor.load(SeqCst));
-        cursors.min().unwrap_or(committed) - self.sequence
+        let load = |cursor: &AtomicU64| cursor.load(SeqCst);
+        let until = match *self.earlier {
+            [] => committed,
+            [only] => load(only),
+            [first, second] => load(first).min(load(second)),
+            ref many => many.iter().fold(u64::MAX, |least, it| least.min(load(it))),
+        };
+        until - self.sequence
     }
 
     #[inline]

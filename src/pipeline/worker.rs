@@ -143,13 +143,6 @@ struct Streak {
     began: Option<u64>,
 }
 
-impl Streak {
-    #[inline(always)]
-    fn pause(&mut self) {
-        (self.events, self.began) = (0, None);
-    }
-}
-
 /// What came of giving the stages their turns.
 #[derive(Default)]
 struct Round {
@@ -165,7 +158,6 @@ impl Worker<'_> {
         while !self.runners.is_empty() {
             let mut round = self.poll();
             if round.events == 0 {
-                self.streak.pause();
                 self.idle(&mut idle_since).await;
                 continue;
             }
@@ -183,24 +175,24 @@ impl Worker<'_> {
         }
     }
 
-    /// Gives turns until a stage has an event, or for as long as this thread polls at a time.
+    /// Waits for an event, for as long as this thread polls at a time, and then gives the turns.
     ///
-    /// A hand-off takes this path, which is why it is not `async`.
+    /// A hand-off takes this path, so it is not `async`. It waits in a loop of its own, or the CPU
+    /// would learn to expect no event at each stage's turn, and guess wrong once for each.
     #[inline(never)]
     fn poll(&mut self) -> Round {
-        let mut polls_left = self.idling.polls;
-        loop {
-            self.look();
-            let round = self.take_turns(0);
-            if round.events > 0 || polls_left == 0 {
-                return round;
-            }
-            polls_left -= 1;
-            self.streak.pause();
-            spin_loop();
-            // The event's line then travels together with the news of it, and not after it.
+        for _ in 0..=self.idling.polls {
+            // The event's lines then travel together with the news of it, and not after it.
             self.runners[0].prefetch();
+            self.look();
+            let committed = self.committed.position;
+            if self.runners.iter().any(|it| it.ready(committed) > 0) {
+                return self.take_turns(0);
+            }
+            (self.streak.events, self.streak.began) = (0, None);
+            spin_loop();
         }
+        Round::default()
     }
 
     /// Learns what the publishers have committed, unless it knows of enough to be far behind them.

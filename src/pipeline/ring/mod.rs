@@ -44,13 +44,12 @@ impl Place {
     }
 }
 
-/// Consecutive events for a stage to handle.
+/// Consecutive events for a stage to handle. A ring may end it early, and the batch with it.
 #[derive(Clone, Copy)]
 pub(crate) struct Span {
     /// At least 1.
     pub(super) events: usize,
-    /// The span ends early with an event that reaches this position. It is never inside a span of
-    /// slots, whose size is known beforehand.
+    /// It ends with the record that reaches this position. For slots, `events` allows for that.
     pub(super) stop_at: u64,
     /// Whether the stage's batch ends where `events` do.
     pub(super) ends_batch: bool,

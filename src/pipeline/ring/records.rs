@@ -21,7 +21,7 @@ const WORDS_IN_PAGE: usize = 4096 / WORD;
 /// How many words ahead of its writes a publisher asks for cache lines.
 const WRITE_AHEAD: usize = 1024 / WORD;
 /// How many cache lines of the next record an idle stage keeps asking for.
-const POLLED_LINES: usize = 4;
+const POLLED_LINES: usize = 5;
 
 pub(crate) struct Records {
     /// The ring, and then the spare area, which is as long.
@@ -64,36 +64,33 @@ impl Records {
         UnsafeCell::raw_get(self.words.as_ptr().wrapping_add(index))
     }
 
-    /// Lends `most` bytes of the record at `index` to `fill`.
+    /// Makes the record at `index` `len` bytes long, and lends them to `fill`.
     ///
     /// # Safety
     ///
-    /// `index` must be in the ring, and the units for `most` bytes from there must be the caller's.
+    /// `index` must be in the ring, and the units for `len` bytes from there must be the caller's.
     #[inline(always)]
-    pub(crate) unsafe fn lend<R>(
+    pub(crate) unsafe fn write<R>(
         &self,
         index: usize,
-        most: usize,
+        len: usize,
         fill: impl FnOnce(&mut [u8]) -> R,
     ) -> R {
+        let header = self.header(index);
         // SAFETY: the caller has at most a lap, so these bytes end within the spare area. Every
         // byte has had a value since the build.
-        fill(unsafe { std::slice::from_raw_parts_mut(self.header(index).add(1).cast(), most) })
+        fill(unsafe {
+            header.write(len as u64);
+            std::slice::from_raw_parts_mut(header.add(1).cast(), len)
+        })
     }
 
-    /// Gives the record at `index` its length.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Records::lend`], with `len` bytes.
+    /// Hints that `units` will soon be written, some way after `index`. A stage had those lines
+    /// last, and a store that waits for one holds up all behind it.
     #[inline(always)]
-    pub(crate) unsafe fn seal(&self, index: usize, len: usize) {
-        // SAFETY: the caller's promise.
-        unsafe { self.header(index).write(len as u64) };
-        // A stage had these lines last, and a store that waits for one holds up all behind it.
-        let ahead = index + WRITE_AHEAD;
-        let end = (ahead + Self::units_for(len).min(WRITE_AHEAD)).min(self.units());
-        let mut line = ahead;
+    pub(crate) fn prefetch_ahead(&self, index: usize, units: usize) {
+        let mut line = index + WRITE_AHEAD;
+        let end = (line + units.min(WRITE_AHEAD)).min(self.units());
         while line < end {
             prefetch_for_write(&self.words[line]);
             line += WORDS_IN_LINE;

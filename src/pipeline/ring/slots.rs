@@ -58,14 +58,6 @@ impl<T> Slots<T> {
         unsafe { std::slice::from_raw_parts(self.first.as_ptr(), self.len) }
     }
 
-    /// The `count` slots from `index`: those before the ring's end, and those after it.
-    #[inline(always)]
-    fn split(&self, index: usize, count: usize) -> [&[UnsafeCell<T>]; 2] {
-        let (wrapped, onward) = self.cells().split_at(index);
-        let onward = &onward[..count.min(onward.len())];
-        [onward, &wrapped[..count - onward.len()]]
-    }
-
     /// Lends the slot at `index` to `fill`.
     ///
     /// # Safety
@@ -123,19 +115,19 @@ impl<T: Send + Sync + 'static> Ring for Slots<T> {
         span: Span,
         mut each: impl FnMut(*mut T, bool),
     ) {
-        let mut left = span.events;
-        for cells in self.split(place.index, span.events) {
-            for cell in cells {
-                left -= 1;
-                let ends_batch = left == 0 && span.ends_batch;
-                if EDITS {
-                    cell.with_mut(|slot| each(slot, ends_batch));
-                } else {
-                    cell.with(|slot| each(slot.cast_mut(), ends_batch));
-                }
+        let onward = &self.cells()[place.index..];
+        // A batch ends with the ring, which leaves one plain loop.
+        let ends_batch = span.ends_batch || onward.len() < span.events;
+        let cells = &onward[..span.events.min(onward.len())];
+        for (nth, cell) in cells.iter().enumerate() {
+            let ends_batch = ends_batch && nth + 1 == cells.len();
+            if EDITS {
+                cell.with_mut(|slot| each(slot, ends_batch));
+            } else {
+                cell.with(|slot| each(slot.cast_mut(), ends_batch));
             }
         }
-        place.advance(span.events, self.len);
+        place.advance(cells.len(), self.len);
     }
 }
 
