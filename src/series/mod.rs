@@ -17,9 +17,11 @@
 
 mod figures;
 mod ledger;
+mod pipelines;
 
 use std::time::Duration;
 
+pub use self::pipelines::read_pipelines;
 use crate::{Distribution, Remote};
 
 /// Reads each series of these pools, which should have different names.
@@ -31,7 +33,7 @@ pub fn read(pools: &[Remote]) -> Vec<Series> {
     all
 }
 
-/// One metric of one pool, at one reading.
+/// One metric of one pool or pipeline, at one reading.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Series {
@@ -39,7 +41,7 @@ pub struct Series {
     pub name: String,
     /// What it measures, in one line with no `"` or `\`.
     pub help: String,
-    /// Names and values, `pool` first. A value may be any text, and is not escaped.
+    /// Names and values, `pool` or `pipeline` first. A value may be any text, and is not escaped.
     pub labels: Vec<(&'static str, String)>,
     /// Its value.
     pub value: Value,

@@ -11,6 +11,7 @@ mod lanes;
 mod ledger;
 mod names;
 mod ops;
+mod pipelines;
 mod recipe;
 #[cfg(feature = "spill-redis")]
 #[allow(dead_code, reason = "the spill's tests use the rest")]
