@@ -84,11 +84,12 @@ pub use crate::pipeline::{
     SharedPublisher, Stage, StageStats,
 };
 pub use crate::pool::{
-    Batch, Builder, Executor, Feed, Finished, Pool, Remote, SubmitFuture, Submitter, Terminated,
+    Batch, Builder, Executor, Feed, Finished, Periodic, Pool, Remote, SubmitFuture, Submitter,
+    Terminated,
 };
 pub use crate::task::{
     Admission, CancelOnDrop, Failure, Job, JoinError, JoinHandle, Loss, Options, Reason, Rejected,
-    cancelled,
+    Reply, cancelled, now, reply,
 };
 
 /// Compiles the manual's code blocks as tests.

@@ -230,7 +230,7 @@ pub fn wait_aside<P: Policy<Task>>(pool: &Pool<Task, P>, task: Task) -> thread::
 /// Checks that every accepted task is counted as ended.
 #[track_caller]
 pub fn assert_ledger(stats: &Stats) {
-    let ran = stats.completed + stats.panicked + stats.cancelled;
+    let ran = stats.completed + stats.panicked + stats.failed + stats.cancelled;
     let lost = stats.evicted + stats.expired + stats.shed + stats.abandoned + stats.drained;
     assert_eq!(stats.accepted + stats.replayed, ran + lost, "{stats:?}");
     assert_eq!((stats.queued, stats.running), (0, 0), "{stats:?}");

@@ -1,72 +1,114 @@
-//! Waiting for all that was accepted so far, while more keeps coming.
+//! Waiting for all that was submitted so far, while more keeps coming.
+//!
+//! It follows the tasks downstream: out of the policy, the timers, the queues, and the workers.
 
 use std::time::Duration;
 
 use super::Engine;
-use super::ledger::counters::Fate;
+use super::ledger::Event;
 use super::queue::Queue;
 
 impl<T> Engine<T> {
     pub(crate) fn flush(&self, timeout: Duration) -> bool {
-        if self.is_own_worker() {
+        if self.is_own_worker() || self.lifecycle.ctl().load().is_orphaned() {
             return false;
         }
         let deadline = self.settings.runtime.after(timeout);
-        let requeued = || self.workers.sum(|work| work.ended(Fate::Requeued).get());
         loop {
-            let before = requeued();
-            if !(self.await_queues(deadline) && self.await_workers(deadline)) {
+            let before = self.workers.returns();
+            if !(self.await_policy(deadline)
+                && self.await_queues(deadline)
+                && self.await_workers(deadline))
+            {
                 return false;
             }
-            // A requeued task is now behind those that were counted, so it needs another round.
-            if requeued() == before {
+            // A task that has gone back upstream needs another round.
+            if self.workers.returns() == before {
                 return true;
             }
         }
     }
 
+    /// Waits until each task that the policy holds now has been replayed, or has ended.
+    fn await_policy(&self, deadline: u64) -> bool {
+        let Self {
+            lifecycle, ledger, ..
+        } = self;
+        // All that is known of a policy with no holder is how many tasks it owes.
+        let deferred = || {
+            let stored = ledger.events(Event::Stored);
+            lifecycle
+                .deferrals()
+                .sum(|deferred| deferred.get())
+                .saturating_sub(stored)
+        };
+        let returned = || {
+            lifecycle.gate().sum(|counts| counts.replayed.get())
+                + ledger.events(Event::Recalled)
+                + ledger.events(Event::DeferredLost)
+        };
+        lifecycle.deferrals().wait_clear();
+        let owed = deferred();
+        let holders = Vec::from_iter(
+            self.holders()
+                .into_iter()
+                .map(|holder| (holder.mark(), holder)),
+        );
+        self.settings.runtime.poll(deadline, || {
+            let is_done = (owed == 0 || returned() >= owed.min(deferred()))
+                && holders
+                    .iter()
+                    .all(|(mark, holder)| holder.has_released(*mark));
+            // The policy may be waiting for a task that lingers in a batch.
+            if !is_done && self.workers.slots().any(|slot| slot.work().held() > 0) {
+                self.workers.request_flush();
+                self.wake_all_workers();
+            }
+            is_done
+        })
+    }
+
     /// Waits until each task that is queued now has been taken out.
     ///
-    /// A ring is FIFO, so that is when it has given up as many tasks as had gone in. Waiting for
-    /// the gate first makes sure that the count includes every push ahead of the caller's.
+    /// A level is FIFO, so that is when it has given up as many tasks as it holds, or is empty.
     fn await_queues(&self, deadline: u64) -> bool {
         let (runtime, gate) = (&self.settings.runtime, self.lifecycle.gate());
         let feeds = self.feeds.rings().into_iter();
         let feeds = Vec::from_iter(feeds.map(|ring| (ring.tail(), ring)));
-        let timers = self.queue.with_timers();
-        if let Some(queue) = timers
-            && let mark = queue.mark_delayed()
-            && !runtime.poll(deadline, || queue.has_released(mark))
+        if let Some(last) = self.queue.timers().and_then(|timers| timers.last_due())
+            && !runtime.poll(deadline, || self.queue.next_due() > last)
         {
             return false;
         }
-        let released = |level| timers.map_or(0, |queue| queue.released(level));
-        let entered = |level| gate.sum(|counts| counts.pushed.at(level).get()) + released(level);
+        // A purge moves tasks about, and holds this lock.
+        let len = |level| (self.lifecycle.lock_control(), self.queue.len_at(level)).1;
         let left = |level| {
             self.workers.sum(|work| work.popped.at(level).get())
                 + gate.sum(|counts| counts.removed.at(level).get())
         };
+        let lens = Vec::from_iter((0..self.settings.levels).map(len));
+        // A task that had left by then must not be counted later, as one of those.
         gate.wait_clear();
-        let marks = Vec::from_iter((0..self.settings.levels).map(entered));
-        runtime.poll(deadline, || {
-            (marks.iter().enumerate()).all(|(level, &mark)| left(level) >= mark)
-                && feeds.iter().all(|(mark, ring)| ring.head() >= *mark)
-        })
+        self.workers.wait_for_taking();
+        let marks = Vec::from_iter((0..).zip(lens).map(|(level, len)| left(level) + len as u64));
+        (0..)
+            .zip(marks)
+            .all(|(level, mark)| runtime.poll(deadline, || left(level) >= mark || len(level) == 0))
+            && (feeds.iter()).all(|(mark, ring)| runtime.poll(deadline, || ring.head() >= *mark))
     }
 
-    /// Waits until each worker has been seen between batches.
+    /// Waits until each worker has been seen with nothing in hand.
     fn await_workers(&self, deadline: u64) -> bool {
         let request = self.workers.request_flush();
         self.feeds.cut_streaks();
-        let is_batched = self.hooks.batch.is_some();
-        if is_batched {
+        if self.hooks.batch.is_some() {
             self.wake_all_workers();
         }
         self.workers.slots().all(|slot| {
             // Its worker is woken at each look, since it may have gone to sleep without seeing the
             // request.
             let lingers = || {
-                let lingers = is_batched && slot.work().held() > 0;
+                let lingers = slot.work().held() > 0;
                 _ = lingers && self.sleepers.wake_at(slot.mailbox());
                 lingers
             };

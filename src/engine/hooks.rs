@@ -4,14 +4,16 @@ use std::any::Any;
 use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::{fmt, ptr};
 
+use super::holder::Holder;
+use super::ledger::Fate;
 use super::queue::Entry;
 use super::worker::BatchRules;
 use crate::sys::panic::{Payload, catch, dispose, message_of};
-use crate::sys::sync::thread_local;
-use crate::task::{Job, JoinError, Loss, Reason};
+use crate::sys::sync::{Mutex, thread_local};
+use crate::task::{Ending, Failure, Job, Loss, Reason, Receipt, context};
 
 /// How many loss reports may be nested on one thread before a submit stops causing more.
 const DEEPEST: usize = 16;
@@ -69,6 +71,7 @@ impl fmt::Debug for Panic {
 
 type OnLoss<T> = Arc<dyn Fn(T, Loss) + Send + Sync>;
 type OnPanic = Arc<dyn Fn(&Panic) + Send + Sync>;
+type OnSinkFailure = Arc<dyn Fn(&Failure) + Send + Sync>;
 pub(crate) type Inspect<T, R> = Arc<dyn Fn(&T) -> R + Send + Sync>;
 
 type Callback = Box<dyn Fn() + Send + Sync>;
@@ -98,10 +101,13 @@ impl Callbacks {
 pub(crate) struct Hooks<T> {
     pub(crate) on_loss: Option<OnLoss<T>>,
     pub(crate) on_panic: Option<OnPanic>,
+    pub(crate) on_sink_failure: Option<OnSinkFailure>,
     pub(crate) weigh: Option<Inspect<T, usize>>,
     pub(crate) key: Option<Inspect<T, Option<usize>>>,
     pub(crate) batch: Option<BatchRules<T>>,
     pub(crate) deferred_in_memory: Callbacks,
+    /// Weak, since a policy's link owns the engine.
+    pub(crate) holders: Mutex<Vec<Weak<dyn Holder<T>>>>,
     /// [`Job::within`], kept here so that code without a `T: 'static` bound can lose a task.
     as_job: fn(&T) -> Option<&Job>,
     panics: AtomicU64,
@@ -112,10 +118,12 @@ impl<T: 'static> Hooks<T> {
         Self {
             on_loss: None,
             on_panic: None,
+            on_sink_failure: None,
             weigh: None,
             key: None,
             batch: None,
             deferred_in_memory: Callbacks::default(),
+            holders: Mutex::default(),
             as_job: Job::within,
             panics: AtomicU64::new(0),
         }
@@ -126,6 +134,7 @@ impl<T: 'static> Hooks<T> {
         Self {
             on_loss: self.on_loss.clone(),
             on_panic: self.on_panic.clone(),
+            on_sink_failure: self.on_sink_failure.clone(),
             weigh: self.weigh.clone(),
             key: self.key.clone(),
             ..Self::new()
@@ -188,27 +197,41 @@ impl<T> Hooks<T> {
         (self.as_job)(task)
     }
 
-    /// Whether losing a task with no receipt would run no code at all.
-    #[inline]
-    pub(crate) fn loses_unseen(&self) -> bool {
-        !std::mem::needs_drop::<T>() && self.on_loss.is_none()
+    pub(crate) fn sign(&self, receipt: Option<Receipt>, ending: &Ending) {
+        if let Some(receipt) = receipt {
+            self.call(|| receipt.sign(ending.clone()));
+        }
     }
 
-    /// Tells those who wait on a task that it will not run here, and returns it.
-    pub(crate) fn give_up(&self, Entry { task, meta }: Entry<T>, error: JoinError) -> T {
+    /// Whether ending this task would run no code at all.
+    #[inline]
+    pub(crate) fn ends_unseen(&self, entry: &Entry<T>) -> bool {
+        !std::mem::needs_drop::<T>() && self.on_loss.is_none() && entry.meta.extra.is_none()
+    }
+
+    /// Tells a task's handle and its receipt how it has ended, and returns it.
+    pub(crate) fn resolve(&self, Entry { task, meta }: Entry<T>, ending: &Ending) -> T {
         if let Some(job) = self.as_job(&task) {
-            self.call(|| job.resolve(error));
+            self.call(|| job.resolve(ending.join_error()));
         }
-        self.call(|| drop(meta));
+        if let Some(mut extra) = meta.extra {
+            self.sign(extra.receipt.take(), ending);
+            self.call(|| drop(extra));
+        }
         task
     }
 
-    /// Reports a task as lost. The caller counts it.
-    pub(crate) fn lose(&self, entry: Entry<T>, why: Loss) {
-        self.lose_as(entry, why, JoinError::Lost(why));
+    /// Ends a task that the pool still has, and tells all who should know. It returns what to count.
+    #[inline]
+    pub(crate) fn end(&self, entry: Entry<T>, ending: &Ending) -> Fate {
+        let loss = ending.loss().filter(|_| !entry.meta.is_retained());
+        if !self.ends_unseen(&entry) {
+            self.report(entry, ending, loss);
+        }
+        Fate::of(ending, loss)
     }
 
-    pub(crate) fn lose_as(&self, entry: Entry<T>, why: Loss, error: JoinError) {
+    fn report(&self, entry: Entry<T>, ending: &Ending, loss: Option<Loss>) {
         let outer = REPORTING.with(|reporting| {
             let outer = reporting.depth.replace(reporting.depth.get() + 1);
             if let Some(pool) = reporting.pools.get(outer) {
@@ -216,16 +239,17 @@ impl<T> Hooks<T> {
             }
             outer
         });
-        let on_loss = self.on_loss.as_ref().filter(|_| !entry.meta.is_retained());
-        let task = self.give_up(entry, error);
-        self.call(|| match on_loss {
-            Some(on_loss) => on_loss(task, why),
-            None => drop(task),
+        let task = self.resolve(entry, ending);
+        context::ending_as(ending.join_error(), || {
+            self.call(|| match self.on_loss.as_ref().zip(loss) {
+                Some((on_loss, why)) => on_loss(task, why),
+                None => drop(task),
+            });
         });
         REPORTING.with(|reporting| reporting.depth.set(outer));
     }
 
-    /// Whether this thread may be inside [`Hooks::lose`], whose caller may be delaying termination.
+    /// Whether this thread may be inside [`Hooks::end`], whose caller may be delaying termination.
     pub(crate) fn is_reporting(&self) -> bool {
         let is_this = |pool: &Cell<usize>| pool.get() == ptr::from_ref(self).addr();
         REPORTING.with(|reporting| {

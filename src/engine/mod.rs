@@ -7,15 +7,20 @@
 
 pub(crate) mod admit;
 mod flush;
+pub(crate) mod holder;
 pub(crate) mod hooks;
 pub(crate) mod ledger;
 pub(crate) mod lifecycle;
 pub(crate) mod queue;
 pub(crate) mod settings;
 mod sleep;
+mod throttle;
 mod tune;
 mod waiters;
 pub(crate) mod worker;
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use self::hooks::Hooks;
 use self::ledger::Ledger;
@@ -24,9 +29,11 @@ use self::queue::feed::Feeds;
 use self::queue::{AnyQueue, Staleness};
 use self::settings::{Settings, Sizes};
 use self::sleep::Sleepers;
+use self::throttle::Throttle;
 use self::waiters::Waiters;
 use self::worker::Workers;
 use crate::error::BuildError;
+use crate::sys::sync::cancellations;
 
 pub(crate) struct Engine<T> {
     pub(crate) settings: Settings,
@@ -34,6 +41,9 @@ pub(crate) struct Engine<T> {
     queue: AnyQueue<T>,
     feeds: Feeds<T>,
     staleness: Staleness,
+    throttle: Option<Throttle>,
+    /// The count of cancellations at the last purge.
+    purged_at: AtomicU64,
     workers: Workers<T>,
     sleepers: Sleepers,
     waiters: Waiters,
@@ -54,9 +64,11 @@ impl<T> Engine<T> {
             queue: AnyQueue::new(&settings)?,
             feeds: Feeds::new(),
             staleness: Staleness::new(&settings),
+            purged_at: cancellations().load(Relaxed).into(),
+            throttle: Throttle::new(&settings),
             workers: Workers::new(settings.sampler().is_some(), sizes.keep_alive),
-            sleepers: Sleepers::new(),
-            waiters: Waiters::new(),
+            sleepers: Sleepers::new(&settings),
+            waiters: Waiters::new(&settings),
             ledger: Ledger::new(),
             hooks,
             settings,

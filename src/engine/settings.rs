@@ -37,11 +37,13 @@ impl Default for Wait {
 }
 
 /// What a pool does when a method of a [`Handler`](crate::Handler) panics.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+///
+/// Where one handler owns all the state, as in a pool of one worker or a lane, the default is
+/// `Stop`. It is `Replace` for closures, several workers, sinks and a spill's handlers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum AfterPanic {
-    /// The worker gets a new handler from the factory, **without the old one's state**, and goes on.
-    #[default]
+    /// The worker gets a new handler from the factory, without the old one's state, and goes on.
     Replace,
     /// The pool stops. No later task starts, queued ones go to `on_loss` as
     /// [`Closing`](crate::Loss::Closing), submits are refused, and
@@ -67,6 +69,10 @@ pub(crate) struct Settings {
     pub(crate) max_bytes: Option<usize>,
     /// Slots by the lowest level that may use them.
     pub(crate) reserved: BTreeMap<u8, usize>,
+    pub(crate) level_capacities: BTreeMap<u8, usize>,
+    /// What the pool starts with.
+    pub(crate) rate_limit: Option<(u32, Duration)>,
+    pub(crate) start_paused: bool,
     /// How many keys it conflates by.
     pub(crate) keys: Option<usize>,
     pub(crate) lazy_start: bool,
@@ -89,6 +95,8 @@ pub(crate) struct Settings {
     pub(crate) level_max_waits: BTreeMap<u8, Duration>,
     /// The target and the interval.
     pub(crate) shed: Option<(Duration, Duration)>,
+    /// Whether its tasks are jobs, which a full queue is purged of once they are cancelled.
+    pub(crate) purges: bool,
     pub(crate) receipts: bool,
     pub(crate) spans: bool,
     /// The lane that this pool is, if any. Its worker goes by that index.
@@ -117,6 +125,9 @@ impl Settings {
             max_capacity: None,
             max_bytes: None,
             reserved: BTreeMap::new(),
+            level_capacities: BTreeMap::new(),
+            rate_limit: None,
+            start_paused: false,
             keys: None,
             lazy_start: false,
             eager_growth: false,
@@ -126,7 +137,7 @@ impl Settings {
             stack_size: None,
             max_batch: DEFAULT_MAX_BATCH,
             tick_every: None,
-            after_panic: AfterPanic::default(),
+            after_panic: AfterPanic::Replace,
             record_latency: false,
             sample_latency: None,
             levels: 1,
@@ -135,6 +146,7 @@ impl Settings {
             max_wait: None,
             level_max_waits: BTreeMap::new(),
             shed: None,
+            purges: false,
             receipts: false,
             spans: false,
             lane: None,
@@ -201,9 +213,24 @@ impl Settings {
 
     /// Whether one ring, with at most a stamp in each slot, can be the whole queue.
     pub(crate) fn fits_a_ring(&self) -> bool {
-        let has_limits = self.max_capacity.is_some() || self.max_bytes.is_some();
+        let has_limits = self.max_capacity.is_some()
+            || self.max_bytes.is_some()
+            || !self.level_capacities.is_empty();
         let has_options = self.levels > 1 || self.delays || self.takes_deadlines();
         !(has_limits || has_options || self.receipts || self.spans)
+    }
+
+    /// The most tasks that can ever be queued, and the setting that says so.
+    pub(crate) fn ceiling(&self) -> Option<(&'static str, usize)> {
+        let capacity = self.capacity.map(|slots| ("capacity", slots));
+        (self.max_capacity.map(|slots| ("max_capacity", slots))).or(capacity)
+    }
+
+    /// Whether a task that could queue may go straight to an idle worker. Under these settings it
+    /// would wait there, beyond their bounds.
+    #[inline]
+    pub(crate) fn has_short_cut(&self) -> bool {
+        self.rate_limit.is_none() && self.level_capacities.is_empty()
     }
 
     /// How many slots a task of `level` may not use.
@@ -271,6 +298,20 @@ fn check_worker_limit(setting: &'static str, count: usize) -> Result<(), BuildEr
         return Err(BuildError::new(setting, count, problem));
     }
     Ok(())
+}
+
+/// The rule for a rate limit, when a pool is built and when it is changed.
+pub(crate) fn check_rate_limit(tasks: u32, per: Duration) -> Result<(), BuildError> {
+    let problem = match (tasks, per) {
+        (0, _) => "no task could ever begin; allow at least 1, or use `pause`",
+        (_, Duration::ZERO) => "the period must be longer than zero",
+        _ => return Ok(()),
+    };
+    Err(BuildError::new(
+        "rate_limit",
+        format!("{tasks} per {per:?}"),
+        problem,
+    ))
 }
 
 /// The rule for a capacity under [`Settings::max_capacity`] and [`Settings::reserved`].

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Engine;
 use super::queue::Queue;
-use super::settings::{check_capacity, check_sizes};
+use super::settings::{check_capacity, check_rate_limit, check_sizes};
 use super::worker::NotStarted;
 use crate::error::BuildError;
 
@@ -61,6 +61,24 @@ impl<T> Engine<T> {
         check_capacity(&self.settings, capacity)?;
         limits.set_capacity(capacity);
         self.wake_all_waiters();
+        Ok(())
+    }
+
+    pub(crate) fn set_rate_limit(&self, tasks: u32, per: Duration) -> Result<(), BuildError> {
+        check_rate_limit(tasks, per)?;
+        let Some(throttle) = &self.throttle else {
+            let problem = "it can change only in a pool that was built with a `rate_limit`";
+            return Err(BuildError::new(
+                "rate_limit",
+                format!("{tasks} per {per:?}"),
+                problem,
+            ));
+        };
+        throttle.set_limit(tasks, per);
+        // This ends the workers' runs, and with them the leases under the old limit.
+        self.workers.request_flush();
+        self.feeds.cut_streaks();
+        self.wake_watchers();
         Ok(())
     }
 

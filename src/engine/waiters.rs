@@ -11,16 +11,17 @@
 //! waiter behind it is woken too, and after [`PATIENCE`] its claim lapses and more are woken.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
 
 use crossbeam_utils::CachePadded;
+use smallvec::SmallVec;
 
 use super::lifecycle::ctl::Ctl;
-use super::queue::Size;
-use crate::sys::few::Few;
+use super::queue::Aside;
+use super::settings::Settings;
 use crate::sys::runtime::Runtime;
-use crate::sys::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex};
+use crate::sys::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex, MutexGuard};
 use crate::sys::time::NEVER;
 use crate::sys::wake::Wake;
 
@@ -28,55 +29,80 @@ use crate::sys::wake::Wake;
 const PATIENCE: u64 = 10_000_000;
 
 /// A place in the line. The least goes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Ticket {
     priority: Reverse<u8>,
     serial: u64,
 }
 
+impl Ticket {
+    const FIRST: Self = Self {
+        priority: Reverse(u8::MAX),
+        serial: 0,
+    };
+}
+
 #[derive(Clone, Copy)]
 struct Claim {
     ticket: Ticket,
-    bytes: u64,
+    room: Aside,
 }
 
-impl Claim {
-    /// In one word, which is never 0.
-    fn pack(self) -> u64 {
-        self.bytes << 8 | u64::from(self.ticket.priority.0 + 1)
-    }
-}
+type Woken = SmallVec<[Wake; 4]>;
 
 #[derive(Default)]
 struct Line {
     issued: u64,
     asleep: BTreeMap<Ticket, Wake>,
-    /// The futures that have been woken and have not acted, and when each was.
-    unanswered: BTreeMap<Ticket, u64>,
+    /// The futures that have been woken and have not acted, and when each was. It has room for all
+    /// who are asleep, so that waking one allocates nothing.
+    unanswered: HashMap<Ticket, u64>,
     /// When the last of those was woken.
     last_woken: u64,
     claim: Option<Claim>,
+    /// Whether room may suit one priority only, so that the first of each is woken.
+    by_level: bool,
 }
 
 impl Line {
-    /// Takes the first sleeper out of the line, and says whether it is a future.
-    fn wake_first(&mut self, clock: &Runtime, woken: &mut Few<Wake>) -> Option<bool> {
-        let (ticket, wake) = self.asleep.pop_first()?;
+    /// Takes the first sleeper from `from` on out of the line, and says whether it is a future.
+    fn wake_first(
+        &mut self,
+        from: Ticket,
+        clock: &Runtime,
+        woken: &mut Woken,
+    ) -> Option<(Ticket, bool)> {
+        let ticket = *self.asleep.range(from..).next()?.0;
+        let wake = self.asleep.remove(&ticket)?;
         let is_future = wake.is_future();
         if is_future {
             self.last_woken = clock.now();
             self.unanswered.insert(ticket, self.last_woken);
         }
         woken.push(wake);
-        Some(is_future)
+        Some((ticket, is_future))
     }
 
-    fn wake_next(&mut self, clock: &Runtime, woken: &mut Few<Wake>) {
+    fn aside(&self) -> Aside {
+        self.claim.map_or(Aside::NONE, |claim| claim.room)
+    }
+
+    fn wake_next(&mut self, clock: &Runtime, woken: &mut Woken) {
         if (self.claimant_woken()).is_some_and(|at| clock.has_come(at + PATIENCE)) {
             self.claim = None;
         }
-        if self.wake_first(clock, woken) == Some(true) {
-            self.wake_first(clock, woken);
+        let mut from = Ticket::FIRST;
+        while let Some((ticket, is_future)) = self.wake_first(from, clock, woken) {
+            if is_future {
+                self.wake_first(ticket, clock, woken);
+            }
+            if !self.by_level {
+                break;
+            }
+            from = Ticket {
+                serial: u64::MAX,
+                ..ticket
+            };
         }
     }
 
@@ -104,9 +130,10 @@ impl Line {
 
 /// What the caller must do after a change to the line. Wakers are user code, so they are neither
 /// woken nor dropped under the lock.
+#[derive(Default)]
 #[must_use]
 pub(crate) struct Wakes {
-    pub(crate) waiters: Few<Wake>,
+    pub(crate) waiters: Woken,
     /// Whether to wake a worker, so that it sets an alarm for [`Waiters::overdue_at`].
     pub(crate) worker: bool,
     pub(crate) unused: Option<Wake>,
@@ -115,21 +142,27 @@ pub(crate) struct Wakes {
 pub(crate) struct Waiters {
     /// Whether a worker that makes room must call [`Waiters::notify`].
     any: CachePadded<AtomicBool>,
-    /// The packed [`Claim`], or 0. It decides only who goes first, so it may be read late.
+    /// The [`Aside`] of the claim. It decides only who goes first, so it may be read late.
     claim: AtomicU64,
     overdue_at: AtomicU64,
     line: Mutex<Line>,
+    /// Wake-ups that submitters have left for whoever holds the lock.
+    owed: AtomicUsize,
     /// How many of the pool's own workers are waiting for room in it.
     blocked_workers: AtomicUsize,
 }
 
 impl Waiters {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(settings: &Settings) -> Self {
         Self {
             any: CachePadded::default(),
             claim: AtomicU64::new(0),
             overdue_at: AtomicU64::new(NEVER),
-            line: Mutex::default(),
+            line: Mutex::new(Line {
+                by_level: !settings.level_capacities.is_empty(),
+                ..Line::default()
+            }),
+            owed: AtomicUsize::new(0),
             blocked_workers: AtomicUsize::new(0),
         }
     }
@@ -141,13 +174,13 @@ impl Waiters {
     }
 
     /// The room that a task of this priority must leave for a claim.
-    pub(crate) fn aside(&self, priority: u8) -> Size {
+    pub(crate) fn aside(&self, priority: u8) -> Aside {
         // SeqCst: a waiter that has just joined must not miss that the claim has gone.
-        let claim = self.claim.load(SeqCst);
-        if claim & 0xff > priority.into() {
-            Size::of_task(claim >> 8)
+        let claim = Aside(self.claim.load(SeqCst));
+        if claim.level() >= Some(priority.into()) {
+            claim
         } else {
-            Size::ZERO
+            Aside::NONE
         }
     }
 
@@ -167,7 +200,7 @@ impl Waiters {
         &self,
         ctl: &Ctl,
         ticket: &mut Option<Ticket>,
-        (priority, bytes): (u8, u64),
+        (priority, room): (u8, Aside),
         wake: Wake,
     ) -> (bool, Wakes) {
         self.edit(ctl, |line, wakes| {
@@ -181,9 +214,10 @@ impl Waiters {
             });
             line.unanswered.remove(&ticket);
             wakes.unused = line.asleep.insert(ticket, wake);
+            line.unanswered.reserve(line.asleep.len());
             let was_passed = has_waited && wakes.unused.is_none();
             if was_passed && line.claim.is_none_or(|claim| ticket < claim.ticket) {
-                line.claim = Some(Claim { ticket, bytes });
+                line.claim = Some(Claim { ticket, room });
             }
             line.has_claim(ticket)
         })
@@ -208,9 +242,31 @@ impl Waiters {
         (self.edit(ctl, |line, wakes| line.wake_next(clock, &mut wakes.waiters))).1
     }
 
+    /// Like [`Waiters::notify`], for a submitter, which may not wait for the lock. Whoever has held
+    /// it must call [`Waiters::pay`] until that gives `None`, and so must the caller.
+    pub(crate) fn owe(&self) {
+        // AcqRel, here and in `pay`: either the holder sees the debt, or this thread sees it gone.
+        self.owed.fetch_add(1, AcqRel);
+    }
+
+    pub(crate) fn pay(&self, ctl: &Ctl, clock: &Runtime) -> Option<Wakes> {
+        let line = (self.owed.fetch_add(0, AcqRel) > 0).then(|| self.line.try_lock())??;
+        let is_owed = self
+            .owed
+            .fetch_update(Relaxed, Relaxed, |owed| owed.checked_sub(1))
+            .is_ok();
+        let wake = |line: &mut Line, wakes: &mut Wakes| {
+            is_owed.then(|| line.wake_next(clock, &mut wakes.waiters))
+        };
+        Some(self.edit_locked(line, ctl, wake).1)
+    }
+
     pub(crate) fn notify_all(&self, ctl: &Ctl, clock: &Runtime) -> Wakes {
         let all = |line: &mut Line, wakes: &mut Wakes| {
-            while line.wake_first(clock, &mut wakes.waiters).is_some() {}
+            while line
+                .wake_first(Ticket::FIRST, clock, &mut wakes.waiters)
+                .is_some()
+            {}
         };
         self.edit(ctl, all).1
     }
@@ -224,24 +280,28 @@ impl Waiters {
             if line.claimant_woken().is_some() {
                 line.claim = None;
             }
-            for _ in 0..2 * std::mem::take(&mut line.unanswered).len() {
-                line.wake_first(clock, &mut wakes.waiters);
+            let unanswered = line.unanswered.drain().len();
+            for _ in 0..2 * unanswered {
+                line.wake_first(Ticket::FIRST, clock, &mut wakes.waiters);
             }
         };
         self.edit(ctl, replace).1
     }
 
     fn edit<R>(&self, ctl: &Ctl, change: impl FnOnce(&mut Line, &mut Wakes) -> R) -> (R, Wakes) {
-        let mut wakes = Wakes {
-            waiters: Few::default(),
-            worker: false,
-            unused: None,
-        };
-        let mut line = self.line.lock();
-        let (claim, overdue_at) = (line.claim.map(Claim::pack), line.overdue_at());
+        self.edit_locked(self.line.lock(), ctl, change)
+    }
+
+    fn edit_locked<R>(
+        &self,
+        mut line: MutexGuard<'_, Line>,
+        ctl: &Ctl,
+        change: impl FnOnce(&mut Line, &mut Wakes) -> R,
+    ) -> (R, Wakes) {
+        let (mut wakes, aside, overdue_at) = (Wakes::default(), line.aside(), line.overdue_at());
         let result = change(&mut line, &mut wakes);
-        if line.claim.map(Claim::pack) != claim {
-            self.claim.store(line.claim.map_or(0, Claim::pack), SeqCst);
+        if line.aside() != aside {
+            self.claim.store(line.aside().0, SeqCst);
             _ = ctl.update(|ctl| ctl.setting_aside(line.claim.is_some()));
         }
         if line.overdue_at() != overdue_at {

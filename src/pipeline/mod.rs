@@ -134,7 +134,7 @@ impl Drop for Pipeline {
             terminates_by(NEVER);
         }
         for thread in self.threads.drain(..) {
-            if let Spawned::Thread(thread) = thread
+            if let Spawned::Thread(thread, _) = thread
                 && let Err(payload) = thread.join()
             {
                 dispose(payload, || ());

@@ -125,7 +125,7 @@ impl Shared {
             // SeqCst: pairs with the first swap in `Worker::sleep`.
             if bell.is_asleep.load(SeqCst) && bell.is_asleep.swap(false, Relaxed) {
                 let wake = bell.wake.get();
-                wake.expect("it was set before the sleep").wake_by_ref();
+                wake.expect("it was set before the sleep").wake();
             }
         }
     }

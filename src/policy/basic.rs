@@ -22,12 +22,16 @@ impl<T> Policy<T> for Abort {
     fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
         Err(task)
     }
+
+    fn screens(&self) -> bool {
+        false
+    }
 }
 
 /// Runs the job on the submitting thread, which slows the producer to the pool's pace.
 ///
-/// The job runs ahead of queued ones, and its panic reaches the caller. For typed tasks, use
-/// [`Inline`].
+/// The job runs ahead of queued ones, and its panic reaches the caller. It is handed back if
+/// [a worker could not begin it](Pending::run) either. For typed tasks, use [`Inline`].
 ///
 /// ```
 /// use ringpool::{Pool, policy::CallerRuns};
@@ -45,6 +49,10 @@ impl Policy<Job> for CallerRuns {
     #[inline]
     fn on_full<'a>(&self, job: Pending<'a, Job>) -> Verdict<'a, Job> {
         job.run(Job::run)
+    }
+
+    fn screens(&self) -> bool {
+        false
     }
 }
 
@@ -66,6 +74,10 @@ impl<T, F: Fn(T) + Send + Sync + 'static> Policy<T> for Inline<F> {
     #[inline]
     fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
         task.run(&self.0)
+    }
+
+    fn screens(&self) -> bool {
+        false
     }
 }
 
@@ -94,6 +106,10 @@ impl<T> Policy<T> for Discard {
     fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
         task.discard()
     }
+
+    fn screens(&self) -> bool {
+        false
+    }
 }
 
 /// Queues the new task in place of the oldest, which is reported as
@@ -118,6 +134,10 @@ impl<T> Policy<T> for DiscardOldest {
     fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
         task.evict_oldest().or_else(Pending::discard)
     }
+
+    fn screens(&self) -> bool {
+        false
+    }
 }
 
 /// Queues the new task in place of a strictly less important one, which is reported as
@@ -140,6 +160,10 @@ impl<T> Policy<T> for EvictLower {
     #[inline]
     fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
         task.evict_lower()
+    }
+
+    fn screens(&self) -> bool {
+        false
     }
 }
 

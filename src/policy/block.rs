@@ -53,6 +53,10 @@ impl<T> Policy<T> for Block {
         verdict
     }
 
+    fn screens(&self) -> bool {
+        false
+    }
+
     fn report(&self, figures: &mut Vec<Figure>) {
         let help = "Tasks that waited for room and got it.";
         self.admitted.report(figures, "block", "admitted", help);

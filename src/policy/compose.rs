@@ -52,6 +52,10 @@ impl<T, A: Policy<T>, B: Policy<T>> Policy<T> for Or<A, B> {
         }
     }
 
+    fn screens(&self) -> bool {
+        self.0.screens() || self.1.screens()
+    }
+
     #[inline]
     fn screen(&self, task: &T) -> Result<(), Reason> {
         self.0.screen(task)?;

@@ -62,6 +62,10 @@ impl<R: 'static> Policy<Job> for Degrade<R> {
         })
     }
 
+    fn screens(&self) -> bool {
+        false
+    }
+
     fn report(&self, figures: &mut Vec<Figure>) {
         let help = "Jobs answered with a stand-in value.";
         self.answered.report(figures, "degrade", "answered", help);

@@ -52,6 +52,10 @@ impl<T: Send + 'static, P: Policy<T>> Policy<T> for Forward<T, P> {
         verdict
     }
 
+    fn screens(&self) -> bool {
+        false
+    }
+
     fn report(&self, figures: &mut Vec<Figure>) {
         let help = "Tasks that a fallback pool took.";
         self.forwarded.report(figures, "forward", "forwarded", help);

@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Receipt;
-use crate::engine::ledger::Event;
+use super::{Ending, Holder, Receipt};
+use crate::engine::admit::Attempt;
+use crate::engine::ledger::{Event, Fate};
 use crate::engine::lifecycle::shutdown::OwnedGuard;
-use crate::engine::queue::Entry;
-use crate::{Loss, Options, Rejected, Remote};
+use crate::engine::queue::{Entry, Extra};
+use crate::{Loss, Options, Reason, Rejected, Remote};
 
 /// Lets a policy end the tasks that it deferred: by replaying them, or by reporting them lost.
 ///
@@ -60,9 +61,38 @@ use crate::{Loss, Options, Rejected, Remote};
 /// assert_eq!(stats.completed + stats.deferred_lost, 50);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub struct Link<T>(pub(crate) OwnedGuard<T>);
+pub struct Link<T>(pub(crate) OwnedGuard<T>, Option<Arc<Replayer<T>>>);
+
+/// Keeps the workers of a closing pool until it is dropped.
+struct Replayer<T>(OwnedGuard<T>);
+
+impl<T> Drop for Replayer<T> {
+    fn drop(&mut self) {
+        self.0.remove_replayer();
+    }
+}
 
 impl<T> Link<T> {
+    pub(crate) fn new(guard: OwnedGuard<T>) -> Self {
+        Self(guard, None)
+    }
+
+    /// Has `flush`, `drain`, `close_level` and `shutdown_now` reach the tasks in `holder`, for as
+    /// long as that exists. Call it in [`attach`](super::Policy::attach).
+    ///
+    /// The link that it returns can go on replaying during a graceful shutdown: the workers stay
+    /// until every clone of it has been dropped.
+    #[must_use = "drop this link if the policy replays nothing during a shutdown"]
+    pub fn hold(&self, holder: &Arc<impl Holder<T> + 'static>) -> Self {
+        self.0
+            .hooks
+            .holders
+            .lock()
+            .push(Arc::downgrade(holder) as _);
+        self.0.lifecycle.add_replayer();
+        Self(self.0.clone(), Some(Arc::new(Replayer(self.0.clone()))))
+    }
+
     /// Puts a deferred task into the pool, waiting up to `wait` for room. It is not screened.
     ///
     /// A `receipt` needs [`wants_receipts`](super::Policy::wants_receipts). If the task is refused,
@@ -89,7 +119,23 @@ impl<T> Link<T> {
         receipt: Option<Receipt>,
         wait: Duration,
     ) -> Result<(), Rejected<T>> {
-        self.0.replay(task, &options, receipt, wait)
+        if receipt.is_some() && !self.0.settings.receipts {
+            return Err(Rejected::new(
+                task,
+                self.0.unless_closing(Reason::Unsupported),
+            ));
+        }
+        let extra = receipt.map(|receipt| Extra {
+            receipt: Some(receipt),
+            ..Extra::default()
+        });
+        let attempt = if self.1.is_some() {
+            Attempt::LateReplay
+        } else {
+            Attempt::Replay
+        };
+        self.0
+            .wait_to_admit(self.0.entry_of(task, &options, extra)?, attempt, wait)
     }
 
     /// The most tasks in one batch, if the pool is [batched](crate::Builder::build_batched).
@@ -106,11 +152,17 @@ impl<T> Link<T> {
         self.0.hooks.deferred_in_memory.push(Box::new(hook));
     }
 
-    /// Gives up on a deferred task: counts it in `deferred_lost`, resolves its handle and passes it
-    /// to `on_loss`.
+    /// Gives up on a deferred task: resolves its handle and passes it to `on_loss`. One that has
+    /// expired or was drained counts as that, and as `replayed`; any other in `deferred_lost`.
     pub fn lose(&self, task: T, why: Loss) {
-        self.0.ledger.count(Event::DeferredLost);
-        self.0.hooks.lose(Entry::bare(task), why);
+        let ledger = &self.0.ledger;
+        let fate = self.0.hooks.end(Entry::bare(task), &Ending::Lost(why));
+        if matches!(why, Loss::Expired | Loss::Drained) {
+            ledger.count_fate(fate);
+            ledger.count(Event::Recalled);
+        } else {
+            ledger.count_fate(Fate::Ended(Event::DeferredLost, Some(why)));
+        }
     }
 }
 
@@ -123,7 +175,7 @@ impl<T: Send + 'static> Link<T> {
 
 impl<T> Clone for Link<T> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self(self.0.clone(), self.1.clone())
     }
 }
 

@@ -35,6 +35,7 @@ pub use self::retry::Retry;
 pub use self::retry_later::RetryLater;
 pub use self::route::Route;
 pub use self::sample::Sample;
+pub use crate::engine::holder::{Holder, Removal};
 pub use crate::engine::ledger::stats::{Figure, FigureKind};
 #[cfg(feature = "spill")]
 pub use crate::spill::Spill;
@@ -78,8 +79,14 @@ pub trait Policy<T>: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Whether [`screen`](Self::screen) can ever refuse a task. If not, a feed skips the call, which
+    /// makes it several times faster. It is asked once, as a feed is opened.
+    fn screens(&self) -> bool {
+        true
+    }
+
     /// Offers a task that the sink of a [batched](crate::Builder::build_batched) pool failed on, and
-    /// that has no [`Receipt`]. `ending` is `SinkDown`, `Undeliverable` or `Panicked`.
+    /// that has no [`Receipt`]. `ending` is `SinkDown`, `Undeliverable` or a panic.
     ///
     /// With `Ok` the policy owns the task as if it had deferred it. One that it hands back, the pool
     /// retries or reports as lost. It runs on a worker, **also after** [`on_close`](Self::on_close),
@@ -140,6 +147,10 @@ impl<T: 'static> Policy<T> for Box<dyn Policy<T>> {
 
     fn screen(&self, task: &T) -> Result<(), Reason> {
         (**self).screen(task)
+    }
+
+    fn screens(&self) -> bool {
+        (**self).screens()
     }
 
     fn on_failure(&self, task: T, options: Options, ending: &Ending) -> Result<(), T> {

@@ -123,11 +123,14 @@ impl<'a, T> Pending<'a, T> {
         options: &'a Options,
         screened: bool,
     ) -> Result<Admission, Rejected<T>> {
-        let reason = refused.reason();
-        let pending = Self {
+        let (reason, dated) = (
+            refused.reason(),
+            engine.settings.stamps_all().then(|| engine.dated(*options)),
+        );
+        let pending = Pending {
             engine,
             task: Some(refused.into_inner()),
-            options,
+            options: dated.as_ref().unwrap_or(options),
             reason,
             screened,
             room: None,
@@ -139,8 +142,10 @@ impl<'a, T> Pending<'a, T> {
             Err(pending)
         } {
             Ok(settled) => {
-                if settled.admission == Admission::Deferred && !settled.stored {
-                    engine.hooks.report_deferred_in_memory();
+                match (settled.admission, settled.stored) {
+                    (Admission::Deferred, true) => _ = engine.ledger.count(Event::Stored),
+                    (Admission::Deferred, false) => engine.hooks.report_deferred_in_memory(),
+                    _ => {}
                 }
                 Ok(settled.admission)
             }
@@ -175,7 +180,7 @@ impl<'a, T> Pending<'a, T> {
         &self.engine.settings.runtime
     }
 
-    /// Its priority, deadline and start time.
+    /// Its priority, deadline and start time, and when it was submitted. Replay it with these.
     #[inline]
     pub fn options(&self) -> Options {
         *self.options
@@ -240,23 +245,22 @@ impl<'a, T> Pending<'a, T> {
         self.admit(|engine, task, options| engine.offer_with(task, options, attempt))
     }
 
-    /// Passes it to `run` on this thread, and counts it in `ran_in_caller`. It is handed back if
-    /// its start time has not come, and lost as [`Expired`](crate::Loss::Expired), though counted
-    /// in `discarded`, if its deadline has passed.
+    /// Passes it to `run` on this thread, and counts it in `ran_in_caller`.
+    ///
+    /// It is handed back if a worker could not begin it either: the pool is paused or at its rate
+    /// limit, or its start time has not come. So is one that is nested in 64 such calls. Past its
+    /// deadline or `max_wait` it is lost as [`Expired`](crate::Loss::Expired), and counted in
+    /// `discarded`.
     #[inline]
     pub fn run(self, run: impl FnOnce(T)) -> Verdict<'a, T> {
-        let is_ahead = |time| time > self.runtime().instant();
-        if self.options.at.is_some_and(is_ahead) {
-            return Err(self);
-        }
-        if !self.options.deadline.is_none_or(is_ahead) {
-            return self.lose(Loss::Expired);
-        }
-        self.settle(Admission::RanInCaller, |engine, task, _| {
-            engine.ledger.count(Event::RanInCaller);
-            run(task);
-            Ok(())
-        })
+        let (reason, mut admission) = (self.reason, Admission::RanInCaller);
+        let settled = self.settle(admission, |engine, task, options| {
+            let outcome = engine.run_in_caller(task, options, run);
+            outcome
+                .map(|how| admission = how)
+                .map_err(|task| Rejected::new(task, reason))
+        });
+        settled.map(|_| Settled::new(admission))
     }
 
     /// Offers it to another pool, whose own policy is not asked, so a task cannot go round in a
@@ -265,6 +269,7 @@ impl<'a, T> Pending<'a, T> {
     pub fn forward<Q: Policy<T>>(self, target: &Submitter<T, Q>) -> Verdict<'a, T> {
         let reason = self.reason;
         self.settle(Admission::Forwarded, |engine, task, options| {
+            engine.hooks.as_job(&task).inspect(|job| job.set_pool(0));
             // The target's reason is not this pool's: it may be closing while this one is not.
             let refused = |refused: Rejected<T>| Rejected::new(refused.into_inner(), reason);
             target.take_forwarded(task, *options).map_err(refused)?;
@@ -276,7 +281,10 @@ impl<'a, T> Pending<'a, T> {
     /// Drops it, and reports it as [`Loss::Discarded`](crate::Loss::Discarded).
     #[inline]
     pub fn discard(self) -> Verdict<'a, T> {
-        self.lose(Loss::Discarded)
+        self.settle(Admission::Discarded, |engine, task, _| {
+            engine.discard(task, Loss::Discarded);
+            Ok(())
+        })
     }
 
     /// Passes it to `keep`, which holds it for later or returns it with a reason.
@@ -286,17 +294,9 @@ impl<'a, T> Pending<'a, T> {
     /// for `keep`, so it must be brief and must not call the pool.
     #[inline]
     pub fn defer(self, keep: impl FnOnce(T) -> Result<(), (T, Reason)>) -> Verdict<'a, T> {
-        self.settle(Admission::Deferred, |engine, task, _| {
-            let deferred = engine.defer(task, keep);
+        self.settle(Admission::Deferred, |engine, task, options| {
+            let deferred = engine.defer(task, options.priority, keep);
             deferred.map_err(|(task, reason)| Rejected::new(task, reason))
-        })
-    }
-
-    #[inline]
-    fn lose(self, why: Loss) -> Verdict<'a, T> {
-        self.settle(Admission::Discarded, |engine, task, _| {
-            engine.discard(task, why);
-            Ok(())
         })
     }
 

@@ -67,6 +67,10 @@ impl<T> Policy<T> for Retry {
         Err(task)
     }
 
+    fn screens(&self) -> bool {
+        false
+    }
+
     fn attach(&mut self, _: &Link<T>) -> Result<(), BuildError> {
         check_attempts("retry.attempts", self.attempts)
     }

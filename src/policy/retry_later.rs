@@ -1,22 +1,26 @@
 //! Offering a task again, from a timer.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use crossbeam_queue::ArrayQueue;
 
 use super::backoff::check_attempts;
 use super::count::{Count, merge};
-use super::{Backoff, Compose, Figure, Link, Pending, Policy, Verdict};
+use super::{Backoff, Compose, Figure, Holder, Link, Pending, Policy, Removal, Verdict};
+use crate::engine::admit::Attempt;
+use crate::engine::admit::wait::{Offered, Waiter};
 use crate::engine::queue::check_memory;
 use crate::sys::runtime::{Runtime, Step, Stepper};
 use crate::sys::time::NEVER;
 use crate::sys::wake::Wake;
-use crate::{BuildError, Loss, Options, Reason};
+use crate::{BuildError, Loss, Options, Reason, Rejected};
 
 const NAME: &str = "retry_later";
 const MAX_BYTES: u64 = 4 << 30;
@@ -24,11 +28,10 @@ const MAX_BYTES: u64 = 4 << 30;
 /// Holds the task and offers it again from a timer thread. The submit returns at once, with
 /// [`Deferred`](crate::Admission::Deferred).
 ///
-/// A task that is refused at every attempt is reported as [`Loss::RetriesExhausted`], one that is
-/// past its deadline at an attempt as [`Loss::Expired`], and one still held at shutdown as
-/// [`Loss::Closing`]; `on_loss` then runs on the timer's thread. When the timer is full, the task is
-/// handed back. Newer tasks overtake held ones, and `max_wait` does not count the time held.
-/// In a pool that conflates, a held task therefore replaces a newer one of its key.
+/// A task that is refused at every attempt is reported as [`Loss::RetriesExhausted`], and one that
+/// is past its deadline or `max_wait` at an attempt as [`Loss::Expired`]; `on_loss` then runs on the
+/// timer's thread. When the timer is full, the task is handed back. At a shutdown the held tasks get
+/// in as room appears. Newer tasks overtake held ones, so a pool that conflates refuses this policy.
 ///
 /// ```
 /// use std::time::Duration;
@@ -70,9 +73,21 @@ struct Held<T> {
     offers: u32,
 }
 
+/// The tasks that have left the inbox. Each has a serial number, in order of arrival.
+struct Waiting<T> {
+    backing_off: BTreeMap<(u64, u64), Held<T>>,
+    due: BTreeMap<(Reverse<u8>, u64), Held<T>>,
+    /// Those of all the tasks above, and of one that is being offered.
+    serials: BTreeSet<u64>,
+    arrived: u64,
+    /// The thread that is offering a task to the pool, if one is.
+    offering: Option<ThreadId>,
+}
+
 struct Shared<T> {
     /// Tasks on their way to the timer. It has room for all that `held` lets in.
     inbox: ArrayQueue<Held<T>>,
+    waiting: Mutex<Waiting<T>>,
     /// Tasks in the inbox or with the timer.
     held: AtomicUsize,
     closed: AtomicBool,
@@ -119,7 +134,7 @@ impl<T: Send + 'static> Policy<T> for RetryLater<T> {
         let due = self.plan.due(task.runtime(), 0);
         let verdict = task.defer(|task| {
             let one_more = |held| (held < self.plan.capacity).then_some(held + 1);
-            // Acquire: pairs with `Timer::release`, so that the inbox has the slot free.
+            // Acquire: pairs with `Shared::release`, so that the inbox has the slot free.
             if shared
                 .held
                 .fetch_update(Acquire, Relaxed, one_more)
@@ -137,13 +152,28 @@ impl<T: Send + 'static> Policy<T> for RetryLater<T> {
             assert!(pushed.is_ok(), "the inbox has room for every held task");
             Ok(())
         });
-        verdict.inspect(|_| timer.wake_by_ref())
+        verdict.inspect(|_| timer.wake())
+    }
+
+    fn screens(&self) -> bool {
+        false
     }
 
     fn attach(&mut self, link: &Link<T>) -> Result<(), BuildError> {
         self.check()?;
+        if link.0.settings.keys.is_some() {
+            let problem = "under `conflate`, a task that came back late would replace a newer one";
+            return Err(BuildError::new("policy", "RetryLater", problem));
+        }
         let shared = Arc::new(Shared {
             inbox: ArrayQueue::new(self.plan.capacity),
+            waiting: Mutex::new(Waiting {
+                backing_off: BTreeMap::new(),
+                due: BTreeMap::new(),
+                serials: BTreeSet::new(),
+                arrived: 0,
+                offering: None,
+            }),
             held: AtomicUsize::new(0),
             closed: AtomicBool::new(false),
             offers: Count::default(),
@@ -152,12 +182,9 @@ impl<T: Send + 'static> Policy<T> for RetryLater<T> {
         });
         let pool = link.remote();
         let timer = Timer {
-            runtime: pool.runtime().clone(),
             plan: self.plan,
             shared: Arc::clone(&shared),
-            waiting: BTreeMap::new(),
-            scheduled: 0,
-            link: link.clone(),
+            link: link.hold(&shared),
         };
         let launch = Box::new(move |stepper| Box::pin(timer.run(stepper)) as _);
         let spawned = (pool.runtime()).spawn(format!("{}-retry", pool.name()), None, launch);
@@ -173,7 +200,7 @@ impl<T: Send + 'static> Policy<T> for RetryLater<T> {
         if let Some((shared, timer)) = &self.timer {
             // Release: pairs with the load in `Timer::run`, which then finds every deferred task.
             shared.closed.store(true, Release);
-            timer.wake_by_ref();
+            timer.wake();
         }
     }
 
@@ -195,83 +222,182 @@ impl<T: Send + 'static> Policy<T> for RetryLater<T> {
     }
 }
 
+impl<T> Shared<T> {
+    /// The waiting tasks, with those of the inbox among them.
+    fn lock(&self) -> MutexGuard<'_, Waiting<T>> {
+        let mut waiting = self.waiting.lock().unwrap_or_else(PoisonError::into_inner);
+        while let Some(held) = self.inbox.pop() {
+            let serial = waiting.arrived;
+            waiting.arrived += 1;
+            waiting.serials.insert(serial);
+            waiting.backing_off.insert((held.due, serial), held);
+        }
+        waiting
+    }
+
+    fn release(&self, tasks: usize) {
+        // Release: pairs with the update in `on_full`.
+        self.held.fetch_sub(tasks, Release);
+    }
+}
+
+impl<T> Waiting<T> {
+    /// Ends the back-offs that end by `time`.
+    fn advance(&mut self, time: u64) {
+        while let Some(next) = self
+            .backing_off
+            .first_entry()
+            .filter(|next| next.key().0 <= time)
+        {
+            let ((_, serial), held) = next.remove_entry();
+            self.due
+                .insert((Reverse(held.options.priority), serial), held);
+        }
+    }
+}
+
+impl<T: Send> Holder<T> for Shared<T> {
+    fn mark(&self) -> u64 {
+        self.lock().arrived
+    }
+
+    fn has_released(&self, mark: u64) -> bool {
+        self.lock().serials.range(..mark).next().is_none()
+    }
+
+    fn take(&self, which: Removal) -> Vec<T> {
+        // An offer can call `on_loss`, and that can call this.
+        let mut waiting = loop {
+            match self.lock() {
+                waiting
+                    if waiting
+                        .offering
+                        .is_none_or(|id| id == thread::current().id()) =>
+                {
+                    break waiting;
+                }
+                waiting => drop(waiting),
+            }
+            thread::yield_now();
+        };
+        let backing_off = std::mem::take(&mut waiting.backing_off)
+            .into_iter()
+            .map(|((_, serial), held)| (serial, held));
+        let due = std::mem::take(&mut waiting.due)
+            .into_iter()
+            .map(|((_, serial), held)| (serial, held));
+        let mut taken = BTreeMap::new();
+        for (serial, held) in due.chain(backing_off) {
+            if which.covers(held.options.priority) {
+                waiting.serials.remove(&serial);
+                taken.insert((Reverse(held.options.priority), serial), held.task);
+            } else {
+                waiting.backing_off.insert((held.due, serial), held);
+            }
+        }
+        self.release(taken.len());
+        taken.into_values().collect()
+    }
+}
+
 struct Timer<T> {
-    runtime: Runtime,
     plan: Plan,
     shared: Arc<Shared<T>>,
-    /// By due time, and then in order of arrival.
-    waiting: BTreeMap<(u64, u64), Held<T>>,
-    scheduled: u64,
     link: Link<T>,
 }
 
 impl<T> Timer<T> {
-    async fn run(mut self, stepper: Stepper) {
+    async fn run(self, stepper: Stepper) {
+        let runtime = &self.link.0.settings.runtime;
+        let mut waiter = Waiter::new(&self.link.0);
         loop {
-            let closed = self.shared.closed.load(Acquire);
-            while let Some(held) = self.shared.inbox.pop() {
-                self.schedule(held);
-            }
-            if closed {
-                break;
-            }
-            // `on_loss` may use up an unpark, so there is no parking without a fresh look above.
-            let step = match self.waiting.first_entry() {
-                None => Step::Park(NEVER),
-                Some(next) if !self.runtime.has_come(next.get().due) => Step::Park(next.get().due),
-                Some(next) => {
-                    let held = next.remove();
-                    self.offer(held);
-                    Step::Again
-                }
+            let is_closed = self.shared.closed.load(Acquire);
+            let next = {
+                let mut waiting = self.shared.lock();
+                waiting.advance(if is_closed { NEVER } else { runtime.now() });
+                let next = waiting.due.pop_first();
+                waiting.offering = next.as_ref().map(|_| thread::current().id());
+                next.ok_or(waiting.backing_off.keys().next().map_or(NEVER, |key| key.0))
+            };
+            let step = match next {
+                Ok(((_, serial), held)) => self.offer(
+                    serial,
+                    held,
+                    is_closed.then(|| (&mut waiter, stepper.wake())),
+                ),
+                Err(_) if is_closed => return,
+                Err(due) => Step::Park(due),
             };
             stepper.suspend(step).await;
         }
-        while let Some((_, held)) = self.waiting.pop_first() {
-            self.lose(held.task, Loss::Closing);
-        }
     }
 
-    fn schedule(&mut self, held: Held<T>) {
-        self.scheduled += 1;
-        self.waiting.insert((held.due, self.scheduled), held);
-    }
-
-    fn offer(&mut self, mut held: Held<T>) {
-        let deadline = held.options.get_deadline();
-        if deadline.is_some_and(|deadline| deadline < self.runtime.instant()) {
-            return self.lose(held.task, Loss::Expired);
+    /// Offers a task once. In a closing pool it waits in the line, and has no limit on attempts.
+    fn offer(
+        &self,
+        serial: u64,
+        mut held: Held<T>,
+        line: Option<(&mut Waiter<'_, T>, Wake)>,
+    ) -> Step {
+        let (engine, is_closed) = (&self.link.0, line.is_some());
+        if engine.has_expired(&held.options) {
+            return self.lose(serial, held.task, Loss::Expired);
         }
         self.shared.offers.bump();
-        held.offers += 1;
-        let replayed = self
-            .link
-            .replay(held.task, held.options, None, Duration::ZERO);
-        let Err(refused) = replayed else {
-            self.release();
+        held.offers = held.offers.saturating_add(1);
+        let offered =
+            engine
+                .entry_of(held.task, &held.options, None)
+                .and_then(|entry| match line {
+                    None => engine.wait_to_admit(entry, Attempt::LateReplay, Duration::ZERO),
+                    Some((waiter, wake)) => match waiter.offer(entry, Attempt::LateReplay, wake) {
+                        Offered::Done(outcome) => outcome,
+                        Offered::Waiting(entry) => {
+                            Err(Rejected::new(entry.task, Reason::Saturated))
+                        }
+                    },
+                });
+        let Err(refused) = offered else {
+            self.shared.release(1);
             self.shared.admitted.bump();
-            return;
+            return self.forget(serial);
         };
-        if refused.reason() == Reason::Closing {
-            self.lose(refused.into_inner(), Loss::Closing);
-        } else if held.offers == self.plan.attempts {
-            self.shared.exhausted.bump();
-            self.lose(refused.into_inner(), Loss::RetriesExhausted);
+        let reason = refused.reason();
+        held.task = refused.into_inner();
+        match reason {
+            Reason::LevelClosed => return self.lose(serial, held.task, Loss::Drained),
+            Reason::Saturated if is_closed => {}
+            _ if is_closed || reason == Reason::Closing => {
+                return self.lose(serial, held.task, Loss::Closing);
+            }
+            _ if held.offers == self.plan.attempts => {
+                self.shared.exhausted.bump();
+                return self.lose(serial, held.task, Loss::RetriesExhausted);
+            }
+            _ => held.due = self.plan.due(&engine.settings.runtime, held.offers),
+        }
+        let mut waiting = self.shared.lock();
+        waiting.offering = None;
+        waiting.backing_off.insert((held.due, serial), held);
+        if is_closed {
+            Step::Park(NEVER)
         } else {
-            held.task = refused.into_inner();
-            held.due = self.plan.due(&self.runtime, held.offers);
-            self.schedule(held);
+            Step::Again
         }
     }
 
-    fn lose(&self, task: T, why: Loss) {
-        self.release();
+    fn lose(&self, serial: u64, task: T, why: Loss) -> Step {
+        self.shared.release(1);
+        self.shared.lock().offering = None;
         self.link.lose(task, why);
+        self.forget(serial)
     }
 
-    fn release(&self) {
-        // Release: pairs with the update in `on_full`.
-        self.shared.held.fetch_sub(1, Release);
+    fn forget(&self, serial: u64) -> Step {
+        let mut waiting = self.shared.lock();
+        waiting.offering = None;
+        waiting.serials.remove(&serial);
+        Step::Again
     }
 }
 

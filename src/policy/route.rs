@@ -78,6 +78,10 @@ where
         }
     }
 
+    fn screens(&self) -> bool {
+        self.then.screens() || self.otherwise.screens()
+    }
+
     #[inline]
     fn screen(&self, task: &T) -> Result<(), Reason> {
         if (self.test)(task) {

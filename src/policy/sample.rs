@@ -90,6 +90,10 @@ impl<T, K: Policy<T>> Policy<T> for Sample<K> {
         self.keeper.screen(task)
     }
 
+    fn screens(&self) -> bool {
+        self.keeper.screens()
+    }
+
     fn on_failure(&self, task: T, options: Options, ending: &Ending) -> Result<(), T> {
         self.keeper.on_failure(task, options, ending)
     }

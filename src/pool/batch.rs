@@ -26,7 +26,8 @@ pub struct Batch<W = ()> {
     max_bytes: usize,
     weigh: W,
     linger: Duration,
-    retry_for: Duration,
+    retry_for: Option<Duration>,
+    isolate_after: Option<Duration>,
     backoff: Backoff,
 }
 
@@ -38,7 +39,8 @@ impl Batch {
             max_bytes: usize::MAX,
             weigh: (),
             linger: Duration::ZERO,
-            retry_for: Duration::from_secs(30),
+            retry_for: None,
+            isolate_after: None,
             backoff: Backoff::exponential(Duration::from_millis(100), Duration::from_secs(5)),
         }
     }
@@ -55,6 +57,7 @@ impl Batch {
             weigh,
             linger: self.linger,
             retry_for: self.retry_for,
+            isolate_after: self.isolate_after,
             backoff: self.backoff,
         }
     }
@@ -69,11 +72,20 @@ impl<W> Batch<W> {
     }
 
     /// How long a batch is retried, from its first [`Failure::retry`](crate::Failure::retry). Its
-    /// tasks are then lost as [`SinkDown`](crate::Loss::SinkDown). The default is 30 s.
+    /// tasks are then lost as [`SinkDown`](crate::Loss::SinkDown). Time spent paused does not count.
     ///
-    /// It does not limit the tasks that a spill has taken.
+    /// By default there is no limit while the pool is open, so the queue fills and the policy decides
+    /// what to lose; once it shuts down, the limit is 30 s. It does not limit the tasks that a spill has taken.
     pub const fn retry_for(mut self, time: Duration) -> Self {
-        self.retry_for = time;
+        self.retry_for = Some(time);
+        self
+    }
+
+    /// For a sink that answers [`retry`](crate::Failure::retry) to data that it will never take. A
+    /// batch that has drawn that answer for this long is halved, and a task that fails alone while
+    /// later ones succeed is bad data. It is off by default, since it gives up order.
+    pub const fn isolate_after(mut self, time: Duration) -> Self {
+        self.isolate_after = Some(time);
         self
     }
 
@@ -102,6 +114,7 @@ impl<W> Batch<W> {
             weigh: self.weigh.boxed(),
             linger: self.linger,
             retry_for: self.retry_for,
+            isolate_after: self.isolate_after,
             pause: Box::new(move |earlier, random| backoff.pause_by(earlier, random)),
             policy: OnceLock::new(),
         })
@@ -132,6 +145,7 @@ impl<W> fmt::Debug for Batch<W> {
             .field("max_bytes", &self.max_bytes)
             .field("linger", &self.linger)
             .field("retry_for", &self.retry_for)
+            .field("isolate_after", &self.isolate_after)
             .field("backoff", &self.backoff)
             .finish_non_exhaustive()
     }

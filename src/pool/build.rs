@@ -1,5 +1,6 @@
 //! Starting the pool that a builder describes.
 
+use std::any::TypeId;
 use std::convert::Infallible;
 use std::error::Error;
 use std::sync::{Arc, Mutex};
@@ -11,7 +12,7 @@ use crate::engine::lifecycle::shutdown::TerminationGuard;
 use crate::engine::worker::{Consumer, InBatches, OneByOne};
 use crate::error::BoxError;
 use crate::policy::{Link, Policy};
-use crate::{BuildError, Failure, Handler, Job, WorkerInfo};
+use crate::{AfterPanic, BuildError, Failure, Handler, Job, WorkerInfo};
 
 impl<T: Send + 'static, P: Policy<T>> Builder<T, P> {
     /// Starts a pool in which each worker has its own [`Handler`].
@@ -60,7 +61,7 @@ impl<T: Send + 'static, P: Policy<T>> Builder<T, P> {
     ///
     /// | The sink | Without a spill | With one |
     /// |---|---|---|
-    /// | Returns [`Failure::retry`] | The batch is retried for [`Batch::retry_for`], and then goes to `on_loss` | It is stored, and replayed for as long as it takes |
+    /// | Returns [`Failure::retry`] | The batch is retried, without limit unless [`Batch::retry_for`] sets one | It is stored, and replayed for as long as it takes |
     /// | Returns [`Failure::permanent`] | The batch is split until the bad tasks are alone, and they go to `on_loss` | They become dead letters |
     /// | Panics | Likewise, with a new sink from `factory` | They are retried, and then become dead letters |
     ///
@@ -106,11 +107,17 @@ impl<T: Send + 'static, P: Policy<T>> Builder<T, P> {
             ..
         } = self;
         draft.settings.receipts = policy.wants_receipts();
+        let has_jobs = TypeId::of::<T>() == TypeId::of::<Job>();
+        draft.settings.purges = has_jobs && draft.settings.keys.is_none();
+        // A job or a sink keeps no state that a fresh one would get wrong, and a spill retries.
+        if has_jobs || C::BATCHES || draft.settings.receipts {
+            draft.after_panic.get_or_insert(AfterPanic::Replace);
+        }
         let (settings, sizes) = draft.check()?;
         let engine = Arc::new(Engine::new(settings, sizes, hooks)?);
         // A panic in an idle hook can stop the pool before the policy is attached.
         let guard = TerminationGuard::new(Arc::clone(&engine));
-        let link = Link(guard.expect("nothing has closed the pool"));
+        let link = Link::new(guard.expect("nothing has closed the pool"));
         let opened = engine.open(factory);
         let started = opened.and_then(|()| {
             let attached = engine.hooks.contain(|| policy.attach(&link));

@@ -8,7 +8,7 @@ use super::Pool;
 use super::draft::Draft;
 use crate::engine::hooks::Hooks;
 use crate::policy::Abort;
-use crate::{AfterPanic, Driver, Loss, Panic, Wait};
+use crate::{AfterPanic, Driver, Failure, Loss, Panic, Wait};
 
 /// The settings of a pool, from [`Pool::builder`]. Only the [`capacity`](Self::capacity) is
 /// required. A bad setting is an error from the build that names it.
@@ -116,7 +116,8 @@ impl<T, P, K> Builder<T, P, K> {
     }
 
     /// Keeps only the newest task of each key. It takes the queued one's place, even in a full pool,
-    /// and that one is lost as [`Loss::Superseded`].
+    /// and that one is lost as [`Loss::Superseded`]. It never overtakes a task that has no key. The
+    /// pool has one worker, unless you ask for more: several can run one key's tasks at once.
     ///
     /// `key` runs on the submitter. A task for which it gives `None` is never replaced, and one whose
     /// key is not below `keys` comes back as [`KeyOutOfRange`](crate::Reason::KeyOutOfRange). A slot
@@ -128,6 +129,23 @@ impl<T, P, K> Builder<T, P, K> {
     ) -> Self {
         self.draft.settings.keys = Some(keys);
         self.hooks.key = Some(Arc::new(key));
+        self
+    }
+
+    /// Lets no more than `tasks` begin in any span of `per`, over all workers and feeds. The others
+    /// wait in the queue, where priorities, deadlines and drains reach them, and a sink's batch is
+    /// cut to the budget. A shutdown finishes at that pace.
+    ///
+    /// [`set_rate_limit`](crate::Remote::set_rate_limit) changes it.
+    pub fn rate_limit(mut self, tasks: u32, per: Duration) -> Self {
+        self.draft.settings.rate_limit = Some((tasks, per));
+        self
+    }
+
+    /// Whether the pool is built [paused](crate::Remote::pause), so that nothing begins before
+    /// `resume`, not even a spill's backlog.
+    pub fn start_paused(mut self, paused: bool) -> Self {
+        self.draft.settings.start_paused = paused;
         self
     }
 
@@ -180,7 +198,8 @@ impl<T, P, K> Builder<T, P, K> {
         self
     }
 
-    /// What the pool does when a handler panics. By default it replaces the handler. A panic
+    /// What the pool does when a handler panics. By default a pool of one worker stops, unless its tasks
+    /// are closures, and other pools replace the handler. A panic
     /// that stops a lane leaves the other lanes running.
     pub fn after_panic(mut self, action: AfterPanic) -> Self {
         self.draft.after_panic = Some(action);
@@ -230,6 +249,12 @@ impl<T, P, K> Builder<T, P, K> {
     /// a key to conflate by, is handed back without asking the policy.
     pub fn on_loss(mut self, hook: impl Fn(T, Loss) + Send + Sync + 'static) -> Self {
         self.hooks.on_loss = Some(Arc::new(hook));
+        self
+    }
+
+    /// Hears of each [`Failure`] that a sink returns, except one that only has its batch split.
+    pub fn on_sink_failure(mut self, hook: impl Fn(&Failure) + Send + Sync + 'static) -> Self {
+        self.hooks.on_sink_failure = Some(Arc::new(hook));
         self
     }
 
@@ -296,6 +321,13 @@ impl<T, P> Builder<T, P> {
     /// A busy high level starves the lower ones. Each level has a ring of the full capacity.
     pub fn priorities(mut self, levels: usize) -> Self {
         self.draft.settings.levels = levels;
+        self
+    }
+
+    /// Bounds the waiting tasks of one [priority](Self::priorities), beside the capacity. With
+    /// [`unbounded`](Self::unbounded), the other levels are never refused.
+    pub fn capacity_for(mut self, level: u8, slots: usize) -> Self {
+        self.draft.settings.level_capacities.insert(level, slots);
         self
     }
 

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use crate::engine::settings::{
-    MAX_LEVELS, MAX_WORKERS, Settings, Sizes, check_capacity, check_sizes, check_worker_count,
+    MAX_LEVELS, MAX_WORKERS, Settings, Sizes, check_capacity, check_rate_limit, check_sizes,
+    check_worker_count,
 };
 use crate::sys::affinity;
 use crate::{AfterPanic, BuildError};
@@ -104,7 +105,18 @@ impl Draft {
             let problem = "say how many tasks may wait, or call `unbounded`";
             BuildError::new("capacity", "not set", problem)
         })?;
-        settings.after_panic = self.after_panic.unwrap_or_default();
+        // The default number of workers is the machine's, and must not decide what a panic does.
+        let is_single =
+            sizes.max == 1 && (self.max.or(self.core).is_some() || settings.keys.is_some());
+        let usual = if is_single {
+            AfterPanic::Stop
+        } else {
+            AfterPanic::Replace
+        };
+        settings.after_panic = self.after_panic.unwrap_or(usual);
+        settings
+            .rate_limit
+            .map_or(Ok(()), |(tasks, per)| check_rate_limit(tasks, per))?;
         settings.max_batch = self.max_batch.unwrap_or(settings.max_batch);
         check_ranges(&settings)?;
         check_pairs(&settings, self.pins.is_some())?;
@@ -119,7 +131,11 @@ impl Draft {
     }
 
     fn sizes(&self) -> Result<Sizes, BuildError> {
-        let cpus = self.settings.cpus.min(MAX_WORKERS);
+        // Several workers could run two values of one key at once.
+        let cpus = self
+            .settings
+            .keys
+            .map_or(self.settings.cpus.min(MAX_WORKERS), |_| 1);
         let (core, max) = match (self.core, self.max) {
             (Some(core), Some(max)) => (core, max),
             (Some(core), None) => (core, core),
@@ -174,6 +190,14 @@ fn check_ranges(settings: &Settings) -> Result<(), BuildError> {
         fail("reserve", &0, problem)
     } else if let Some(level) = settings.level_max_waits.keys().find(is_missing) {
         fail("max_wait_for", level, &no_such_level)
+    } else if let Some(level) = settings.level_capacities.keys().find(is_missing) {
+        fail("capacity_for", level, &no_such_level)
+    } else if let Some((level, _)) = settings.level_capacities.iter().find(|bound| *bound.1 == 0) {
+        fail(
+            "capacity_for",
+            &0,
+            &format!("level {level} must hold at least 1 task; `close_level` shuts one"),
+        )
     } else if let Some(capacity) = settings.capacity.filter(|&capacity| capacity > 0)
         && let slots = settings.reserved_above(0)
         && slots >= capacity
@@ -199,6 +223,10 @@ fn check_pairs(settings: &Settings, is_pinned: bool) -> Result<(), BuildError> {
     let reserve = number("reserve", settings.reserved.values().copied().next());
     let max_capacity = number("max_capacity", settings.max_capacity);
     let max_bytes = number("max_bytes", settings.max_bytes);
+    let capacity_for = number(
+        "capacity_for",
+        settings.level_capacities.values().copied().next(),
+    );
     let conflate = number("conflate", settings.keys);
     let delays = flag("delays", settings.delays);
     let spill = (
@@ -207,10 +235,17 @@ fn check_pairs(settings: &Settings, is_pinned: bool) -> Result<(), BuildError> {
     );
     let pin = flag("pin", is_pinned);
     let conflates = settings.keys.is_some();
-    let rules: [(bool, &[_], &str); 8] = [
+    let rules: [(bool, &[_], &str); 9] = [
         (
             settings.capacity == Some(0),
-            &[&priorities, &delays, &max_capacity, &max_bytes, &conflate],
+            &[
+                &priorities,
+                &delays,
+                &max_capacity,
+                &max_bytes,
+                &conflate,
+                &capacity_for,
+            ],
             "it needs a queue, and `capacity` is 0",
         ),
         (
@@ -232,6 +267,11 @@ fn check_pairs(settings: &Settings, is_pinned: bool) -> Result<(), BuildError> {
             settings.max_bytes.is_some(),
             &[&conflate],
             "a replacement always succeeds, so `max_bytes` could not hold",
+        ),
+        (
+            conflates,
+            &[&capacity_for],
+            "under `conflate` there is one level; use `capacity`",
         ),
         (
             conflates,

@@ -1,13 +1,12 @@
 //! Waiting for room without blocking a thread.
 
 use std::fmt;
-use std::ops::ControlFlow;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
 use crate::engine::Engine;
 use crate::engine::admit::Attempt;
-use crate::engine::admit::wait::Waiter;
+use crate::engine::admit::wait::{Offered, Waiter};
 use crate::policy::Policy;
 use crate::sys::wake::Wake;
 use crate::{Loss, Options, Reason, Rejected};
@@ -46,7 +45,7 @@ impl<'a, T> SubmitFuture<'a, T> {
             engine,
             policy,
             task: Some(task),
-            options,
+            options: engine.dated(options),
             waiter: Waiter::new(engine),
         }
     }
@@ -72,12 +71,13 @@ impl<T: 'static> SubmitFuture<'_, T> {
                 outcome => return Poll::Ready(outcome),
             }
         }
-        match (self.waiter).offer(task, &self.options, Wake::Future(waker.clone())) {
-            ControlFlow::Continue(task) => {
-                self.task = Some(task);
+        let entry = engine.entry_of(task, &self.options, None)?;
+        match (self.waiter).offer(entry, Attempt::Again, Wake::Future(waker.clone())) {
+            Offered::Waiting(entry) => {
+                self.task = Some(entry.task);
                 Poll::Pending
             }
-            ControlFlow::Break(outcome) => Poll::Ready(outcome),
+            Offered::Done(outcome) => Poll::Ready(outcome),
         }
     }
 }

@@ -8,6 +8,7 @@ mod draft;
 mod feed;
 mod finished;
 mod future;
+mod periodic;
 mod remote;
 mod submit;
 
@@ -19,6 +20,7 @@ pub use self::builder::Builder;
 pub use self::feed::Feed;
 pub use self::finished::Finished;
 pub use self::future::SubmitFuture;
+pub use self::periodic::Periodic;
 pub use self::remote::{Remote, Terminated};
 pub use self::submit::Submitter;
 use crate::policy::Abort;

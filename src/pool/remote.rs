@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::calls::Calls;
 use crate::engine::Engine;
+use crate::engine::holder::Removal;
 use crate::engine::lifecycle::{Lifecycle, WatchKey};
 use crate::engine::settings::Settings;
 use crate::policy::Figure;
@@ -53,7 +54,9 @@ untyped! {
     fn is_own_worker(&self) -> bool;
     fn pause(&self);
     fn resume(&self);
-    fn drain_as_lost(&self) -> usize;
+    fn drain_as_lost(&self, which: Removal) -> usize;
+    fn open_level(&self, level: u8);
+    fn set_rate_limit(&self, tasks: u32, per: Duration) -> Result<(), BuildError>;
     fn flush(&self, timeout: Duration) -> bool;
     fn shutdown(&self);
     fn await_state(&self, state: State, deadline: u64) -> bool;
@@ -168,7 +171,24 @@ impl Remote {
     /// Like [`Submitter::drain`](crate::Submitter::drain), but gives the tasks to `on_loss` as
     /// [`Loss::Drained`](crate::Loss::Drained), and returns how many there were.
     pub fn drain(&self) -> usize {
-        self.0.drain_as_lost()
+        self.0.drain_as_lost(Removal::Drain)
+    }
+
+    /// Like [`Submitter::close_level`](crate::Submitter::close_level), but gives the tasks to
+    /// `on_loss` as [`Loss::Drained`](crate::Loss::Drained), and returns how many there were.
+    pub fn close_level(&self, level: u8) -> usize {
+        self.0.drain_as_lost(Removal::Level(level))
+    }
+
+    /// Accepts tasks of a priority that was closed again.
+    pub fn open_level(&self, level: u8) {
+        self.0.open_level(level);
+    }
+
+    /// Changes the [`rate_limit`](crate::Builder::rate_limit) that the pool was built with. The
+    /// tasks that began within the old period count against the new limit.
+    pub fn set_rate_limit(&self, tasks: u32, per: Duration) -> Result<(), BuildError> {
+        self.0.set_rate_limit(tasks, per)
     }
 
     /// Waits until every task accepted before the call has ended and its `end_of_batch` has run,

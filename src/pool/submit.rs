@@ -1,23 +1,23 @@
 //! The ways to submit a task, and to take waiting ones back.
 
-use std::any::TypeId;
 use std::collections::VecDeque;
 use std::fmt;
-use std::marker::PhantomData;
 use std::ops::Deref;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::feed::Screen;
-use super::{Feed, Remote, SubmitFuture};
+use super::periodic::{self, Schedule};
+use super::{Feed, Periodic, Remote, SubmitFuture};
 use crate::engine::Engine;
 use crate::engine::admit::Attempt;
 use crate::engine::admit::batch::LONGEST_PASS;
 use crate::engine::admit::feed::FeedSender;
+use crate::engine::holder::Removal;
 use crate::engine::lifecycle::Attached;
 use crate::engine::worker::OnFailure;
-use crate::policy::{Abort, Block, Discard, DiscardOldest, Ending, Figure, Pending, Policy};
+use crate::policy::{Abort, Ending, Figure, Pending, Policy};
 use crate::{Admission, BuildError, Job, JoinHandle, Options, Reason, Rejected};
 
 /// Submits to a pool from any thread. From [`Pool::submitter`](crate::Pool::submitter).
@@ -33,8 +33,8 @@ pub struct Submitter<T, P = Abort> {
     policy: Arc<Installed<T, P>>,
 }
 
-/// A policy together with its task type, which the engine's view of it does not name.
-struct Installed<T, P>(P, PhantomData<fn(T)>);
+/// What submitters share, above the engine: the policy, and the periodic tasks.
+struct Installed<T, P>(P, Schedule<T>);
 
 impl<T, P: Policy<T>> Attached for Installed<T, P> {
     fn on_close(&self) {
@@ -80,7 +80,7 @@ impl<T> Drop for Lent<'_, T> {
 
 impl<T: Send + 'static, P: Policy<T>> Submitter<T, P> {
     pub(super) fn new(engine: Arc<Engine<T>>, policy: P) -> Self {
-        let policy = Arc::new(Installed(policy, PhantomData));
+        let policy = Arc::new(Installed(policy, Schedule::default()));
         if let Some(rules) = &engine.hooks.batch {
             rules.policy.get_or_init(|| Arc::downgrade(&policy) as _);
         }
@@ -106,14 +106,33 @@ impl<T, P> Submitter<T, P> {
     /// spill has replayed is returned, but also stays stored and runs later.
     #[must_use = "these tasks have not run; `Remote::drain` reports them as lost"]
     pub fn drain(&self) -> Vec<T> {
-        self.engine.drain()
+        self.engine.hand_back(Removal::Drain)
     }
 
     /// Refuses new tasks and returns the queued ones, in the order in which they would have run.
     /// Running tasks finish, and can learn of it from [`cancelled`](crate::cancelled).
     #[must_use = "these tasks have not run; `shutdown` lets them finish"]
     pub fn shutdown_now(&self) -> Vec<T> {
-        self.engine.shutdown_now()
+        self.engine.hand_back(Removal::Stop)
+    }
+
+    /// Takes out the waiting tasks of one priority, as [`drain`](Self::drain) would, and refuses new
+    /// ones as [`LevelClosed`](Reason::LevelClosed) until [`open_level`](Remote::open_level). The
+    /// other levels go on. A level that does not exist has no tasks.
+    ///
+    /// ```
+    /// use ringpool::{Options, Pool};
+    ///
+    /// let orders = Pool::single("orders", 64).priorities(2).start_paused(true).build_with(|_| drop)?;
+    /// orders.submit("buy 100")?;
+    /// assert_eq!(orders.close_level(0), ["buy 100"]);
+    /// assert!(orders.submit("buy 200").is_err());
+    /// orders.submit_with("cancel 17", Options::new().priority(1))?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[must_use = "these tasks have not run; `Remote::close_level` reports them as lost"]
+    pub fn close_level(&self, level: u8) -> Vec<T> {
+        self.engine.hand_back(Removal::Level(level))
     }
 }
 
@@ -147,7 +166,7 @@ impl<T, P: Policy<T>> Submitter<T, P> {
         policy: &impl Policy<T>,
     ) -> Result<Admission, Rejected<T>> {
         let (reason, task) = (refused.reason(), refused.into_inner());
-        match self.engine.check_fits(&task) {
+        match self.engine.check_fits(&task, options) {
             Ok(()) => self.ask(Rejected::new(task, reason), options, true, policy),
             Err(reason) => Err(self.hand_back(Rejected::new(task, reason))),
         }
@@ -262,17 +281,6 @@ impl<T, P: Policy<T>> Submitter<T, P> {
     }
 }
 
-/// Whether a feed can skip the policy's screen, which would cost it a call through a pointer.
-fn screens_nothing<P: 'static>() -> bool {
-    let plain = [
-        TypeId::of::<Abort>(),
-        TypeId::of::<Block>(),
-        TypeId::of::<Discard>(),
-        TypeId::of::<DiscardOldest>(),
-    ];
-    plain.contains(&TypeId::of::<P>())
-}
-
 impl<T, P: Policy<T>> Submitter<T, P> {
     /// Submits a task, and asks the policy if the pool is full.
     ///
@@ -381,12 +389,49 @@ impl<T: 'static, P: Policy<T>> Submitter<T, P> {
     /// Opens a [`Feed`]: a ring of `capacity` tasks from one producer to the worker.
     ///
     /// The pool must have one permanent worker, and cannot be resized while the feed is open
-    /// or holds tasks. It must not have `priorities`, `max_bytes`, `conflate` or
+    /// or holds tasks. It must not have `max_bytes`, `conflate` or
     /// `propagate_spans`.
     pub fn feed(&self, capacity: usize) -> Result<Feed<T>, BuildError> {
-        let screen = (!screens_nothing::<P>()).then(|| self.policy.clone() as _);
-        let sender = FeedSender::open(&self.engine, capacity, screen.is_some())?;
+        self.feed_at(0, capacity)
+    }
+
+    /// Opens a [`Feed`] whose tasks all have this [priority](crate::Builder::priorities). A feed of
+    /// the highest level is the fastest, since nothing can outrank its tasks.
+    pub fn feed_at(&self, level: u8, capacity: usize) -> Result<Feed<T>, BuildError> {
+        let screen = self.policy.0.screens().then(|| self.policy.clone() as _);
+        let sender = FeedSender::open(&self.engine, level, capacity, screen.is_some())?;
         Ok(Feed::new(sender, screen))
+    }
+}
+
+impl<T: Send + 'static, P> Submitter<T, P> {
+    /// Queues a task from `make` each `period`, the first after one, without drift. It needs
+    /// [`delays`](crate::Builder::delays), and `options` may give a priority.
+    ///
+    /// A period is skipped while the last task still waits, or its level is closed. In a full pool
+    /// the task waits for room, and the policy is not asked. `make` runs on the pool's timer thread.
+    /// Dropping the result ends it, and so does a shutdown.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use ringpool::{Options, Pool};
+    ///
+    /// let session = Pool::single("session", 64).delays(true).build_with(|_| |text: &str| println!("{text}"))?;
+    /// let _heartbeat = session.every(Duration::from_secs(30), Options::new(), || "heartbeat")?;
+    /// # Ok::<(), ringpool::BuildError>(())
+    /// ```
+    pub fn every(
+        &self,
+        period: Duration,
+        options: Options,
+        make: impl FnMut() -> T + Send + 'static,
+    ) -> Result<Periodic, BuildError> {
+        periodic::every(
+            &self.engine,
+            &self.policy.1,
+            (period, options),
+            Box::new(make),
+        )
     }
 }
 
@@ -407,6 +452,7 @@ impl<P: Policy<Job>> Submitter<Job, P> {
         R: Send + 'static,
     {
         let (job, handle) = Job::with_handle(work);
+        job.set_pool(self.engine.lifecycle.host.id());
         let runtime = &self.engine.settings.runtime;
         self.submit(job).map(|_| handle.on(runtime))
     }

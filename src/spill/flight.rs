@@ -1,8 +1,8 @@
 //! A record in flight: claimed from the store, and with the replayer or the pool until it is known
 //! how it ended.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -20,8 +20,6 @@ pub(super) struct Context {
     pub(super) shared: Arc<Shared>,
     pub(super) settings: Settings,
     pool: Remote,
-    /// The pool's `hook_panics` at the last failure of a stored task.
-    hook_panics: AtomicU64,
     /// How many retries must run alone: one for each task that failed together with its batch.
     solo_retries: AtomicUsize,
     /// How many records are in flight, and the length of their bodies.
@@ -35,7 +33,6 @@ impl Context {
             shared,
             settings,
             pool,
-            hook_panics: AtomicU64::new(0),
             solo_retries: AtomicUsize::new(0),
             flights: AtomicUsize::new(0),
             bytes: AtomicUsize::new(0),
@@ -68,8 +65,6 @@ pub(super) struct Flight {
     length: usize,
     /// Whether no other stored task may be in the pool with it.
     pub(super) alone: bool,
-    /// A lower bound on the pool's `hook_panics` at the time when this record was replayed.
-    hook_panics: u64,
     state: Mutex<FlightState>,
 }
 
@@ -96,7 +91,6 @@ impl Flight {
             context: Arc::clone(context),
             attempts: delivery.attempts,
             alone,
-            hook_panics: context.hook_panics.load(Relaxed),
             state: Mutex::new(FlightState {
                 settlement: Settlement::new(delivery, Outcome::Release),
                 counted: false,
@@ -140,7 +134,8 @@ impl Flight {
                 let remember = settings.remember;
                 self.decide(Outcome::Done { remember }, None);
             }
-            Ending::Panicked(error) => self.fail(error),
+            Ending::Panicked(error) => self.fail(error, false),
+            Ending::BatchPanicked(error) => self.fail(error, true),
             // The worker does the backing off.
             Ending::SinkDown(error) => self.postpone(Duration::ZERO, Some(error)),
             Ending::Undeliverable(error) => {
@@ -155,10 +150,10 @@ impl Flight {
         }
     }
 
-    fn fail(&self, error: String) {
+    fn fail(&self, error: String, with_its_batch: bool) {
         let settings = &self.context.settings;
         let attempts = self.attempts.saturating_add(1);
-        if !self.alone && self.may_have_failed_with_its_batch() {
+        if !self.alone && with_its_batch {
             self.context.solo_retries.fetch_add(1, Relaxed);
         } else if attempts >= settings.max_attempts {
             let error = shorten(error);
@@ -166,18 +161,6 @@ impl Flight {
         }
         let after = settings.backoff.pause(self.attempts);
         self.decide(Outcome::Retry { attempts, after }, Some(error));
-    }
-
-    /// A panic in `end_of_batch` fails every task of the batch, with the same [`Ending`] as a task's
-    /// own failure. But the pool counts it as a hook's panic, and does so first. A sink's panic
-    /// fails a whole batch only if it stops the pool.
-    fn may_have_failed_with_its_batch(&self) -> bool {
-        if self.context.settings.batch_size.is_some() && self.context.pool.stop_cause().is_some() {
-            return true;
-        }
-        let hook_panics = self.context.pool.stats().hook_panics;
-        self.context.hook_panics.fetch_max(hook_panics, Relaxed);
-        hook_panics > self.hook_panics
     }
 
     /// Puts the record back for later, without using an attempt.

@@ -16,7 +16,7 @@ use std::{fmt, io};
 use super::sync::{Backoff, now, thread};
 use super::thread_name;
 use super::time::{CENTURY, NEVER, nanos};
-use super::wake::Wake;
+use super::wake::{Parker, Wake, WakeCount};
 
 const FIRST_NAP: Duration = Duration::from_micros(20);
 const LONGEST_NAP: Duration = Duration::from_millis(2);
@@ -40,7 +40,7 @@ pub(crate) type Launch = Box<dyn FnOnce(Stepper) -> Body + Send>;
 
 /// A body's way to wait.
 pub(crate) enum Stepper {
-    Thread(Runtime),
+    Thread(Runtime, Parker),
     /// The cell tells the driver which step was taken.
     Driven(Waker, Rc<Cell<Step>>),
 }
@@ -49,16 +49,16 @@ impl Stepper {
     /// What ends a [`Step::Park`].
     pub(crate) fn wake(&self) -> Wake {
         match self {
-            Self::Thread(_) => Wake::this_thread(),
+            Self::Thread(_, parker) => parker.wake(),
             Self::Driven(waker, _) => Wake::Future(waker.clone()),
         }
     }
 
     pub(crate) async fn suspend(&self, step: Step) {
         match (self, step) {
-            (Self::Thread(_), Step::Again) => {}
-            (Self::Thread(_), Step::Yield(_)) => thread::yield_now(),
-            (Self::Thread(runtime), Step::Park(until)) => _ = runtime.park(until),
+            (Self::Thread(..), Step::Again) => {}
+            (Self::Thread(..), Step::Yield(_)) => thread::yield_now(),
+            (Self::Thread(runtime, parker), Step::Park(until)) => _ = runtime.park(parker, until),
             (Self::Driven(_, taken), _) => {
                 taken.set(step);
                 let mut poll = Poll::Pending;
@@ -83,7 +83,7 @@ pub(crate) trait Scheduler: Send + Sync {
 
 /// A body that has been started.
 pub(crate) enum Spawned {
-    Thread(thread::JoinHandle<()>),
+    Thread(thread::JoinHandle<()>, WakeCount),
     Driven(Waker),
 }
 
@@ -91,7 +91,9 @@ impl Spawned {
     /// What ends its [`Step::Park`].
     pub(crate) fn wake(&self) -> Wake {
         match self {
-            Self::Thread(handle) => Wake::Thread(handle.thread().clone()),
+            Self::Thread(handle, count) => {
+                Wake::Thread(handle.thread().clone(), Some(Arc::clone(count)))
+            }
             Self::Driven(waker) => Wake::Future(waker.clone()),
         }
     }
@@ -172,20 +174,20 @@ impl Runtime {
         }
     }
 
-    /// Waits until this thread is woken or `deadline` comes, or less. `false` means that there is
+    /// Waits until `parker` is woken or `deadline` comes, or less. `false` means that there is
     /// no time left to wait, or, under a driver, that nothing more can happen.
     #[must_use]
-    pub(crate) fn park(&self, deadline: u64) -> bool {
+    pub(crate) fn park(&self, parker: &Parker, deadline: u64) -> bool {
         if let Some(waited) = self.driver.as_ref().and_then(|d| d.park(deadline)) {
             return waited;
         }
         if deadline == NEVER {
-            thread::park();
+            parker.park(None);
             return true;
         }
         let left = deadline.saturating_sub(self.now());
         if left > 0 {
-            thread::park_timeout(Duration::from_nanos(left));
+            parker.park(Some(Duration::from_nanos(left)));
         }
         left > 0
     }
@@ -197,13 +199,13 @@ impl Runtime {
         let mut nap = FIRST_NAP;
         while !done() {
             if self.is_virtual() {
-                if !self.park(deadline) {
+                if !self.park(&Parker::bare(), deadline) {
                     return false;
                 }
             } else if self.has_come(deadline) {
                 return false;
             } else if backoff.is_completed() {
-                _ = self.park(self.after(nap).min(deadline));
+                _ = self.park(&Parker::bare(), self.after(nap).min(deadline));
                 nap = LONGEST_NAP.min(nap + nap / 2);
             } else {
                 backoff.snooze();
@@ -225,14 +227,15 @@ impl Runtime {
         if let Some(size) = stack_size {
             builder = builder.stack_size(size);
         }
-        let runtime = self.clone();
+        let (runtime, count) = (self.clone(), WakeCount::default());
+        let parker = Parker::counting(Arc::clone(&count));
         let thread = builder.spawn(move || {
             thread_name::show(&name);
-            let mut body = launch(Stepper::Thread(runtime));
+            let mut body = launch(Stepper::Thread(runtime, parker));
             let polled = body.as_mut().poll(&mut Context::from_waker(Waker::noop()));
             assert!(polled.is_ready(), "a thread's stepper blocks");
         });
-        thread.map(Spawned::Thread)
+        thread.map(|thread| Spawned::Thread(thread, count))
     }
 }
 

@@ -68,9 +68,8 @@ impl Payload for Spawned {
 /// let job = ringpool::Job::new(move || println!("{shared}"));
 /// ```
 ///
-/// A pool sees a job's handle only when its task type is `Job` itself. Inside another type, such as
-/// `(u8, Job)`, a job that is lost for any reason resolves as `Lost(Discarded)` when it is dropped,
-/// one that is drained stays open until you run or drop it, and a cancelled one counts as completed.
+/// Inside another type, such as `(u8, Job)`, a job's handle learns its ending when the job is
+/// dropped, as a [`Reply`](crate::Reply)'s does. The pool cannot see that it has been cancelled.
 #[must_use = "a job does nothing until it is submitted or run"]
 #[repr(C)]
 pub struct Job {
@@ -170,6 +169,14 @@ impl Job {
     /// Whether its handle has cancelled it. It takes no lock.
     pub(crate) fn is_cancelled(&self) -> bool {
         self.spawned().is_some_and(|job| job.0.is_cancelled())
+    }
+
+    /// Tells its handle which pool has it, or with 0 that this is not known.
+    #[inline]
+    pub(crate) fn set_pool(&self, id: usize) {
+        if let Some(job) = self.spawned() {
+            job.0.set_pool(id);
+        }
     }
 
     /// Resolves the handle, if there is one, and leaves the closure with the job.

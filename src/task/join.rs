@@ -6,19 +6,20 @@ use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe, resume_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::{CancelOnDrop, Loss, cancel};
+use super::context::{self, Joining};
+use super::{CancelOnDrop, Loss};
 use crate::sys::panic::catch;
 use crate::sys::runtime::Runtime;
-use crate::sys::sync::{Mutex, thread};
+use crate::sys::sync::{Mutex, cancellations};
 use crate::sys::time::NEVER;
-use crate::sys::wake::Wake;
+use crate::sys::wake::{Parker, Wake};
 
-/// Why a spawned task has no result.
+/// Why a [`JoinHandle`] has no result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum JoinError {
@@ -30,6 +31,9 @@ pub enum JoinError {
     Lost(Loss),
     /// [`shutdown_now`](crate::Submitter::shutdown_now) or [`drain`](crate::Pool::drain) took it out.
     Drained,
+    /// A worker joined a task of its own pool, and no other worker was free to run it. The task
+    /// still waits, and may run later.
+    WouldDeadlock,
 }
 
 impl fmt::Display for JoinError {
@@ -39,6 +43,7 @@ impl fmt::Display for JoinError {
             Self::Cancelled => f.write_str("task cancelled"),
             Self::Lost(why) => write!(f, "task lost: {why}"),
             Self::Drained => f.write_str("task drained by shutdown_now or drain"),
+            Self::WouldDeadlock => f.write_str("no other worker is free to run the joined task"),
         }
     }
 }
@@ -46,12 +51,14 @@ impl fmt::Display for JoinError {
 impl Error for JoinError {}
 
 /// No user code runs under the lock: closures, results and wakers are moved out first.
-struct Shared<F, R> {
+pub(super) struct Shared<F, R> {
     slot: Mutex<Slot<F, R>>,
     /// Whether it was cancelled before it began. Like `asked_to_stop`, it guards no other data.
     cancelled: AtomicBool,
     /// What [`cancelled`](super::cancelled) tells the closure.
     asked_to_stop: AtomicBool,
+    /// The id of the pool that has the job, if that is known; else 0.
+    pool: AtomicUsize,
 }
 
 struct Slot<F, R> {
@@ -62,10 +69,33 @@ struct Slot<F, R> {
     resolved: bool,
     result: Option<Result<R, JoinError>>,
     waiter: Option<Wake>,
+    /// Dropped with the decision, since the worker is then as good as free.
+    joining: Option<Joining>,
 }
 
 impl<F, R> Shared<F, R> {
-    fn resolve(&self, result: Result<R, JoinError>) {
+    /// With no `work`, it is too late to cancel from the start.
+    pub(super) fn new(work: Option<F>) -> Arc<Self> {
+        Arc::new(Self {
+            slot: Mutex::new(Slot {
+                begun: work.is_none(),
+                work,
+                resolved: false,
+                result: None,
+                waiter: None,
+                joining: None,
+            }),
+            cancelled: AtomicBool::new(false),
+            asked_to_stop: AtomicBool::new(false),
+            pool: AtomicUsize::new(0),
+        })
+    }
+
+    pub(super) fn is_asked_to_stop(&self) -> bool {
+        self.asked_to_stop.load(Relaxed)
+    }
+
+    pub(super) fn resolve(&self, result: Result<R, JoinError>) {
         let mut slot = self.slot.lock();
         if slot.resolved {
             return;
@@ -88,6 +118,7 @@ impl<F, R> Slot<F, R> {
     fn decide(&mut self, result: Result<R, JoinError>) -> Option<Wake> {
         self.resolved = true;
         self.result = Some(result);
+        self.joining = None;
         self.waiter.take()
     }
 }
@@ -96,6 +127,7 @@ impl<F, R> Slot<F, R> {
 pub(super) trait Work: Send + Sync {
     fn begin(&self) -> bool;
     fn is_cancelled(&self) -> bool;
+    fn set_pool(&self, id: usize);
     fn run(&self);
     fn fail(&self, error: JoinError);
     fn returns(&self, result: TypeId) -> bool;
@@ -116,8 +148,12 @@ impl<F: FnOnce() -> R + Send, R: Send + 'static> Work for Shared<F, R> {
         self.cancelled.load(Relaxed)
     }
 
+    fn set_pool(&self, id: usize) {
+        self.pool.store(id, Relaxed);
+    }
+
     fn run(&self) {
-        let run = |work| cancel::in_job(&self.asked_to_stop, || catch(work));
+        let run = |work| context::in_job(&self.asked_to_stop, || catch(work));
         match self.take_work().map(run) {
             Some(Ok(value)) => self.resolve(Ok(value)),
             Some(Err(payload)) => {
@@ -144,17 +180,20 @@ impl<F: FnOnce() -> R + Send, R: Send + 'static> Work for Shared<F, R> {
 
     fn release(&self) {
         let work = self.take_work();
-        self.fail(JoinError::Lost(Loss::Discarded));
+        self.fail(context::ending());
         drop(work);
     }
 }
 
 /// The handle's view of the shared slot.
-trait Outcome<R>: Send + Sync {
+pub(super) trait Outcome<R>: Send + Sync {
     /// Takes the result, or else leaves `waiter` to be woken when there is one.
     fn poll(&self, waiter: Wake) -> Option<Result<R, JoinError>>;
     fn cancel(&self) -> bool;
     fn is_resolved(&self) -> bool;
+    /// Notes that the caller will block, and says whether the task could still run.
+    fn block(&self) -> bool;
+    fn unblock(&self);
 }
 
 impl<F: Send, R: Send> Outcome<R> for Shared<F, R> {
@@ -178,18 +217,33 @@ impl<F: Send, R: Send> Outcome<R> for Shared<F, R> {
             return false;
         }
         self.cancelled.store(true, Relaxed);
+        // Release: a pool that reads the count then sees the flag.
+        cancellations().fetch_add(1, Release);
         let work = slot.work.take();
         let waiter = slot.decide(Err(JoinError::Cancelled));
         drop(slot);
         if let Some(waiter) = waiter {
             waiter.wake();
         }
-        drop(work);
+        context::ending_as(JoinError::Cancelled, || drop(work));
         true
     }
 
     fn is_resolved(&self) -> bool {
         self.slot.lock().resolved
+    }
+
+    fn block(&self) -> bool {
+        let Some((joining, is_last)) = Joining::begin(self.pool.load(Relaxed)) else {
+            return true;
+        };
+        let mut slot = self.slot.lock();
+        slot.joining = (!slot.resolved && !is_last).then_some(joining);
+        slot.resolved || !is_last
+    }
+
+    fn unblock(&self) {
+        self.slot.lock().joining = None;
     }
 }
 
@@ -202,18 +256,8 @@ impl Spawned {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        let shared = Arc::new(Shared {
-            slot: Mutex::new(Slot {
-                work: Some(work),
-                begun: false,
-                resolved: false,
-                result: None,
-                waiter: None,
-            }),
-            cancelled: AtomicBool::new(false),
-            asked_to_stop: AtomicBool::new(false),
-        });
-        (Self(shared.clone()), JoinHandle(shared, None))
+        let shared = Shared::new(Some(work));
+        (Self(shared.clone()), JoinHandle::new(shared))
     }
 }
 
@@ -223,7 +267,7 @@ impl Drop for Spawned {
     }
 }
 
-/// The result of a spawned task. Join it or `.await` it, on any runtime.
+/// The result of a spawned task, or a [`reply`](super::reply). Join it or `.await` it, on any runtime.
 ///
 /// It always resolves: with the value, or with a [`JoinError`] that says what became of the task.
 /// Dropping it lets the task run, unless it was made to [`cancel_on_drop`](Self::cancel_on_drop).
@@ -244,46 +288,59 @@ impl<R> UnwindSafe for JoinHandle<R> {}
 impl<R> RefUnwindSafe for JoinHandle<R> {}
 
 impl<R> JoinHandle<R> {
+    pub(super) fn new(shared: Arc<dyn Outcome<R>>) -> Self {
+        Self(shared, None)
+    }
+
     pub(crate) fn on(mut self, runtime: &Runtime) -> Self {
         self.1 = runtime.is_driven().then(|| Box::new(runtime.clone()));
         self
     }
 
-    /// Blocks until the task has ended.
+    /// Blocks until the task has ended. A worker that joins a job of its own pool gets
+    /// [`WouldDeadlock`](JoinError::WouldDeadlock) if every other worker is doing the same.
     ///
     /// # Panics
     ///
     /// If `.await` on a borrow of this handle has taken the result already, or if the pool's
     /// [`Driver`](crate::Driver) has nothing left to run and the task has not ended.
     pub fn join(self) -> Result<R, JoinError> {
-        loop {
-            match (self.0.poll(Wake::this_thread()), &self.1) {
-                (Some(result), _) => return result,
-                (None, None) => thread::park(),
-                (None, Some(driver)) => assert!(driver.park(NEVER), "the task can never end"),
-            }
+        if !self.0.block() {
+            return Err(JoinError::WouldDeadlock);
         }
+        self.wait(None).expect("the task can never end")
     }
 
-    /// Like [`join`](Self::join), but gives the handle back if `timeout` passes first.
+    /// Like [`join`](Self::join), but gives the handle back if `timeout` passes first, and at once
+    /// if the wait could only deadlock.
     pub fn join_timeout(self, timeout: Duration) -> Result<Result<R, JoinError>, Self> {
-        let runtime = self.1.as_deref().cloned().unwrap_or_else(Runtime::system);
-        let deadline = runtime.after(timeout);
+        let result = self.0.block().then(|| self.wait(Some(timeout))).flatten();
+        result.ok_or(self).inspect_err(|this| this.0.unblock())
+    }
+
+    fn wait(&self, timeout: Option<Duration>) -> Option<Result<R, JoinError>> {
+        let (parker, mut clock) = (Parker::bare(), None);
         loop {
-            if let Some(result) = self.0.poll(Wake::this_thread()) {
-                return Ok(result);
+            if let Some(result) = self.0.poll(parker.wake()) {
+                return Some(result);
             }
-            if !runtime.park(deadline) {
-                return Err(self);
+            let (runtime, deadline) = clock.get_or_insert_with(|| {
+                let runtime = self.1.as_deref().cloned().unwrap_or_else(Runtime::system);
+                let deadline = timeout.map_or(NEVER, |timeout| runtime.after(timeout));
+                (runtime, deadline)
+            });
+            // The poll may have dropped an earlier waker, which is user code.
+            if !self.0.is_resolved() && !runtime.park(&parker, *deadline) {
+                return None;
             }
         }
     }
 
     /// Stops the task if it has not started, and says whether this call did.
     ///
-    /// The closure is dropped here and now. Its slot in the queue stays taken until a worker
-    /// reaches it or, in a pool with deadlines, until a submit needs it. A task that is already
-    /// running is not interrupted, but can ask whether it has been [`cancelled`](super::cancelled).
+    /// The closure is dropped here and now, and its slot is freed when a worker reaches it or a
+    /// submit needs it. A task that is already running is not interrupted, but can ask whether it
+    /// has been [`cancelled`](super::cancelled). Nor is a [`Reply`](super::Reply)'s task stopped.
     pub fn cancel(&self) -> bool {
         self.0.cancel()
     }

@@ -23,6 +23,7 @@ pub struct Options {
     pub(crate) priority: u8,
     pub(crate) deadline: Option<Instant>,
     pub(crate) at: Option<Instant>,
+    pub(crate) submitted: Option<Instant>,
 }
 
 impl Options {
@@ -32,6 +33,7 @@ impl Options {
             priority: 0,
             deadline: None,
             at: None,
+            submitted: None,
         }
     }
 
@@ -52,6 +54,18 @@ impl Options {
     pub const fn at(mut self, time: Instant) -> Self {
         self.at = Some(time);
         self
+    }
+
+    /// For a policy that replays a task: [`max_wait`](crate::Builder::max_wait) counts from `time`.
+    /// The options of a [`Pending`](crate::policy::Pending) task have it already.
+    pub const fn submitted(mut self, time: Instant) -> Self {
+        self.submitted = Some(time);
+        self
+    }
+
+    /// The time set by [`submitted`](Self::submitted). A pool that needs no such time sets none.
+    pub const fn get_submitted(&self) -> Option<Instant> {
+        self.submitted
     }
 
     /// The level set by [`priority`](Self::priority).

@@ -45,11 +45,13 @@ pub enum Reason {
     KeyOutOfRange,
     /// `hook-panicked`: the function given to `max_bytes` or `conflate` panicked on it.
     HookPanicked,
+    /// `level-closed`: its priority has been [closed](crate::Submitter::close_level).
+    LevelClosed,
 }
 
 impl Reason {
     /// Every reason, at the index that it casts to.
-    pub(crate) const ALL: [Self; 11] = [
+    pub(crate) const ALL: [Self; 12] = [
         Self::Saturated,
         Self::Closing,
         Self::SpawnFailed,
@@ -61,6 +63,7 @@ impl Reason {
         Self::TooLarge,
         Self::KeyOutOfRange,
         Self::HookPanicked,
+        Self::LevelClosed,
     ];
 
     /// The text that `Display` writes.
@@ -77,6 +80,7 @@ impl Reason {
             Self::TooLarge => "task-too-large",
             Self::KeyOutOfRange => "key-out-of-range",
             Self::HookPanicked => "hook-panicked",
+            Self::LevelClosed => "level-closed",
         }
     }
 }
@@ -112,7 +116,7 @@ pub enum Loss {
     Duplicate,
     /// `superseded`: a newer task of its key took its place in a conflating pool.
     Superseded,
-    /// `drained`: [`Remote::drain`](crate::Remote::drain) took it out of the queue.
+    /// `drained`: [`Remote::drain`](crate::Remote::drain) took it out, or its level was closed.
     Drained,
     /// `sink-down`: its batch failed at every retry, for [`retry_for`](crate::Batch::retry_for).
     SinkDown,
@@ -121,6 +125,23 @@ pub enum Loss {
 }
 
 impl Loss {
+    /// Every loss, at the index that it casts to.
+    pub(crate) const ALL: [Self; 13] = [
+        Self::Discarded,
+        Self::Evicted,
+        Self::Expired,
+        Self::Shed,
+        Self::NoWorker,
+        Self::Closing,
+        Self::RetriesExhausted,
+        Self::SpillFailed,
+        Self::Duplicate,
+        Self::Superseded,
+        Self::Drained,
+        Self::SinkDown,
+        Self::Undeliverable,
+    ];
+
     /// The text that `Display` writes.
     pub const fn as_str(self) -> &'static str {
         match self {

@@ -104,7 +104,7 @@ fn tasks_from_feeds_are_batched() {
 #[test]
 fn stale_tasks_stay_out_and_run_time_covers_linger_and_sink() {
     let rig = Rig::new();
-    let builder = single().max_wait(ms(50)).record_latency(true);
+    let builder = single().max_wait(ms(120)).record_latency(true);
     let pool = rig.build(builder, Batch::new(9).linger(ms(100)));
     let clock = rig.driver.clone();
     rig.answer(move |_| {

@@ -33,33 +33,26 @@ fn no_call_begins_while_the_pool_is_paused() {
 }
 
 #[test]
-fn a_drain_leaves_the_batch_alone() {
-    let (rig, pool) = retrying();
-    rig.submit(&pool, [2]);
-    assert_eq!(pool.drain(), [2]);
-    rig.driver.advance(HOUR);
-    assert_eq!(rig.written.items(), [0, 1]);
+fn a_drain_takes_the_batch_too() {
+    for (rig, pool) in [lingering(), retrying()] {
+        rig.submit(&pool, [2]);
+        assert_eq!(pool.drain(), [0, 1, 2]);
+        rig.submit(&pool, [3]);
+        rig.driver.advance(HOUR);
+        assert_eq!(rig.written.items(), [3]);
+        assert_eq!((counts(&pool.stats()).0, pool.stats().drained), (0, 3));
+    }
 }
 
 #[test]
-fn shutdown_now_sends_an_open_batch_once() {
-    let (rig, pool) = lingering();
-    rig.go_down();
-    assert!(pool.shutdown_now().is_empty());
-    rig.driver.run_until_idle();
-    assert_eq!((pool.state(), rig.calls.len()), (State::Terminated, 1));
-    assert_eq!(rig.lost.items(), [(0, Loss::SinkDown), (1, Loss::SinkDown)]);
-    assert_eq!(counts(&pool.stats()), (0, 0, 2, 0));
-}
-
-#[test]
-fn shutdown_now_ends_the_retries() {
-    let (rig, pool) = retrying();
-    assert!(pool.shutdown_now().is_empty());
-    rig.driver.run_until_idle();
-    assert_eq!((pool.state(), rig.calls.len()), (State::Terminated, 1));
-    assert_eq!(rig.lost.items(), [(0, Loss::Closing), (1, Loss::Closing)]);
-    assert_eq!(counts(&pool.stats()), (0, 0, 2, 2));
+fn shutdown_now_returns_the_batch_and_makes_no_call() {
+    for (rig, pool) in [lingering(), retrying()] {
+        let calls = rig.calls.len();
+        assert_eq!(pool.shutdown_now(), [0, 1]);
+        rig.driver.run_until_idle();
+        assert_eq!((pool.state(), rig.calls.len()), (State::Terminated, calls));
+        assert_eq!((rig.lost.len(), counts(&pool.stats()).0), (0, 0));
+    }
 }
 
 #[test]

@@ -28,6 +28,7 @@ fn a_batch_is_retried_whole_and_flush_waits_for_it() {
     assert_eq!(rig.times(), [0, 400, 800, 800]);
     assert_eq!(rig.written.items(), [0, 1, 2]);
     assert_eq!(rig.errors.items(), ["down", "down"]);
+    assert_eq!((rig.panics.len(), pool.stats().panicked), (0, 0));
     assert_eq!(counts(&pool.stats()), (0, 3, 4, 4));
 }
 
@@ -54,14 +55,17 @@ fn each_batch_has_its_own_time_to_be_retried() {
 }
 
 #[test]
-fn by_default_a_batch_is_retried_for_30_seconds() {
+fn by_default_a_batch_is_retried_until_30_seconds_after_a_shutdown() {
     let rig = Rig::new();
     let pool = rig.pool(Batch::new(1));
     rig.go_down();
     rig.submit(&pool, [0]);
     rig.driver.advance(HOUR);
+    assert_eq!(rig.lost.len(), 0);
+    drop(pool);
+    assert_eq!(rig.lost.items(), [(0, Loss::SinkDown)]);
     let times = rig.times();
-    assert_eq!(times.last(), Some(&30_000));
+    assert_eq!(times.last(), Some(&3_630_000));
     assert!((50..=100).contains(&times[1]), "{times:?}");
     assert!(times.windows(2).all(|pair| pair[1] - pair[0] <= 5000));
 }
@@ -130,8 +134,11 @@ fn a_panic_costs_only_its_task_and_the_sink() {
     rig.submit(&pool, 0..4);
     assert_eq!(rig.written.items(), [0, 1, 3]);
     assert_eq!(rig.lost.items(), [(2, Loss::Undeliverable)]);
-    assert_eq!(rig.errors.items(), ["poison"; 3]);
-    assert_eq!(counts(&pool.stats()), (0, 3, 1, 0));
+    assert_eq!(rig.panics.items(), ["poison"; 3]);
+    assert_eq!(
+        (counts(&pool.stats()), pool.stats().panicked),
+        ((0, 3, 0, 0), 1)
+    );
 }
 
 #[test]
@@ -169,5 +176,9 @@ fn a_panic_that_stops_the_pool_reports_every_task() {
         rig.lost.items(),
         [4, 5, 0, 1, 2, 3].map(|task| (task, Loss::Closing))
     );
-    assert_eq!(counts(&pool.stats()), (0, 0, 4, 0));
+    let stats = pool.stats();
+    assert_eq!(
+        (counts(&stats), stats.panicked, stats.abandoned),
+        ((0, 0, 0, 0), 0, 6)
+    );
 }

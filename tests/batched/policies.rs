@@ -102,7 +102,7 @@ fn a_task_that_on_failure_panics_on_is_counted_and_reported() {
     rig.come_up();
     assert!(pool.flush(PATIENCE));
     assert_eq!(rig.written.items(), [1]);
-    assert_eq!(rig.errors.items(), ["down", "a bug"]);
+    assert_eq!(rig.panics.items(), ["a bug"]);
     let stats = pool.stats();
     assert_eq!((stats.deferred_lost, stats.hook_panics), (1, 1));
     assert_eq!(counts(&stats), (0, 1, 2, 1));
@@ -128,7 +128,7 @@ fn a_retained_task_is_left_to_its_policy_and_the_worker_still_backs_off() {
 }
 
 #[test]
-fn any_other_receipt_hears_only_the_endings_of_a_handler() {
+fn any_other_receipt_hears_only_the_last_ending() {
     let (rig, keep) = (Rig::in_real_time(), Keep::new());
     let pool = rig.build(
         single().policy(keep.clone()),
@@ -143,7 +143,7 @@ fn any_other_receipt_hears_only_the_endings_of_a_handler() {
     assert!(pool.flush(PATIENCE));
     assert_eq!(
         keep.endings.items(),
-        [Ending::Panicked("down".into()), Ending::Completed]
+        [Ending::SinkDown("down".into()), Ending::Completed]
     );
     assert_eq!(
         (rig.lost.items(), keep.kept.len()),

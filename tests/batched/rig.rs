@@ -24,6 +24,7 @@ pub(crate) struct Rig {
     pub(crate) written: Log<u32>,
     pub(crate) lost: Log<(u32, Loss)>,
     pub(crate) errors: Log<String>,
+    pub(crate) panics: Log<String>,
     answer: Arc<Mutex<Answer>>,
 }
 
@@ -35,6 +36,7 @@ impl Rig {
             written: Log::new(),
             lost: Log::new(),
             errors: Log::new(),
+            panics: Log::new(),
             answer: Arc::new(Mutex::new(Arc::new(|_| Ok(())))),
         }
     }
@@ -75,11 +77,12 @@ impl Rig {
     }
 
     pub(crate) fn watch<P>(&self, builder: Builder<u32, P>) -> Builder<u32, P> {
-        let (lost, errors) = (self.lost.clone(), self.errors.clone());
+        let (lost, errors, panics) = (self.lost.clone(), self.errors.clone(), self.panics.clone());
         builder
             .driver(&self.driver)
             .on_loss(move |task, why| lost.push((task, why)))
-            .on_panic(move |panic| errors.push(panic.message().to_owned()))
+            .on_sink_failure(move |failure| errors.push(failure.to_string()))
+            .on_panic(move |panic| panics.push(panic.message().to_owned()))
     }
 
     pub(crate) fn build<P: Policy<u32>>(
@@ -122,14 +125,9 @@ pub(crate) fn single() -> Builder<u32> {
     Pool::single("batched", 100)
 }
 
-/// `running`, `completed`, `panicked` and `replayed`, from a ledger that balances.
+/// `running`, `completed`, `failed` and `replayed`, from a ledger that balances.
 #[track_caller]
 pub(crate) fn counts(stats: &Stats) -> (usize, u64, u64, u64) {
     assert_ledger(stats);
-    (
-        stats.running,
-        stats.completed,
-        stats.panicked,
-        stats.replayed,
-    )
+    (stats.running, stats.completed, stats.failed, stats.replayed)
 }

@@ -135,7 +135,7 @@ fn an_outage_stores_every_task_and_uses_no_attempt() {
         shipper.latch.open();
         shipper.make_durable();
         wait_until("the tasks have failed often", || {
-            shipper.pool.stats().panicked > 200
+            shipper.pool.stats().failed > 200
         });
         assert_eq!(shipper.store.usage().unwrap().pending, 20);
         assert_eq!(
@@ -164,7 +164,7 @@ fn only_the_bad_task_becomes_a_dead_letter() {
         let letters = [DeadLetter::new(BAD.to_string(), 1, "bad")];
         assert_eq!(shipper.store.dead_letters(None, 9).unwrap(), letters);
         assert_eq!(shipper.alerts.items(), letters);
-        assert_eq!(shipper.pool.stats().panicked, 1 + u64::from(is_plain));
+        assert_eq!(shipper.pool.stats().failed, 1 + u64::from(is_plain));
         assert_eq!(shipper.lost.len(), 0);
     }
 }
@@ -216,7 +216,7 @@ fn the_worker_retries_what_a_full_spill_cannot_take() {
     shipper.is_down.store(true, SeqCst);
     shipper.submit(0..8, Admission::Accepted);
     wait_until("the tasks have failed often", || {
-        shipper.pool.stats().panicked > 50
+        shipper.pool.stats().failed > 50
     });
     assert!(!shipper.pool.flush(ms(20)));
     shipper.store.wait_durable(PATIENCE).unwrap();

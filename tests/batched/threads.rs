@@ -95,10 +95,7 @@ fn every_task_ends_once(builder: Builder<u32>, is_fed: bool) {
     ended.sort_unstable();
     assert!(ended.into_iter().eq(0..TASKS));
     assert_ledger(&stats);
-    assert_eq!(
-        (stats.completed, stats.panicked - stats.replayed),
-        (1980, 20)
-    );
+    assert_eq!((stats.completed, stats.failed - stats.replayed), (1980, 20));
 }
 
 #[test]

@@ -34,7 +34,7 @@ pub(crate) fn wait_until(what: &str, condition: impl FnMut() -> bool) {
 /// ledger's other equation, so check that against a count of your own.
 #[track_caller]
 pub(crate) fn assert_ledger(s: &Stats) {
-    let taken = s.completed + s.panicked + s.cancelled;
+    let taken = s.completed + s.panicked + s.failed + s.cancelled;
     let lost = s.evicted + s.expired + s.shed + s.abandoned + s.drained;
     let held = (s.queued + s.running) as u64;
     assert_eq!(s.accepted + s.replayed, taken + lost + held, "{s:#?}");

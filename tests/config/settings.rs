@@ -120,8 +120,8 @@ fn max_bytes_beside_caller_runs_is_refused_by_name_unless_tasks_are_closures() {
     assert_eq!(error.setting(), "policy");
     assert!(error.to_string().contains("max_bytes"), "{error}");
 
-    let pool = config.builder_with_weigh(|_| 6).unwrap().build().unwrap();
-    pool.pause();
-    let outcomes = [(); 2].map(|()| pool.execute(|| ()).unwrap());
-    assert_eq!(outcomes, [Admission::Accepted, Admission::RanInCaller]);
+    let builder = config.builder_with_weigh(|_| 6).unwrap();
+    let pool = builder.driver(&ringpool::Driver::new()).build().unwrap();
+    let outcomes = [(); 3].map(|()| pool.execute(|| ()).unwrap());
+    assert_eq!(outcomes[1..], [Admission::Accepted, Admission::RanInCaller]);
 }

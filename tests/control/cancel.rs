@@ -113,7 +113,7 @@ fn lanes_have_terminated_when_the_last_has() {
 }
 
 #[test]
-fn a_job_inside_another_task_type_ends_as_the_limit_on_job_says() {
+fn a_job_inside_another_task_type_learns_its_ending_when_it_is_dropped() {
     let builder = Pool::single("test", 2).policy(DiscardOldest);
     let builder = builder.driver(&Driver::new());
     let pool = builder.build_with(|_| |(_, job): (u8, Job)| job.run());
@@ -125,7 +125,7 @@ fn a_job_inside_another_task_type_ends_as_the_limit_on_job_says() {
     pool.pause();
     let (evicted, drained) = (spawn(), spawn());
     pool.submit((0, Job::new(|| {}))).unwrap();
-    assert_eq!(evicted.join(), Err(JoinError::Lost(Loss::Discarded)));
+    assert_eq!(evicted.join(), Err(JoinError::Lost(Loss::Evicted)));
     let jobs = pool.drain();
     assert!(!drained.is_finished());
     jobs.into_iter().for_each(|(_, job)| job.run());

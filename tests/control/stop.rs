@@ -68,8 +68,8 @@ fn a_panic_in_any_method_stops_it() {
 }
 
 #[test]
-fn by_default_a_new_handler_goes_on() {
-    let rig = Rig::driven(single(4));
+fn under_replace_a_new_handler_goes_on() {
+    let rig = Rig::driven(single(4).after_panic(AfterPanic::Replace));
     rig.fill([POISON, 1]);
     assert_eq!((rig.finish(), rig.stop_cause()), (vec![POISON, 1], None));
     assert_eq!(rig.handler.count(Call::Factory), 2);

@@ -142,7 +142,7 @@ fn a_lone_task_gets_its_end_of_batch_unasked() {
 fn shutdown_now_still_ends_the_open_batch() {
     let (pool, script) = Script::start(sized(1, 1, 4), None);
     _ = pool.submit_batch(&mut (0..3));
-    wait_until("one runs", || pool.stats().queued == 2);
+    wait_until("one runs", || pool.workers()[0].busy);
     assert_eq!(pool.shutdown_now(), [1, 2]);
     script.latch.open();
     terminate(&pool);
@@ -167,15 +167,16 @@ fn an_idle_worker_ticks_and_no_faster_than_asked() {
 #[test]
 fn a_handler_that_panics_is_dropped_without_another_call_and_replaced() {
     let [a, b, c] = [0, 1, 2].map(Handled);
-    let (calls, s) = Script::play(sized(1, 1, 4), Some(b), 3);
+    let single = || sized(1, 1, 4).after_panic(ringpool::AfterPanic::Replace);
+    let (calls, s) = Script::play(single(), Some(b), 3);
     assert_eq!(calls, [Made, a, b, Dropped, Made, c, Batch, Dropped]);
     assert_eq!((s.completed, s.panicked, s.hook_panics), (2, 1, 0));
 
-    let (calls, s) = Script::play(sized(1, 1, 4).max_batch(2), Some(Batch), 3);
+    let (calls, s) = Script::play(single().max_batch(2), Some(Batch), 3);
     assert_eq!(calls, [Made, a, b, Batch, Dropped, Made, c, Batch, Dropped]);
     assert_eq!((s.completed, s.panicked, s.hook_panics), (3, 0, 1));
 
-    let (pool, script) = Script::start(sized(1, 1, 4).tick_every(MS), Some(Tick));
+    let (pool, script) = Script::start(single().tick_every(MS), Some(Tick));
     wait_until("the next one ticks", || script.count(Tick) >= 2);
     assert_eq!(script.calls.items()[..5], [Made, Tick, Dropped, Made, Tick]);
     assert_eq!(terminate(&pool).hook_panics, 1);

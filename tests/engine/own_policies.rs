@@ -440,7 +440,7 @@ fn a_receipt_says_completed_only_if_the_batch_was_written() {
     use Order::{Panic, SpoilBatch, Write};
     let (bad, full) = (
         || Panicked("bad order".into()),
-        || Panicked("disk full".into()),
+        || Ending::BatchPanicked("disk full".into()),
     );
     assert_eq!(
         receipts(writer, vec![Write, Write], |_| {}),
@@ -460,11 +460,19 @@ fn a_receipt_says_completed_only_if_the_batch_was_written() {
 }
 
 #[test]
-fn a_receipt_says_unfinished_if_the_task_is_refused_evicted_or_drained() {
+fn a_receipt_says_why_its_task_never_began() {
     use Ending::{Completed, Unfinished};
     let four = || Vec::from_iter((0..4).map(|_| Order::Write));
     let endings = receipts(writer, four(), |pool| drop(pool.submit(Order::Write)));
-    assert_eq!(endings, [Unfinished, Completed, Completed, Unfinished]);
+    assert_eq!(
+        endings,
+        [
+            Ending::Lost(Loss::Evicted),
+            Completed,
+            Completed,
+            Unfinished
+        ]
+    );
     let endings = receipts(writer, four(), |pool| drop(pool.shutdown_now()));
     assert_eq!(endings, vec![Unfinished; 4]);
 }

@@ -18,7 +18,6 @@ fn a_pool_without_one_permanent_worker_says_why_it_gives_none() {
 #[test]
 fn a_setting_that_a_feed_would_bypass_is_refused_by_name() {
     for (builder, name) in [
-        (single(4).priorities(2), "`priorities`"),
         (single(4).max_bytes(9, |_| 1), "`max_bytes`"),
         (single(4).conflate(9, |_| None), "`conflate`"),
         #[cfg(feature = "tracing")]

@@ -112,7 +112,11 @@ fn the_worker_takes_turns_of_at_most_256_tasks() {
 
 #[test]
 fn a_run_keeps_to_max_batch_and_goes_on_after_a_panic() {
-    let (rig, latch) = held(single(1).max_batch(10));
+    let (rig, latch) = held(
+        single(1)
+            .max_batch(10)
+            .after_panic(ringpool::AfterPanic::Replace),
+    );
     let tasks = || (1..50).chain([POISON]).chain(50..100);
     rig.fill_feed(&mut rig.feed(100).unwrap(), tasks());
     latch.open();

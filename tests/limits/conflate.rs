@@ -17,15 +17,18 @@ fn keyed(capacity: usize) -> Builder<u32> {
 }
 
 #[test]
-fn the_newest_task_of_a_key_takes_the_place_of_the_first() {
+fn the_newest_task_of_a_key_takes_the_first_ones_place_but_passes_no_keyless_task() {
     for builder in [keyed(8), keyed(8).unbounded(), keyed(8).sample_latency(2)] {
         let rig = Rig::busy(builder);
-        rig.fill([100, 1, 200, 101, 1, 102, 201]);
-        assert_eq!(rig.lost.items(), lost_as(Loss::Superseded, [100, 101, 200]));
+        rig.fill([100, 1, 200, 101, 201, 2, 300, 102, 301]);
+        assert_eq!(
+            rig.lost.items(),
+            lost_as(Loss::Superseded, [100, 200, 101, 300])
+        );
         let s = rig.stats();
-        assert_eq!((s.queued, s.evicted, s.superseded), (4, 3, 3));
+        assert_eq!((s.queued, s.evicted, s.superseded), (5, 4, 4));
         assert!(rig.flush(HOUR));
-        assert_eq!(rig.finish(), [0, 102, 1, 201, 1]);
+        assert_eq!(rig.finish(), [0, 1, 201, 2, 301, 102]);
     }
 }
 
@@ -46,7 +49,7 @@ fn a_replacement_succeeds_in_a_full_pool_by_every_kind_of_submit() {
     assert_eq!(rig.wait(102, HOUR), Ok(()));
     let batch = rig.counted_from([103, 104, 3], |tasks| rig.submit_from(tasks));
     assert_eq!(batch, (Err(Reason::Saturated), vec![3]));
-    assert_eq!(rig.took(rig.drain()), [104, 1]);
+    assert_eq!(rig.took(rig.drain()), [1, 104]);
 }
 
 #[test]

@@ -82,6 +82,8 @@ fn every_drop_shows_in_a_counter_with_no_hook_set() {
         for _ in 0..51 {
             pool.submit(Arc::clone(&task)).unwrap();
         }
+        wait_until("the worker is busy", || pool.workers()[0].busy);
+        pool.pause();
         pool.shutdown();
         latch.open();
         assert!(pool.await_termination(PATIENCE));

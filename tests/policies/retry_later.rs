@@ -9,7 +9,7 @@ use crate::common::{Latch, PATIENCE, wait_until};
 use crate::rig::{MS, Rig};
 
 #[test]
-fn it_holds_exactly_its_capacity_and_reports_that_at_shutdown() {
+fn it_holds_exactly_its_capacity_and_that_gets_in_at_shutdown() {
     let rig = Rig::full(RetryLater::new(1, Backoff::fixed(Duration::MAX), 3));
     for task in 2..5 {
         assert_eq!(rig.submit(task), Ok(Admission::Deferred));
@@ -17,10 +17,7 @@ fn it_holds_exactly_its_capacity_and_reports_that_at_shutdown() {
     assert_eq!(rig.submit(5), Err((5, Reason::Saturated)));
     assert_eq!(rig.figure("retry_later", "overflowed"), 1);
     rig.finish();
-    assert_eq!(
-        rig.lost.items(),
-        [2, 3, 4].map(|task| (task, Loss::Closing))
-    );
+    assert_eq!((rig.ran.items(), rig.lost.len()), (vec![0, 1, 2, 3, 4], 0));
 }
 
 #[test]

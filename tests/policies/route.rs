@@ -68,7 +68,7 @@ fn a_screen_applies_to_its_own_branch_and_both_hear_of_the_shutdown() {
     assert_eq!(rig.submit(LOG), Err((LOG, Reason::Backlog)));
     assert_eq!(rig.submit(ORDER), Ok(Admission::Deferred));
     assert_eq!(rig.finish().hook_panics, 1);
-    assert_eq!(rig.lost.items(), [(ORDER, Loss::Closing)]);
+    assert_eq!(rig.ran.items().last(), Some(&ORDER));
 }
 
 #[test]

@@ -107,7 +107,9 @@ fn a_task_that_retry_later_holds_expires_though_the_pool_stays_full() {
         (rig.lost.items(), figure(&rig, "held")),
         (vec![(2, Loss::Expired)], 0)
     );
-    assert_eq!((rig.finish(), rig.stats().deferred_lost), (vec![0, 1], 1));
+    assert_eq!(rig.finish(), [0, 1]);
+    let s = rig.stats();
+    assert_eq!((s.expired, s.replayed, s.deferred_lost), (1, 1, 0));
 }
 
 /// A full pool whose breaker has opened, and has just cooled down.

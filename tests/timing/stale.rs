@@ -83,6 +83,7 @@ fn separate_short_bursts_do_not_add_up_to_a_standing_queue() {
     let rig = Rig::driven(single(4).priorities(2).shed(5 * MS, 50 * MS));
     for task in 1..4 {
         rig.fill([0]);
+        rig.driver.run_until_idle();
         rig.fill_with([task], level(1));
         rig.driver.advance(HOUR);
     }

@@ -230,6 +230,11 @@ impl<T: Bits> Atomic<T> {
         T::unpack(self.0.fetch_add(less.pack().wrapping_neg(), order))
     }
 
+    pub fn fetch_or(&self, bits: T, order: Ordering) -> T {
+        let or = |value: T| Some(T::unpack(value.pack() | bits.pack()));
+        self.fetch_update(order, Ordering::Relaxed, or).unwrap_or_else(|value| value)
+    }
+
     pub fn fetch_max(&self, least: T, order: Ordering) -> T {
         T::unpack(self.0.fetch_max(least.pack(), order))
     }

@@ -32,6 +32,20 @@ pub const POLLS: u32 = 1;
 /// The fewest that let a model meet a feed both with its fence and without.
 pub const FENCED_TASKS: u64 = 1;
 
+/// The fewest that let a model meet both a feed that is always polled and one that goes dormant.
+pub const FEW_FEEDS: usize = 1;
+
+/// The fewest, so that a model of two workers reaches the limit.
+pub fn most_waking(_cpus: usize) -> usize {
+    1
+}
+
+/// A count for each model, since they run side by side. It is only a hint, so loom does not see it.
+pub fn cancellations() -> &'static std::sync::atomic::AtomicU64 {
+    std::thread_local!(static COUNT: &'static std::sync::atomic::AtomicU64 = Box::leak(Box::default()));
+    COUNT.with(|count| *count)
+}
+
 /// Overwrites `cells` with as many values from `source`.
 ///
 /// # Safety

@@ -17,6 +17,10 @@ impl<T> Mutex<T> {
         model::note_progress();
         guard
     }
+
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        self.0.try_lock().ok().inspect(|_| model::note_progress())
+    }
 }
 
 /// As in `std`, `get` is an `Acquire` load and no more: it may miss a value that has been set.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::blank;
 use crate::engine::Engine;
-use crate::engine::queue::{Queue, Size, dispatch};
+use crate::engine::queue::{Aside, Queue, dispatch};
 use crate::sys::sync::spin_for;
 
 /// The most tasks to a pass, which a shutdown, a flush and a sleeping worker all wait for.
@@ -17,8 +17,8 @@ impl<T> Engine<T> {
         let Self {
             settings, hooks, ..
         } = self;
-        // These run user code for each task, which the gate cannot allow.
-        if hooks.weigh.is_some() || hooks.key.is_some() || settings.spans {
+        // These need a look at each task, and may run user code, which the gate cannot allow.
+        if hooks.weigh.is_some() || hooks.key.is_some() || settings.spans || self.is_own_job() {
             return 0;
         }
         dispatch!(&self.queue, queue => self.push_many(queue, tasks, most))
@@ -42,14 +42,13 @@ impl<T> Engine<T> {
                 meta.ready = now.unwrap_or(meta.ready);
                 self.sample(&permit, &mut meta);
             }
-            if let Err(task) = queue.push(task, &mut meta, Size::ZERO) {
+            if let Err(task) = queue.push(task, &mut meta, Aside::NONE) {
                 tasks.push_front(task);
                 break;
             }
             permit.accepted.bump();
             pushed += 1;
         }
-        permit.pushed.at(0).add(pushed as u64);
         // Pace here. Left to `offer`, the next task would find a slot that a worker has freed
         // meanwhile, so the submitter would never see a full queue there and spin.
         let has_caught_up = pushed < most && permit.ends_long_run() && !ctl.can_grow();

@@ -11,6 +11,7 @@ use crate::engine::queue::pacing::{Pacing, SHORTEST_RUN};
 use crate::engine::settings::Settings;
 use crate::engine::worker::NotStarted;
 use crate::error::BuildError;
+use crate::sys::fork::Registration;
 use crate::sys::sync::spin_for;
 use crate::task::{Reason, Rejected};
 
@@ -33,18 +34,21 @@ pub(crate) struct FeedSender<T> {
     /// Whether it has seen the pool closed. A closing pool waits for each claim on slots, so it
     /// then makes no more.
     is_closed: bool,
+    /// When the submit that is waiting for room was made, if the pool stamps its tasks.
+    waiting_since: Option<u64>,
+    _fork: Option<Registration>,
 }
 
 impl<T> FeedSender<T> {
     pub(crate) fn open(
         engine: &Arc<Engine<T>>,
+        level: u8,
         capacity: usize,
         is_screened: bool,
     ) -> Result<Self, BuildError> {
         let refuse = |problem: &str| BuildError::new("feed", capacity, problem);
         let settings = &engine.settings;
         let conflicts = [
-            ("priorities", settings.levels > 1),
             ("max_bytes", settings.max_bytes.is_some()),
             ("conflate", settings.keys.is_some()),
             ("propagate_spans", settings.spans),
@@ -53,8 +57,17 @@ impl<T> FeedSender<T> {
             let problem = format!("a feed's tasks bypass the queue, and with it `{setting}`");
             return Err(refuse(&problem));
         }
+        if usize::from(level) >= settings.levels {
+            let problem = format!(
+                "that level does not exist, since `priorities` is {}",
+                settings.levels
+            );
+            return Err(BuildError::new("feed_at", level, problem));
+        } else if !engine.lifecycle.ctl().load().is_running() {
+            return Err(refuse("the pool has been shut down"));
+        }
         let stamps = stamped_positions(settings);
-        let producer = Producer::new(capacity, stamps.is_some())?;
+        let producer = Producer::new(capacity, stamps.is_some(), level, engine.feeds.next_bell())?;
         let mark = |ctl: Snapshot| match (ctl.core(), ctl.max()) {
             _ if !ctl.is_running() => Err(refuse("the pool has been shut down")),
             (1, 1) => Ok(ctl.fed(true)),
@@ -67,6 +80,9 @@ impl<T> FeedSender<T> {
         engine.feeds.add(producer.ring(), allow)?;
         Ok(Self {
             engine: Arc::clone(engine),
+            waiting_since: None,
+            _fork: (!settings.runtime.is_driven())
+                .then(|| Registration::new(producer.ring().door())),
             producer,
             is_screened,
             stamps,
@@ -89,7 +105,7 @@ impl<T> FeedSender<T> {
     /// fence is due. If not, it needs [`FeedSender::offer`].
     #[inline(always)]
     pub(crate) fn try_offer(&mut self, task: T) -> Result<(), T> {
-        let Some(sending) = self.try_claim(1) else {
+        let Some(sending) = self.producer.try_claim(1) else {
             return Err(task);
         };
         sending.send(task);
@@ -99,15 +115,8 @@ impl<T> FeedSender<T> {
     /// The same fast path for a vector: sends all the tasks or none, and says whether it has.
     #[inline(always)]
     pub(crate) fn try_offer_all(&mut self, tasks: &mut Vec<T>) -> bool {
-        let sending = self.try_claim(tasks.len());
+        let sending = self.producer.try_claim(tasks.len());
         sending.map(|sending| sending.send_from(tasks)).is_some()
-    }
-
-    #[inline(always)]
-    fn try_claim(&mut self, count: usize) -> Option<Sending<'_, T>> {
-        let sending = self.producer.try_claim(count)?;
-        let ctl = self.engine.lifecycle.ctl().load();
-        ctl.feeds_are_ready().then_some(sending)
     }
 
     pub(crate) fn offer(&mut self, task: T) -> Result<(), Rejected<T>> {
@@ -136,16 +145,20 @@ impl<T> FeedSender<T> {
     #[inline(always)]
     fn send(&mut self, wanted: usize, fill: impl FnOnce(Sending<'_, T>)) -> Result<usize, Reason> {
         let count = self.reserve(wanted)?;
-        let engine = &*self.engine;
+        let (engine, level) = (&*self.engine, self.producer.ring().priority());
         loop {
             let sending = self.producer.claim(count);
-            if engine.lifecycle.ctl().load().feeds_are_ready() {
+            if sending.is_unfenced() {
                 fill(sending);
                 return Ok(count);
             }
             sending.fence();
             let ctl = engine.lifecycle.ctl().load();
+            if ctl.is_running() {
+                engine.check_level(level)?;
+            }
             if ctl.is_running() && ctl.workers() > 0 {
+                sending.rouse(&engine.feeds);
                 fill(sending);
                 if engine.sleepers.any() {
                     engine.wake_one_worker();
@@ -168,6 +181,7 @@ impl<T> FeedSender<T> {
     /// Finds room for up to `wanted` tasks, stamps those that need it, and says how many fit.
     #[inline]
     fn reserve(&mut self, wanted: usize) -> Result<usize, Reason> {
+        let since = self.waiting_since.take();
         if self.is_closed {
             return Err(Reason::Closing);
         }
@@ -177,12 +191,18 @@ impl<T> FeedSender<T> {
         }
         let (start, room) = (self.producer.position(), self.producer.room());
         if room == 0 {
-            return Err(self.engine.unless_closing(Reason::Saturated));
+            let refusal = self
+                .engine
+                .check_level(self.producer.ring().priority())
+                .err();
+            return Err(self
+                .engine
+                .unless_closing(refusal.unwrap_or(Reason::Saturated)));
         }
         let end = start + room.min(wanted as u64);
         let mut clear_until = if self.is_screened { 0 } else { u64::MAX };
         if let Some(stamps) = self.stamps {
-            let (mut position, mut now) = (stamps.next(start), None);
+            let (mut position, mut now) = (stamps.next(start), since);
             // If this send fails, the next must stamp these positions again.
             clear_until = clear_until.min(position);
             while position < end {
@@ -218,10 +238,13 @@ impl<T> FeedSender<T> {
             engine, producer, ..
         } = self;
         let runtime = &engine.settings.runtime;
+        self.waiting_since = engine.settings.stamps_all().then(|| runtime.now());
         if !engine.is_own_worker() {
             runtime.poll(runtime.after(timeout), || {
                 producer.refresh();
-                producer.room() > 0 || !engine.lifecycle.ctl().load().is_running()
+                producer.room() > 0
+                    || !engine.lifecycle.ctl().load().is_running()
+                    || engine.check_level(producer.ring().priority()).is_err()
             });
         }
     }
@@ -239,6 +262,9 @@ impl<T> FeedSender<T> {
 
 impl<T> Drop for FeedSender<T> {
     fn drop(&mut self) {
+        if self.engine.lifecycle.ctl().load().is_orphaned() {
+            return;
+        }
         self.producer.close();
         self.engine.prune_feeds();
         // The worker shares the ring, which is freed only when it has let go too.

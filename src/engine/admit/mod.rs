@@ -4,6 +4,8 @@
 //! in place needs. Whatever is rare goes on to [`slow`], which is compiled once.
 
 pub(crate) mod batch;
+mod caller;
+mod dead;
 pub(crate) mod feed;
 mod slow;
 pub(crate) mod wait;
@@ -13,15 +15,15 @@ use std::time::Duration;
 
 use super::Engine;
 use super::hooks::is_nested_too_deep;
-use super::ledger::Event;
 use super::ledger::counters::{Admissions, Counter};
 use super::lifecycle::ctl::Snapshot;
 use super::lifecycle::gate;
 use super::lifecycle::shutdown::TerminationGuard;
-use super::queue::{Entry, Meta, Placed, Queue, Size, dispatch};
+use super::queue::{Aside, Entry, Meta, Placed, Queue, dispatch};
 use super::sleep::Claim;
+use crate::sys::sync::spin_for;
 use crate::sys::time::NEVER;
-use crate::task::{Loss, Options, Reason, Rejected};
+use crate::task::{Ending, Job, Loss, Options, Reason, Rejected};
 
 type Permit<'a> = gate::Permit<'a, Admissions>;
 
@@ -36,13 +38,15 @@ pub(crate) enum Attempt {
     Evicting(usize),
     /// By a policy, for a task that it deferred.
     Replay,
+    /// The same, by a policy that the workers of a closing pool are waiting for.
+    LateReplay,
 }
 
 impl Attempt {
     #[inline(always)]
     fn counter(self, counts: &Admissions) -> &Counter {
         match self {
-            Self::Replay => &counts.replayed,
+            Self::Replay | Self::LateReplay => &counts.replayed,
             Self::First | Self::Again | Self::Evicting(_) => &counts.accepted,
         }
     }
@@ -118,20 +122,17 @@ impl<T> Engine<T> {
     /// Finds out what this pool needs to know about a task. It runs user code.
     #[inline(always)]
     fn describe(&self, task: &T, options: &Options) -> Result<Meta, Reason> {
-        let (settings, runtime) = (&self.settings, &self.settings.runtime);
+        let settings = &self.settings;
         if !settings.supports(options) {
             return Err(Reason::Unsupported);
         }
         let mut meta = Meta::NONE;
         meta.set_priority(options.priority);
-        meta.deadline = options.deadline.map_or(NEVER, |at| runtime.time_of(at));
         meta.bytes = self.weight_of(task)?;
         meta.key = self.key_of(task)?;
+        meta.deadline = self.deadline_of(options);
         if settings.stamps_all() || options.at.is_some() {
-            let now = runtime.now();
-            let at = options.at.map_or(0, |at| runtime.time_of(at));
-            meta.ready = now.max(at).min(Meta::LATEST);
-            meta.set_delayed(at > now);
+            self.stamp(&mut meta, options);
         }
         #[cfg(feature = "tracing")]
         if settings.spans {
@@ -140,11 +141,69 @@ impl<T> Engine<T> {
         Ok(meta)
     }
 
-    /// Refuses a task whose weight or key keeps it out however much room there is.
+    #[inline(always)]
+    fn deadline_of(&self, options: &Options) -> u64 {
+        options
+            .deadline
+            .map_or(NEVER, |at| self.settings.runtime.time_of(at))
+    }
+
+    /// Notes when the task could first begin, and returns the time.
+    #[inline(always)]
+    fn stamp(&self, meta: &mut Meta, options: &Options) -> u64 {
+        let runtime = &self.settings.runtime;
+        let now = runtime.now();
+        let at = options.at.map_or(0, |at| runtime.time_of(at));
+        let submitted = options
+            .submitted
+            .map_or(now, |at| runtime.time_of(at).min(now));
+        meta.ready = submitted.max(at).min(Meta::LATEST);
+        meta.set_delayed(at > now);
+        now
+    }
+
+    /// Whether a task that a policy has is past its deadline, or its `max_wait`.
     #[inline]
-    pub(crate) fn check_fits(&self, task: &T) -> Result<(), Reason> {
+    pub(crate) fn has_expired(&self, options: &Options) -> bool {
+        options.deadline.or(options.submitted).is_some() && {
+            let mut meta = Meta::NONE;
+            meta.set_priority(options.priority);
+            meta.deadline = self.deadline_of(options);
+            let now = self.stamp(&mut meta, options);
+            self.staleness.has_expired(&meta, now)
+        }
+    }
+
+    /// `options`, with the time of the submit if this pool needs it. For a task that may have to
+    /// wait somewhere before it is queued.
+    #[inline]
+    pub(crate) fn dated(&self, mut options: Options) -> Options {
+        if self.settings.stamps_all() {
+            options
+                .submitted
+                .get_or_insert_with(|| self.settings.runtime.instant());
+        }
+        options
+    }
+
+    /// Refuses a task whose level, weight or key keeps it out however much room there is.
+    #[inline]
+    pub(crate) fn check_fits(&self, task: &T, options: &Options) -> Result<(), Reason> {
         let checked = self.weight_of(task).and_then(|_| self.key_of(task));
-        checked.map(drop).map_err(|why| self.unless_closing(why))
+        let checked = checked.and_then(|_| self.check_level(options.priority));
+        checked.map_err(|why| self.unless_closing(why))
+    }
+
+    fn check_level(&self, level: u8) -> Result<(), Reason> {
+        (!self.lifecycle.is_level_closed(level))
+            .then_some(())
+            .ok_or(Reason::LevelClosed)
+    }
+
+    /// Whether a worker is submitting what may be a job, and so might join it.
+    #[inline(always)]
+    fn is_own_job(&self) -> bool {
+        size_of::<T>() == size_of::<Job>() && self.is_own_worker()
     }
 
     #[inline(always)]
@@ -180,7 +239,7 @@ impl<T> Engine<T> {
         (!span.is_none()).then(|| {
             Box::new(super::queue::Extra {
                 span: Some(span),
-                receipt: None,
+                ..Default::default()
             })
         })
     }
@@ -203,19 +262,22 @@ impl<T> Engine<T> {
         meta: &mut Meta,
         attempt: Attempt,
     ) -> Result<(), Rejected<T>> {
+        if self.is_own_job() {
+            task = self.own(task);
+        }
         let permit = self.lifecycle.gate().enter();
         let ctl = self.lifecycle.ctl().load();
         if ctl.is_ready() {
             if !Q::BARE {
                 self.sample(&permit, meta);
             }
-            if let Some(claim) = self.claim_idle_worker(queue, ctl, meta, Size::ZERO) {
+            if let Some(claim) = self.claim_idle_worker(queue, ctl, meta, Aside::NONE) {
                 self.hand_over(permit, attempt, claim, task, meta);
                 return Ok(());
             }
-            task = match queue.push(task, meta, Size::ZERO) {
+            task = match queue.push(task, meta, Aside::NONE) {
                 Ok(placed) => {
-                    self.finish(permit, attempt, placed, meta.level());
+                    self.finish(permit, attempt, placed);
                     return Ok(());
                 }
                 Err(task) => task,
@@ -234,11 +296,23 @@ impl<T> Engine<T> {
         outcome
     }
 
+    /// Tells a job that this pool has it. By value, so that other tasks can stay in registers.
+    #[cold]
+    fn own(&self, task: T) -> T {
+        self.hooks
+            .as_job(&task)
+            .inspect(|job| job.set_pool(self.lifecycle.host.id()));
+        task
+    }
+
     /// Whether a full queue is the last word. Without a queue, a worker may just have retired; with
-    /// deadlines, dead tasks may hold the room.
+    /// delays, one may be idle; and dead tasks may hold the room.
     #[inline(always)]
     fn refuses_at_once<Q: Queue<T>>(&self) -> bool {
-        Q::BARE || !(self.settings.seeks_idle_worker() || self.settings.takes_deadlines())
+        let settings = &self.settings;
+        (Q::BARE
+            || !(settings.seeks_idle_worker() || settings.takes_deadlines() || settings.delays))
+            && !self.may_hold_cancelled_jobs()
     }
 
     /// Decides whether the task's latency is recorded, if it gets in under this permit.
@@ -260,7 +334,7 @@ impl<T> Engine<T> {
         queue: &Q,
         ctl: Snapshot,
         meta: &Meta,
-        aside: Size,
+        aside: Aside,
     ) -> Option<Claim<'_, T>> {
         if meta.is_delayed() {
             return None;
@@ -271,19 +345,18 @@ impl<T> Engine<T> {
             let is_busy = !queue.is_direct() && !ctl.can_grow() && !self.workers.any_looks_idle();
             return (!is_busy).then(|| self.seek_idle_worker(aside))?;
         }
-        (mailbox.looks_idle() && !queue.has_ready()).then(|| mailbox.claim())?
+        let is_free = || self.settings.has_short_cut() && !aside.wants_worker();
+        (mailbox.looks_idle() && !queue.has_ready() && is_free()).then(|| mailbox.claim())?
     }
 
     #[inline(never)]
-    fn seek_idle_worker(&self, aside: Size) -> Option<Claim<'_, T>> {
-        let mailboxes = || self.workers.slots().map(|slot| slot.mailbox());
-        if self.queue.is_direct() {
-            // With no queue, an idle worker is the room that a waiter has claimed.
-            let mut idle = mailboxes().filter(|mailbox| mailbox.is_idle());
-            idle.by_ref().take(aside.tasks as usize).for_each(drop);
-            return idle.find_map(|mailbox| mailbox.claim());
-        }
-        (!self.queue.has_ready()).then(|| mailboxes().find_map(|mailbox| mailbox.claim()))?
+    fn seek_idle_worker(&self, aside: Aside) -> Option<Claim<'_, T>> {
+        let mailboxes = self.workers.slots().map(|slot| slot.mailbox());
+        // An idle worker may be the room that a waiter has claimed.
+        let mut idle = mailboxes
+            .filter(|mailbox| mailbox.is_idle())
+            .skip(aside.wants_worker().into());
+        (!self.queue.has_ready()).then(|| idle.find_map(|mailbox| mailbox.claim()))?
     }
 
     #[inline(always)]
@@ -303,16 +376,16 @@ impl<T> Engine<T> {
 
     /// Counts a task that a queue has taken, leaves the gate, and does what its place calls for.
     #[inline(always)]
-    fn finish(&self, permit: Permit<'_>, attempt: Attempt, placed: Placed<T>, level: usize) {
+    fn finish(&self, permit: Permit<'_>, attempt: Attempt, placed: Placed<T>) {
         attempt.counter(&permit).bump();
         match placed {
             Placed::Ready => {
-                permit.pushed.at(level).bump();
                 drop(permit);
                 if self.sleepers.any() {
                     self.wake_one_worker();
                 }
             }
+            Placed::NearlyFull => self.fall_back(permit),
             Placed::Delayed { soonest } => {
                 drop(permit);
                 if soonest {
@@ -320,9 +393,9 @@ impl<T> Engine<T> {
                 }
             }
             Placed::Replacing(older) => {
-                permit.evicted.bump();
+                permit.displacing.bump();
                 permit.superseded.bump();
-                if !self.hooks.loses_unseen() || older.meta.extra.is_some() {
+                if !self.hooks.ends_unseen(&older) {
                     self.report_superseded(permit, older);
                 }
             }
@@ -331,7 +404,18 @@ impl<T> Engine<T> {
 
     #[inline(never)]
     fn report_superseded(&self, permit: Permit<'_>, older: Entry<T>) {
-        self.report_outside(permit, || self.hooks.lose(older, Loss::Superseded));
+        self.report_outside(permit, || {
+            _ = self.hooks.end(older, &Ending::Lost(Loss::Superseded))
+        });
+    }
+
+    /// Wakes a worker, and lets the workers pull ahead if this submitter has caught up with them.
+    #[inline(never)]
+    fn fall_back(&self, permit: Permit<'_>) {
+        let spin = permit.ends_long_run().then(|| self.end_run(&permit));
+        drop(permit);
+        self.wake_one_worker();
+        spin_for(spin.unwrap_or_default());
     }
 
     /// How long a submitter that has filled the queue should let the workers pull ahead.
@@ -367,11 +451,15 @@ impl<T> Engine<T> {
     pub(crate) fn defer(
         &self,
         task: T,
+        level: u8,
         keep: impl FnOnce(T) -> Result<(), (T, Reason)>,
     ) -> Result<(), (T, Reason)> {
         let deferred = self.lifecycle.deferrals().enter();
         if !self.lifecycle.ctl().load().is_running() {
             return Err((task, Reason::Closing));
+        }
+        if let Err(reason) = self.check_level(level) {
+            return Err((task, reason));
         }
         keep(task)?;
         deferred.bump();
@@ -380,7 +468,7 @@ impl<T> Engine<T> {
 
     /// Counts and reports a task that was never admitted.
     pub(crate) fn discard(&self, task: T, why: Loss) {
-        self.ledger.count(Event::Discarded);
-        self.hooks.lose(Entry::bare(task), why);
+        self.ledger.count_discard(why);
+        _ = self.hooks.end(Entry::bare(task), &Ending::Lost(why));
     }
 }

@@ -1,25 +1,23 @@
-//! The rare parts of admission: starting a worker, pacing, clearing dead tasks, and evicting.
+//! The rare parts of admission: starting a worker, pacing, making room, and evicting.
 
 use std::time::Duration;
 
 use super::{Attempt, Permit};
 use crate::engine::Engine;
-use crate::engine::hooks::is_nested_too_deep;
 use crate::engine::ledger::Event;
-use crate::engine::ledger::counters::Counter;
 use crate::engine::lifecycle::ctl::{Snapshot, State};
 use crate::engine::lifecycle::shutdown::TerminationGuard;
-use crate::engine::queue::{Entry, Meta, Queue, Size};
+use crate::engine::queue::{Aside, Entry, Meta, Queue, Victims};
 use crate::engine::worker::NotStarted;
-use crate::sys::few::Few;
-use crate::sys::sync::spin_for;
-use crate::task::{Job, Loss, Reason, Rejected};
+use crate::sys::sync::{spin_for, thread};
+use crate::task::{Ending, Loss, Reason, Rejected};
 
 /// What one submit may still do.
 struct Budget {
     /// `false` once the system has refused a thread.
     may_start: bool,
     may_spin: bool,
+    may_purge: bool,
     /// How many dead tasks it may clear. An `on_loss` that submits could otherwise keep it busy.
     sweeps: Option<usize>,
     /// Whether the room that is set aside is its own.
@@ -31,6 +29,10 @@ enum Next {
     Refuse(Reason),
     /// Room has been made.
     Retry,
+    /// Cancelled jobs may hold the room.
+    Purge,
+    /// Another submitter is purging.
+    Yield,
     /// The submitter has caught up with the workers, and should try again after this long.
     Spin(Duration),
     /// A worker should start, with this task as its first.
@@ -51,6 +53,7 @@ impl<T> Engine<T> {
         let mut budget = Budget {
             may_start: true,
             may_spin: true,
+            may_purge: true,
             sweeps: None,
             has_claim,
         };
@@ -62,7 +65,15 @@ impl<T> Engine<T> {
             };
             let started = match next {
                 Next::Refuse(reason) => return Err(Rejected::new(task, reason)),
-                Next::Retry => continue,
+                Next::Retry => Ok(()),
+                Next::Purge => {
+                    self.purge();
+                    continue;
+                }
+                Next::Yield => {
+                    thread::yield_now();
+                    continue;
+                }
                 Next::Spin(span) => {
                     spin_for(span);
                     continue;
@@ -71,9 +82,18 @@ impl<T> Engine<T> {
                 Next::StartWith(seen) => match self.start(seen, None) {
                     Ok(starting) => {
                         let permit = self.lifecycle.gate().enter();
-                        starting
-                            .with_task(|claim| self.hand_over(permit, attempt, claim, task, meta));
-                        return Ok(());
+                        // The pool may have closed while the thread started.
+                        if self
+                            .check_open(self.lifecycle.ctl().load(), meta, attempt)
+                            .is_ok()
+                        {
+                            starting.with_task(|claim| {
+                                self.hand_over(permit, attempt, claim, task, meta)
+                            });
+                            return Ok(());
+                        }
+                        starting.without_task();
+                        continue;
                     }
                     Err(why) => Err(why),
                 },
@@ -83,6 +103,17 @@ impl<T> Engine<T> {
                 failed.rescue();
             }
         }
+    }
+
+    /// Refuses a task that the pool's state keeps out. The caller is inside the gate.
+    fn check_open(&self, ctl: Snapshot, meta: &Meta, attempt: Attempt) -> Result<(), Reason> {
+        let is_in_time = || !meta.is_delayed() || meta.ready <= self.last_due_at_shutdown();
+        match ctl.state() {
+            State::Running => {}
+            State::Shutdown if attempt == Attempt::LateReplay && is_in_time() => {}
+            _ => return Err(Reason::Closing),
+        }
+        self.check_level(meta.priority())
     }
 
     /// One pass through the gate.
@@ -95,15 +126,17 @@ impl<T> Engine<T> {
     ) -> Result<(), (T, Next)> {
         let permit = self.lifecycle.gate().enter();
         let ctl = self.lifecycle.ctl().load();
-        if !ctl.is_running() {
-            return Err((task, Next::Refuse(Reason::Closing)));
+        if let Err(reason) = self.check_open(ctl, meta, attempt) {
+            return Err((task, Next::Refuse(reason)));
+        } else if ctl.is_purging() {
+            return Err((task, Next::Yield));
         }
         self.sample(&permit, meta);
         // Whether the task may go straight to a worker.
-        let runs_now = |ctl: Snapshot| !meta.is_delayed() && !ctl.is_paused();
+        let runs_now = |meta: &Meta, ctl: Snapshot| !meta.is_delayed() && !ctl.is_paused();
         let start = |ctl: Snapshot| {
             // A lone worker keeps order, so it may not take a task ahead of queued ones.
-            if runs_now(ctl) && (ctl.workers() > 0 || self.queue.is_empty()) {
+            if runs_now(meta, ctl) && (ctl.workers() > 0 || self.queue.is_empty()) {
                 Next::StartWith(ctl)
             } else {
                 Next::StartFor(ctl)
@@ -116,10 +149,10 @@ impl<T> Engine<T> {
             return Err((task, Next::Refuse(Reason::SpawnFailed)));
         }
         let aside = match budget.has_claim {
-            true => Size::ZERO,
+            true => Aside::NONE,
             false => self.waiters.aside(meta.priority()),
         };
-        if runs_now(ctl)
+        if runs_now(meta, ctl)
             && let Some(claim) = self.claim_idle_worker(&self.queue, ctl, meta, aside)
         {
             self.hand_over(permit, attempt, claim, task, meta);
@@ -132,24 +165,36 @@ impl<T> Engine<T> {
         }
         let task = match self.queue.push(task, meta, aside) {
             Ok(placed) => {
-                self.finish(permit, attempt, placed, meta.level());
+                self.finish(permit, attempt, placed);
                 return Ok(());
             }
             Err(task) => task,
         };
+        // Delayed tasks can fill the queue while workers are idle.
+        if self.settings.delays
+            && self.settings.level_capacities.is_empty()
+            && runs_now(meta, ctl)
+            && let Some(claim) = self.seek_idle_worker(aside)
+        {
+            self.hand_over(permit, attempt, claim, task, meta);
+            return Ok(());
+        }
         // A worker that has just retired is no longer idle, but it has left room for a new one.
         let latest = self.lifecycle.ctl().load();
-        if !latest.is_running() {
-            return Err((task, Next::Refuse(Reason::Closing)));
+        if let Err(reason) = self.check_open(latest, meta, attempt) {
+            return Err((task, Next::Refuse(reason)));
         }
         if attempt == Attempt::First && budget.may_spin && !grows(latest) && permit.ends_long_run()
         {
             budget.may_spin = false;
             return Err((task, Next::Spin(self.end_run(&permit))));
         }
-        let Err(permit) = self.clear_dead(permit, budget) else {
+        let Err(permit) = self.clear_head(permit, &mut budget.sweeps) else {
             return Err((task, Next::Retry));
         };
+        if std::mem::take(&mut budget.may_purge) && self.may_hold_cancelled_jobs() {
+            return Err((task, Next::Purge));
+        }
         if grows(latest) {
             let is_first = latest.workers() == 0 && !self.queue.is_empty();
             let next = if is_first {
@@ -162,56 +207,9 @@ impl<T> Engine<T> {
         match attempt {
             Attempt::Evicting(levels) => return self.evict_for(permit, task, meta, aside, levels),
             Attempt::First => self.count_saturation(permit),
-            Attempt::Again | Attempt::Replay => {}
+            Attempt::Again | Attempt::Replay | Attempt::LateReplay => {}
         }
         Err((task, Next::Refuse(Reason::Saturated)))
-    }
-
-    /// Ends the expired and cancelled tasks at the head of the queue. If there are none, it gives
-    /// the permit back.
-    fn clear_dead<'a>(&'a self, permit: Permit<'a>, budget: &mut Budget) -> Result<(), Permit<'a>> {
-        if !self.settings.takes_deadlines() || is_nested_too_deep() {
-            return Err(permit);
-        }
-        let left = budget.sweeps.get_or_insert_with(|| self.queue.len().max(1));
-        let now = self.settings.runtime.now();
-        let mut is_dead = |task: &T, meta: &Meta| {
-            self.staleness.has_expired(meta, now)
-                || self.hooks.as_job(task).is_some_and(Job::is_cancelled)
-        };
-        let wait_for_workers = || self.workers.wait_for_taking();
-        let mut remove = |permit: &Permit<'_>| {
-            *left = left.checked_sub(1)?;
-            let dead = self.queue.remove_dead(&mut is_dead, &wait_for_workers);
-            dead.inspect(|dead| permit.note_removal(&dead.meta))
-        };
-        let Some(first) = remove(&permit) else {
-            return Err(permit);
-        };
-        self.report_outside(permit, || {
-            self.end_dead(first);
-            loop {
-                let permit = self.lifecycle.gate().enter();
-                let is_running = self.lifecycle.ctl().load().is_running();
-                let Some(dead) = is_running.then(|| remove(&permit)).flatten() else {
-                    break;
-                };
-                drop(permit);
-                self.end_dead(dead);
-            }
-        });
-        Ok(())
-    }
-
-    fn end_dead(&self, dead: Entry<T>) {
-        if (self.hooks.as_job(&dead.task)).is_some_and(|job| !job.begin()) {
-            self.ledger.count(Event::Cancelled);
-            self.hooks.call(|| drop(dead));
-        } else {
-            self.ledger.count(Event::Expired);
-            self.hooks.lose(dead, Loss::Expired);
-        }
-        self.announce_room();
     }
 
     fn evict_for(
@@ -219,21 +217,25 @@ impl<T> Engine<T> {
         permit: Permit<'_>,
         task: T,
         meta: &mut Meta,
-        aside: Size,
+        aside: Aside,
         levels: usize,
     ) -> Result<(), (T, Next)> {
-        let mut victims = Few::default();
+        let mut victims = Victims::new();
         let pushed = (self.queue).push_evicting(task, meta, aside, levels, &mut victims);
         for victim in victims.iter() {
-            permit.evicted.bump();
-            permit.pushed_out.bump();
+            permit.displacing.bump();
+            // One that its policy still has is no loss.
+            match victim.meta.is_retained() {
+                true => self.ledger.count(Event::Evicted),
+                false => permit.evicted.bump(),
+            };
             permit.note_removal(&victim.meta);
         }
         // The victims are reported outside the gate, and termination must wait for that too.
         let guard = (!victims.is_empty()).then(|| TerminationGuard::new(self));
         let outcome = match pushed {
             Ok(placed) => {
-                self.finish(permit, Attempt::Again, placed, meta.level());
+                self.finish(permit, Attempt::Again, placed);
                 Ok(())
             }
             Err(task) => {
@@ -242,11 +244,11 @@ impl<T> Engine<T> {
             }
         };
         for victim in victims {
-            self.hooks.lose(victim, Loss::Evicted);
+            _ = self.hooks.end(victim, &Ending::Lost(Loss::Evicted));
         }
         if guard.is_some() && self.settings.max_bytes.is_some() {
             // A victim may have been larger than the task that took its place.
-            self.announce_room();
+            self.announce_room_lightly();
         }
         drop(guard);
         outcome
@@ -256,19 +258,27 @@ impl<T> Engine<T> {
     pub(in crate::engine) fn requeue(
         &self,
         Entry { task, mut meta }: Entry<T>,
-        requeued: &Counter,
     ) -> Result<(), Entry<T>> {
-        let permit = self.lifecycle.gate().enter();
-        if self.lifecycle.ctl().load().state() >= State::Stop {
+        let permit = loop {
+            let permit = self.lifecycle.gate().enter();
+            if !self.lifecycle.ctl().load().is_purging() {
+                break permit;
+            }
+            drop(permit);
+            thread::yield_now();
+        };
+        if self
+            .check_open(self.lifecycle.ctl().load(), &meta, Attempt::LateReplay)
+            .is_err()
+        {
             return Err(Entry { task, meta });
         }
         // It must not replace a newer task of its key.
         meta.key = Meta::NO_KEY;
-        if let Err(task) = self.queue.push(task, &mut meta, Size::ZERO) {
+        if let Err(task) = self.queue.push(task, &mut meta, Aside::NONE) {
             return Err(Entry { task, meta });
         }
-        permit.pushed.at(meta.level()).bump();
-        requeued.bump();
+        self.workers.note_return();
         drop(permit);
         self.wake_all_workers();
         Ok(())

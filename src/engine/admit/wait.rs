@@ -1,17 +1,25 @@
 //! Waiting for room in a full pool.
 
-use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use super::Attempt;
 use crate::engine::Engine;
 use crate::engine::lifecycle::ctl::State;
-use crate::engine::queue::{Entry, Extra, Meta};
+use crate::engine::queue::{Aside, Entry, Extra, Meta};
 use crate::engine::waiters::{Ticket, Wakes};
-use crate::sys::wake::Wake;
-use crate::task::{Options, Reason, Receipt, Rejected};
+use crate::sys::wake::{Parker, Wake};
+use crate::task::{Options, Reason, Rejected};
 
-/// A submitter's place in the line. Dropping it passes on any wake-up that it has not used.
+/// How a wait stands after an offer.
+#[must_use]
+pub(crate) enum Offered<T> {
+    Done(Result<(), Rejected<T>>),
+    /// Offer it again once the waiter has been woken.
+    Waiting(Entry<T>),
+}
+
+/// A place in the line, for a thread or a future alike. Dropping it passes on any wake-up that it
+/// has not used.
 pub(crate) struct Waiter<'a, T> {
     engine: &'a Engine<T>,
     ticket: Option<Ticket>,
@@ -31,21 +39,24 @@ impl<'a, T> Waiter<'a, T> {
         self.ticket.is_some()
     }
 
-    /// Offers a task. `Continue` gives it back to be offered again when `wake` has been used.
     pub(crate) fn offer(
         &mut self,
-        task: T,
-        options: &Options,
+        Entry { task, mut meta }: Entry<T>,
+        attempt: Attempt,
         wake: Wake,
-    ) -> ControlFlow<Result<(), Rejected<T>>, T> {
-        // A refusal here is final whatever its reason, since the waiter has not joined the line.
-        let Entry { task, mut meta } = match self.engine.entry_of(task, options) {
-            Ok(entry) => entry,
-            Err(refused) => return Break(Err(refused)),
-        };
-        match self.admit(task, &mut meta, Attempt::Again, wake) {
-            Err(full) if full.reason() == Reason::Saturated => Continue(full.into_inner()),
-            outcome => Break(outcome),
+    ) -> Offered<T> {
+        if meta.is_delayed() && self.engine.settings.runtime.has_come(meta.ready) {
+            meta.set_delayed(false);
+        }
+        match self.admit(task, &mut meta, attempt, wake) {
+            Err(full) if full.reason() == Reason::Saturated => Offered::Waiting(Entry {
+                task: full.into_inner(),
+                meta,
+            }),
+            outcome => {
+                self.leave(false);
+                Offered::Done(outcome)
+            }
         }
     }
 
@@ -64,7 +75,7 @@ impl<'a, T> Waiter<'a, T> {
                 outcome => return outcome,
             };
         }
-        let (ctl, size) = (engine.lifecycle.ctl(), (meta.priority(), meta.bytes));
+        let (ctl, size) = (engine.lifecycle.ctl(), (meta.priority(), Aside::of(meta)));
         let wakes;
         (self.has_claim, wakes) = engine.waiters.join(ctl, &mut self.ticket, size, wake);
         engine.deliver(wakes);
@@ -84,7 +95,12 @@ impl<'a, T> Waiter<'a, T> {
         let settings = &self.engine.settings;
         (self.engine).admit_slowly(task, meta, attempt, self.has_claim)?;
         // With weights or keys, the room that one task left may be enough for several.
-        self.leave(was_woken && settings.max_bytes.is_none() && settings.keys.is_none());
+        self.leave(
+            was_woken
+                && settings.max_bytes.is_none()
+                && settings.keys.is_none()
+                && settings.level_capacities.is_empty(),
+        );
         Ok(())
     }
 
@@ -113,6 +129,14 @@ impl<T> Engine<T> {
         }
     }
 
+    /// The same for a submitter, which neither waits for the line's lock nor allocates.
+    pub(super) fn announce_room_lightly(&self) {
+        if self.waiters.any() {
+            self.waiters.owe();
+            self.deliver(Wakes::default());
+        }
+    }
+
     #[cold]
     fn wake_first_waiter(&self) {
         self.deliver((self.waiters).notify(self.lifecycle.ctl(), &self.settings.runtime));
@@ -132,14 +156,68 @@ impl<T> Engine<T> {
         }
     }
 
-    fn deliver(&self, wakes: Wakes) {
-        for waiter in wakes.waiters {
-            self.hooks.call(|| waiter.wake());
+    /// Does what a change to the line calls for, and then what submitters have left meanwhile.
+    fn deliver(&self, first: Wakes) {
+        let pay = || {
+            self.waiters
+                .pay(self.lifecycle.ctl(), &self.settings.runtime)
+        };
+        for wakes in std::iter::once(first).chain(std::iter::from_fn(pay)) {
+            for waiter in wakes.waiters {
+                self.hooks.call(move || waiter.wake());
+            }
+            if wakes.worker {
+                self.wake_one_worker();
+            }
+            self.hooks.call(|| drop(wakes.unused));
         }
-        if wakes.worker && self.sleepers.any() {
-            self.wake_one_worker();
+    }
+
+    /// Describes the task, or refuses it. A first attempt does not use this, to save moving the task.
+    pub(crate) fn entry_of(
+        &self,
+        task: T,
+        options: &Options,
+        extra: Option<Extra>,
+    ) -> Result<Entry<T>, Rejected<T>> {
+        let mut meta = match self.describe(&task, options) {
+            Ok(meta) => meta,
+            Err(reason) => return Err(self.refuse(task, reason)),
+        };
+        meta.extra = extra.map(Box::new).or(meta.extra);
+        Ok(Entry { task, meta })
+    }
+
+    /// Offers a task until it is admitted or `timeout` passes.
+    pub(crate) fn wait_to_admit(
+        &self,
+        mut entry: Entry<T>,
+        attempt: Attempt,
+        timeout: Duration,
+    ) -> Result<(), Rejected<T>> {
+        // A submit has just been refused, so it joins the line at once.
+        if timeout.is_zero() || attempt != Attempt::Again {
+            entry.task = match self.admit_slowly(entry.task, &mut entry.meta, attempt, false) {
+                Err(full) if full.reason() == Reason::Saturated && !timeout.is_zero() => {
+                    full.into_inner()
+                }
+                outcome => return outcome,
+            };
         }
-        self.hooks.call(|| drop(wakes.unused));
+        let runtime = &self.settings.runtime;
+        let (deadline, parker) = (runtime.after(timeout), Parker::new());
+        self.block(|| {
+            let mut waiter = Waiter::new(self);
+            loop {
+                entry = match waiter.offer(entry, attempt, parker.wake()) {
+                    Offered::Done(outcome) => return outcome,
+                    Offered::Waiting(entry) => entry,
+                };
+                if self.would_deadlock() || !runtime.park(&parker, deadline) {
+                    return Err(Rejected::new(entry.task, Reason::Saturated));
+                }
+            }
+        })
     }
 
     /// Offers a task that was just refused as saturated until it is admitted or `timeout` passes.
@@ -149,69 +227,7 @@ impl<T> Engine<T> {
         options: &Options,
         timeout: Duration,
     ) -> Result<(), Rejected<T>> {
-        let Entry { task, mut meta } = self.entry_of(task, options)?;
-        self.wait_to_admit(task, &mut meta, Attempt::Again, timeout)
-    }
-
-    /// Offers a task that a policy deferred, and waits up to `wait` for room.
-    pub(crate) fn replay(
-        &self,
-        task: T,
-        options: &Options,
-        receipt: Option<Receipt>,
-        wait: Duration,
-    ) -> Result<(), Rejected<T>> {
-        if receipt.is_some() && !self.settings.receipts {
-            return Err(self.refuse(task, Reason::Unsupported));
-        }
-        let Entry { task, mut meta } = self.entry_of(task, options)?;
-        if receipt.is_some() {
-            meta.extra.get_or_insert_with(Box::<Extra>::default).receipt = receipt;
-        }
-        match self.admit_slowly(task, &mut meta, Attempt::Replay, false) {
-            Err(full) if full.reason() == Reason::Saturated && !wait.is_zero() => {
-                self.wait_to_admit(full.into_inner(), &mut meta, Attempt::Replay, wait)
-            }
-            outcome => outcome,
-        }
-    }
-
-    /// Describes the task, or refuses it. A first attempt does not use this, to save moving the task.
-    fn entry_of(&self, task: T, options: &Options) -> Result<Entry<T>, Rejected<T>> {
-        match self.describe(&task, options) {
-            Ok(meta) => Ok(Entry { task, meta }),
-            Err(reason) => Err(self.refuse(task, reason)),
-        }
-    }
-
-    /// The wait counts towards the task's time in the queue.
-    fn wait_to_admit(
-        &self,
-        mut task: T,
-        meta: &mut Meta,
-        attempt: Attempt,
-        timeout: Duration,
-    ) -> Result<(), Rejected<T>> {
-        let runtime = &self.settings.runtime;
-        if timeout.is_zero() {
-            return self.admit_slowly(task, meta, attempt, false);
-        }
-        let deadline = runtime.after(timeout);
-        self.block(|| {
-            let mut waiter = Waiter::new(self);
-            loop {
-                task = match waiter.admit(task, meta, attempt, Wake::this_thread()) {
-                    Err(full)
-                        if full.reason() == Reason::Saturated
-                            && !self.would_deadlock()
-                            && runtime.park(deadline) =>
-                    {
-                        full.into_inner()
-                    }
-                    outcome => return outcome,
-                };
-            }
-        })
+        self.wait_to_admit(self.entry_of(task, options, None)?, Attempt::Again, timeout)
     }
 
     /// Sleeps, but not past a shutdown, and then offers the task once.

@@ -6,7 +6,7 @@ use super::Sampler;
 use crate::engine::queue::Meta;
 use crate::engine::queue::pacing::SHORTEST_RUN;
 use crate::engine::settings::MAX_LEVELS;
-use crate::sys::sync::{AtomicU64, Backoff, barrier};
+use crate::sys::sync::{AtomicU64, AtomicUsize, Backoff, barrier};
 
 /// A count with one writer at a time, so that adding to it needs no locked instruction.
 #[derive(Default)]
@@ -57,28 +57,26 @@ impl ByLevel {
 pub(crate) struct Admissions {
     pub(crate) accepted: Counter,
     pub(crate) saturated: Counter,
-    pub(crate) evicted: Counter,
+    /// Tasks that took another's room, for pacing.
+    pub(crate) displacing: Counter,
     /// The count of placed tasks when the submitter last looked at the clock, for pacing.
     run_began_at: Counter,
     /// The number of the next task whose latency is recorded.
     next_sample: Counter,
     pub(crate) replayed: Counter,
-    /// Tasks put in a ring, as opposed to a mailbox or the timers.
-    pub(crate) pushed: ByLevel,
     /// Tasks taken out of a ring other than by a worker.
     pub(crate) removed: ByLevel,
-    /// The part of `evicted` that conflation replaced.
+    /// Tasks lost as superseded, and as evicted.
     pub(crate) superseded: Counter,
+    pub(crate) evicted: Counter,
     run_began: Counter,
-    /// The rest of `evicted`. `Stats` adds the two parts, so that each is exact in every reading.
-    pub(crate) pushed_out: Counter,
 }
 
 impl Admissions {
     /// How many tasks found room without making it.
     #[inline]
     fn placed(&self) -> u64 {
-        self.accepted.get().saturating_sub(self.evicted.get())
+        self.accepted.get().saturating_sub(self.displacing.get())
     }
 
     #[inline]
@@ -112,44 +110,6 @@ impl Admissions {
     }
 }
 
-/// What became of a task that a worker took.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fate {
-    Completed,
-    Panicked,
-    Cancelled,
-    Expired,
-    Shed,
-    Abandoned,
-    /// Held for a sink. [`Batches`] counts how it ends.
-    Batched,
-    /// Put back for another worker.
-    Requeued,
-}
-
-impl Fate {
-    const COUNT: usize = Self::Requeued as usize + 1;
-}
-
-/// What became of some [batched](Fate::Batched) tasks.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Tally {
-    pub(crate) completed: usize,
-    pub(crate) panicked: usize,
-    pub(crate) abandoned: usize,
-    /// The part of `panicked` that is still held, to be retried.
-    pub(crate) replayed: usize,
-}
-
-/// The sums of a worker's [`Tally`]s.
-#[derive(Default)]
-pub(crate) struct Batches {
-    pub(crate) completed: Counter,
-    pub(crate) panicked: Counter,
-    pub(crate) abandoned: Counter,
-    pub(crate) replayed: Counter,
-}
-
 /// What a worker counts. The counts belong to its slot, and outlive it.
 #[derive(Default)]
 #[repr(C)]
@@ -157,21 +117,23 @@ pub(crate) struct Work {
     /// Twice the tasks taken, plus one while the worker is [`Taking`].
     takes: AtomicU64,
     /// Steps from one task to the next within a streak. Each stands for one task completed and one
-    /// begun, which neither `endings` nor `takes` counts.
+    /// begun, which neither `handled` nor `takes` counts.
     in_streaks: Counter,
     /// Goes up before and after each call of a handler's method that is given no task.
     other_calls: Counter,
-    endings: [Counter; Fate::COUNT],
+    /// Tasks that left the worker's hand completed, and those that left it in any other way.
+    pub(crate) handled: Counter,
+    pub(crate) put_down: Counter,
     pub(crate) popped: ByLevel,
-    pub(crate) batches: Batches,
+    /// Tasks that its sink has taken.
+    pub(crate) delivered: Counter,
+    /// Tasks in its batch. A drain lowers this too.
+    held: AtomicUsize,
+    /// Whether its sink's last call failed.
+    pub(crate) is_sink_down: std::sync::atomic::AtomicBool,
 }
 
 impl Work {
-    #[inline(always)]
-    pub(crate) fn ended(&self, fate: Fate) -> &Counter {
-        &self.endings[fate as usize]
-    }
-
     fn taken(&self) -> u64 {
         // Acquire: pairs with the store in the drop of `Taking`.
         self.takes.load(Acquire) / 2
@@ -182,28 +144,29 @@ impl Work {
     }
 
     pub(crate) fn completed(&self) -> u64 {
-        self.ended(Fate::Completed).get() + self.in_streaks.get() + self.batches.completed.get()
+        self.handled.get() + self.in_streaks.get() + self.delivered.get()
     }
 
     /// Whether the worker has a task in hand. A task begun during the call may count as one.
     pub(crate) fn is_busy(&self) -> bool {
-        let ended: u64 = self.endings.iter().map(Counter::get).sum();
+        let ended = self.handled.get() + self.put_down.get();
         self.taken() > ended
     }
 
-    pub(crate) fn count_batch(&self, tally: Tally) {
-        // First, so that `held` never misses a task that is being retried.
-        self.batches.replayed.add(tally.replayed as u64);
-        self.batches.completed.add(tally.completed as u64);
-        self.batches.panicked.add(tally.panicked as u64);
-        self.batches.abandoned.add(tally.abandoned as u64);
+    #[inline]
+    pub(crate) fn held(&self) -> usize {
+        // Acquire: pairs with `release`.
+        self.held.load(Acquire)
     }
 
-    /// How many tasks the worker holds for its sink. Some that end during the call may count.
-    pub(crate) fn held(&self) -> u64 {
-        let batches = &self.batches;
-        let ended = batches.completed.get() + batches.panicked.get() + batches.abandoned.get();
-        self.ended(Fate::Batched).get() + batches.replayed.get() - ended
+    /// Counts tasks as moved from the worker's hand to its batch.
+    pub(crate) fn hold(&self, tasks: usize) {
+        self.held.fetch_add(tasks, Relaxed);
+        self.put_down.add(tasks as u64);
+    }
+
+    pub(crate) fn release(&self, tasks: usize) {
+        self.held.fetch_sub(tasks, Release);
     }
 
     /// Runs a sink, or a handler's method that is given no task, for a monitor to see it hang.
@@ -248,7 +211,7 @@ impl Work {
     /// Counts the first task of a streak as begun. The last one's ending is counted like any other.
     #[inline(always)]
     pub(crate) fn begin_streak(&self) -> StreakCount<'_> {
-        Taking(&self.takes, self.takes.load(Relaxed)).took();
+        Taking(&self.takes, self.takes.load(Relaxed)).took(1);
         StreakCount(&self.in_streaks.0, self.in_streaks.get())
     }
 
@@ -269,10 +232,10 @@ impl Work {
 pub(crate) struct Taking<'a>(&'a AtomicU64, u64);
 
 impl Taking<'_> {
-    /// Ends it, and counts a task as begun.
+    /// Ends it, and counts tasks as taken.
     #[inline(always)]
-    pub(crate) fn took(mut self) {
-        self.1 += 2;
+    pub(crate) fn took(mut self, tasks: usize) {
+        self.1 += 2 * tasks as u64;
     }
 }
 

@@ -16,31 +16,70 @@ use crossbeam_utils::CachePadded;
 pub(crate) use self::latency::Sampler;
 use super::lifecycle::gate::own_stripe;
 use crate::sys::sync::STRIPES;
-use crate::task::Reason;
+use crate::task::{Ending, Loss, Reason};
 
 /// What any thread may count, outside the gate.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Event {
     RanInCaller,
-    Discarded,
     Forwarded,
+    FeedSaturated,
+    /// Deferred to a store that outlives the process.
+    Stored,
     DeferredLost,
+    /// Taken from a policy only to be ended. It counts as replayed, and so does the next.
+    Recalled,
+    Retried,
+    Panicked,
+    Failed,
+    Cancelled,
+    Evicted,
+    Expired,
+    Shed,
     Abandoned,
     Drained,
-    /// Removed from the queue by a submitter that needed its room. The same goes for `Cancelled`.
-    Expired,
-    Cancelled,
-    FeedSaturated,
 }
 
 impl Event {
-    const COUNT: usize = Self::FeedSaturated as usize + 1;
+    const COUNT: usize = Self::Drained as usize + 1;
+}
+
+/// What is counted for a task that has left a place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub(crate) enum Fate {
+    Completed,
+    /// It waits on, somewhere else.
+    Moved,
+    /// With the reason that `on_loss` was given, if the task was a loss.
+    Ended(Event, Option<Loss>),
+}
+
+impl Fate {
+    #[inline]
+    pub(crate) fn of(ending: &Ending, loss: Option<Loss>) -> Self {
+        let event = match ending {
+            Ending::Completed => return Self::Completed,
+            Ending::Panicked(_) => Event::Panicked,
+            Ending::SinkDown(_) | Ending::Undeliverable(_) => Event::Failed,
+            Ending::Cancelled => Event::Cancelled,
+            Ending::Lost(Loss::Evicted | Loss::Superseded) => Event::Evicted,
+            Ending::Lost(Loss::Expired) => Event::Expired,
+            Ending::Lost(Loss::Shed) => Event::Shed,
+            Ending::Lost(Loss::Drained) | Ending::Unfinished => Event::Drained,
+            Ending::Lost(_) | Ending::BatchPanicked(_) => Event::Abandoned,
+        };
+        Self::Ended(event, loss)
+    }
 }
 
 #[derive(Default)]
 struct Stripe {
     events: [AtomicU64; Event::COUNT],
     rejections: [AtomicU64; Reason::ALL.len()],
+    /// The losses of tasks that were never admitted, and then all the others.
+    discards: [AtomicU64; Loss::ALL.len()],
+    losses: [AtomicU64; Loss::ALL.len()],
 }
 
 /// A recent saturation.
@@ -70,7 +109,23 @@ impl Ledger {
     /// Returns the count before, on this thread's stripe.
     #[inline]
     pub(crate) fn count(&self, event: Event) -> u64 {
-        self.stripes[own_stripe()].events[event as usize].fetch_add(1, Relaxed)
+        // Release: pairs with the load in `sum`, so whoever sees a task counted finds it reported.
+        self.stripes[own_stripe()].events[event as usize].fetch_add(1, Release)
+    }
+
+    /// A completed task is its worker's to count.
+    pub(crate) fn count_fate(&self, fate: Fate) {
+        if let Fate::Ended(event, loss) = fate {
+            if let Some(loss) = loss {
+                self.stripes[own_stripe()].losses[loss as usize].fetch_add(1, Relaxed);
+            }
+            self.count(event);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn count_discard(&self, loss: Loss) {
+        self.stripes[own_stripe()].discards[loss as usize].fetch_add(1, Relaxed);
     }
 
     #[inline]
@@ -79,10 +134,10 @@ impl Ledger {
     }
 
     fn sum(&self, count: impl Fn(&Stripe) -> &AtomicU64) -> u64 {
-        self.stripes.iter().map(|s| count(s).load(Relaxed)).sum()
+        self.stripes.iter().map(|s| count(s).load(Acquire)).sum()
     }
 
-    fn events(&self, event: Event) -> u64 {
+    pub(super) fn events(&self, event: Event) -> u64 {
         self.sum(|stripe| &stripe.events[event as usize])
     }
 

@@ -1,12 +1,15 @@
 //! Gathering a pool's figures from its parts.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::Event;
-use super::counters::{Fate, Work};
+use super::counters::Work;
 use super::latency::Latency;
 use super::stats::{Figure, Saturation, Stats, WorkerStats};
 use crate::engine::Engine;
 use crate::engine::queue::{Limits, Queue};
-use crate::task::Reason;
+use crate::engine::throttle::Throttle;
+use crate::task::{Loss, Reason};
 
 impl<T> Engine<T> {
     pub(crate) fn stats(&self) -> Stats {
@@ -18,30 +21,33 @@ impl<T> Engine<T> {
         } = self;
         let (ctl, gate) = (self.lifecycle.ctl().load(), self.lifecycle.gate());
         let limits = self.queue.limits();
-        let ended = |fate| workers.sum(|work| work.ended(fate).get());
+        let throttle = self.throttle.as_ref().map(Throttle::figures);
+        let discards = Loss::ALL.map(|loss| ledger.sum(|stripe| &stripe.discards[loss as usize]));
+        let evicted = gate.sum(|counts| counts.evicted.get());
         // Counts are read from a task's end back to its start, so that a reader seldom sees one
         // ended and not yet accepted.
         let mut stats = Stats {
             completed: workers.sum(Work::completed),
-            panicked: ended(Fate::Panicked) + workers.sum(|work| work.batches.panicked.get()),
-            cancelled: ended(Fate::Cancelled) + ledger.events(Event::Cancelled),
-            expired: ended(Fate::Expired) + ledger.events(Event::Expired),
-            shed: ended(Fate::Shed),
-            abandoned: ended(Fate::Abandoned)
-                + ledger.events(Event::Abandoned)
-                + workers.sum(|work| work.batches.abandoned.get()),
+            panicked: ledger.events(Event::Panicked),
+            failed: ledger.events(Event::Failed),
+            cancelled: ledger.events(Event::Cancelled),
+            expired: ledger.events(Event::Expired),
+            shed: ledger.events(Event::Shed),
+            abandoned: ledger.events(Event::Abandoned),
             drained: ledger.events(Event::Drained),
+            evicted: ledger.events(Event::Evicted),
             superseded: gate.sum(|counts| counts.superseded.get()),
-            evicted: gate.sum(|counts| counts.pushed_out.get()),
+            lost_for: std::array::from_fn(|loss| {
+                discards[loss] + ledger.sum(|stripe| &stripe.losses[loss])
+            }),
             ..Stats::default()
         };
         for slot in workers.slots() {
-            if self.hooks.batch.is_some() {
-                stats.running += slot.work().held() as usize;
-            }
+            stats.running += slot.work().held();
+            stats.sinks_down += usize::from(slot.work().is_sink_down.load(Relaxed));
             match (slot.work().is_busy(), slot.mailbox().is_full()) {
                 (false, false) => {}
-                (false, true) if ctl.is_paused() => stats.queued += 1,
+                (false, true) if ctl.is_paused() || throttle.is_some() => stats.queued += 1,
                 _ => stats.running += 1,
             }
         }
@@ -52,11 +58,12 @@ impl<T> Engine<T> {
             feed_queued: feeds.queued,
             deferred_lost: ledger.events(Event::DeferredLost),
             replayed: gate.sum(|counts| counts.replayed.get())
-                + workers.sum(|work| work.batches.replayed.get()),
+                + ledger.events(Event::Recalled)
+                + ledger.events(Event::Retried),
             accepted: gate.sum(|counts| counts.accepted.get()) + feeds.accepted,
             rejected_for: Reason::ALL.map(|reason| ledger.rejections(reason)),
             ran_in_caller: ledger.events(Event::RanInCaller),
-            discarded: ledger.events(Event::Discarded),
+            discarded: discards.iter().sum(),
             forwarded: ledger.events(Event::Forwarded),
             deferred: self.lifecycle.deferrals().sum(|deferred| deferred.get()),
             saturated: gate.sum(|c| c.saturated.get()) + ledger.events(Event::FeedSaturated),
@@ -74,10 +81,15 @@ impl<T> Engine<T> {
             feed_capacity: feeds.capacity,
             max_bytes: settings.max_bytes,
             max_wait: settings.max_wait.map(|_| self.staleness.max_wait()),
+            rate_limit: throttle.map(|(limit, _)| limit),
+            throttled: throttle.map(|(_, time)| time).unwrap_or_default(),
+            closed_levels: self.lifecycle.closed_levels(),
             paused: ctl.is_paused() && ctl.is_running(),
             ..stats
         };
-        stats.evicted += stats.superseded;
+        stats.lost_for[Loss::Evicted as usize] += evicted;
+        stats.lost_for[Loss::Superseded as usize] += stats.superseded;
+        stats.evicted += evicted + stats.superseded;
         stats.rejected = stats.rejected_for.iter().sum();
         stats.submitted = stats.accepted
             + stats.rejected
@@ -101,8 +113,7 @@ impl<T> Engine<T> {
             let (other_calls, in_other_call) = slot.work().other_calls();
             let mailbox = slot.mailbox();
             let is_sending = || slot.work().held() > 0 && !mailbox.looks_idle();
-            let occupied = busy
-                || !is_paused && (mailbox.is_full() || self.hooks.batch.is_some() && is_sending());
+            let occupied = busy || !is_paused && (mailbox.is_full() || is_sending());
             WorkerStats {
                 index: slot.index(),
                 started,

@@ -3,18 +3,18 @@
 use std::ops::AddAssign;
 use std::time::{Duration, Instant};
 
-use crate::task::Reason;
+use crate::task::{Loss, Reason};
 
 /// A pool's gauges and its ledger.
 ///
-/// Reading takes no lock that a submit or a worker needs, unless the pool has delays or feeds, so
-/// the fields are not all from one instant. No counter ever reads lower than it did before, and whenever the
-/// pool is at rest:
+/// Reading takes no lock that a submit or a worker needs, unless the pool has delays, feeds or a
+/// rate limit, so the fields are not all from one instant. No counter ever reads lower than it did
+/// before, and whenever the pool is at rest:
 ///
 /// ```text
 /// submitted           = accepted + rejected + ran_in_caller + discarded + forwarded + deferred
-/// accepted + replayed = completed + panicked + cancelled + evicted + expired + shed + abandoned
-///                       + drained + queued + running
+/// accepted + replayed = completed + panicked + failed + cancelled + evicted + expired + shed
+///                       + abandoned + drained + queued + running
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -47,6 +47,14 @@ pub struct Stats {
     pub max_wait: Option<Duration>,
     /// Whether the pool is [paused](crate::Remote::pause).
     pub paused: bool,
+    /// A bit for each priority that is [closed](crate::Submitter::close_level), from the lowest.
+    pub closed_levels: u16,
+    /// The present [`rate_limit`](crate::Builder::rate_limit), if the pool has one.
+    pub rate_limit: Option<(u32, Duration)>,
+    /// For how long in all that limit has held tasks back.
+    pub throttled: Duration,
+    /// Workers whose sink's last answer was to [retry](crate::Failure::retry).
+    pub sinks_down: usize,
 
     /// Submits that have returned.
     pub submitted: u64,
@@ -62,22 +70,25 @@ pub struct Stats {
     pub forwarded: u64,
     /// Tasks that the policy took for later.
     pub deferred: u64,
-    /// Deferred tasks that entered the pool, and tasks that returned after their batch failed.
+    /// Deferred tasks that entered the pool, were drained or expired, and tasks that returned after
+    /// their batch failed.
     pub replayed: u64,
     /// Tasks that the policy deferred, or took after a sink failed on them, and then gave up on.
     pub deferred_lost: u64,
 
     /// Tasks whose handler returned, or whose batch the sink took.
     pub completed: u64,
-    /// Tasks whose handler panicked, and each [`Failure`](crate::Failure) of a batched task.
+    /// Tasks whose handler or sink panicked on them.
     pub panicked: u64,
+    /// Tasks that met a sink's [`Failure`](crate::Failure), each time that they did.
+    pub failed: u64,
     /// Tasks that were found cancelled in the queue.
     pub cancelled: u64,
     /// Tasks lost as [`Evicted`](crate::Loss::Evicted) or [`Superseded`](crate::Loss::Superseded).
     pub evicted: u64,
     /// The part of `evicted` that was superseded.
     pub superseded: u64,
-    /// Queued tasks lost as [`Expired`](crate::Loss::Expired).
+    /// Waiting tasks lost as [`Expired`](crate::Loss::Expired).
     pub expired: u64,
     /// Tasks lost as [`Shed`](crate::Loss::Shed).
     pub shed: u64,
@@ -96,6 +107,7 @@ pub struct Stats {
     pub last_saturation: Option<Saturation>,
 
     pub(crate) rejected_for: [u64; Reason::ALL.len()],
+    pub(crate) lost_for: [u64; Loss::ALL.len()],
 }
 
 impl Stats {
@@ -106,7 +118,7 @@ impl Stats {
         }
         named!(
             submitted accepted rejected ran_in_caller discarded forwarded deferred replayed
-            deferred_lost completed panicked cancelled evicted expired shed abandoned drained
+            deferred_lost completed panicked failed cancelled evicted expired shed abandoned drained
             saturated hook_panics
         )
         .into_iter()
@@ -115,6 +127,11 @@ impl Stats {
     /// `rejected`, split by reason.
     pub fn rejections(&self) -> impl Iterator<Item = (Reason, u64)> + use<> {
         Reason::ALL.into_iter().zip(self.rejected_for)
+    }
+
+    /// Every task that [`on_loss`](crate::Builder::on_loss) has heard of, or would have, by reason.
+    pub fn losses(&self) -> impl Iterator<Item = (Loss, u64)> + use<> {
+        Loss::ALL.into_iter().zip(self.lost_for)
     }
 }
 
@@ -132,6 +149,11 @@ impl AddAssign<&Self> for Stats {
                     max_bytes: both(self.max_bytes, other.max_bytes),
                     max_wait: self.max_wait.zip(other.max_wait).map(|(a, b)| a.max(b)),
                     paused: self.paused && other.paused,
+                    closed_levels: self.closed_levels & other.closed_levels,
+                    rate_limit: (self.rate_limit.zip(other.rate_limit))
+                        .filter(|(a, b)| a.1 == b.1)
+                        .map(|(a, b)| (a.0.saturating_add(b.0), a.1)),
+                    lost_for: std::array::from_fn(|loss| self.lost_for[loss] + other.lost_for[loss]),
                     last_saturation: [self.last_saturation, other.last_saturation]
                         .into_iter()
                         .flatten()
@@ -145,8 +167,8 @@ impl AddAssign<&Self> for Stats {
         *self = summed!(
             workers largest_workers core max running queued feed_queued feed_capacity queued_bytes
             submitted accepted rejected ran_in_caller discarded forwarded deferred replayed
-            deferred_lost completed panicked cancelled evicted superseded expired shed abandoned
-            drained saturated hook_panics
+            deferred_lost completed panicked failed cancelled evicted superseded expired shed abandoned
+            drained saturated hook_panics throttled sinks_down
         );
     }
 }

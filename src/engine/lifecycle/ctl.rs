@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crossbeam_utils::CachePadded;
 
-use crate::engine::settings::Sizes;
+use crate::engine::settings::{Settings, Sizes};
 use crate::sys::sync::AtomicU64;
 
 /// Where a pool is in its life. It only ever moves down this list.
@@ -38,11 +38,14 @@ const DRAINING: u64 = 1 << 53;
 const SETS_ASIDE: u64 = 1 << 54;
 /// There are feeds, so `core` and `max` stay 1.
 const FED: u64 = 1 << 55;
-/// Feeds' producers may skip their fence and the check for sleepers. In return, the only worker
-/// clears this and runs a heavy barrier before it parks to wait for a task.
-const UNFENCED: u64 = 1 << 56;
-/// Derived: a feed's producer has nothing to do but fill its slot.
-const FEEDS_READY: u64 = 1 << 59;
+/// A submitter is taking the cancelled tasks out of the queue. Nobody else may touch it.
+const PURGING: u64 = 1 << 56;
+/// A priority level is closed.
+const BARS: u64 = 1 << 57;
+/// This process is a fork of the one that has the workers.
+const ORPHANED: u64 = 1 << 58;
+/// Derived: a worker must not begin any task, not even the one in its mailbox.
+const HELD: u64 = 1 << 59;
 /// Fixed: a submit looks for an idle worker in every slot, and not only in the first.
 const SEEKS: u64 = 1 << 60;
 /// Fixed: workers start up to `max` before anything queues.
@@ -86,12 +89,14 @@ impl Snapshot {
         } else {
             self.core().max(1)
         };
-        let ready = self.is_running() && self.workers() >= wanted && !self.has(PAUSED | SETS_ASIDE);
-        let interrupts = self.dismisses() || self.is_held();
-        let feeds_ready = self.is_unfenced() && self.is_running() && self.workers() > 0;
-        self.with_flag(READY, ready)
-            .with_flag(FEEDS_READY, feeds_ready)
-            .with_flag(INTERRUPTS, interrupts)
+        let is_usual = !self.has(PAUSED | SETS_ASIDE | PURGING | BARS);
+        let is_held = self.has(PAUSED | DRAINING | PURGING) || self.state() >= State::Stop;
+        self.with_flag(
+            READY,
+            self.is_running() && self.workers() >= wanted && is_usual,
+        )
+        .with_flag(HELD, is_held)
+        .with_flag(INTERRUPTS, is_held || self.dismisses())
     }
 
     /// Moves on to `state`, unless the pool is already there or past it.
@@ -117,19 +122,18 @@ impl Snapshot {
 
     pub(crate) fn fed(self, fed: bool) -> Self {
         self.with_flag(FED, fed)
-            .with_flag(UNFENCED, fed && self.is_unfenced())
     }
 
-    /// For a worker to call. It has no effect unless there are feeds and no other worker.
-    pub(crate) fn unfenced(self) -> Self {
-        self.with_flag(
-            UNFENCED,
-            self.is_unfenced() || self.is_fed() && self.workers() == 1,
-        )
+    pub(crate) fn purging(self, purging: bool) -> Self {
+        self.with_flag(PURGING, purging)
     }
 
-    pub(crate) fn fenced(self) -> Self {
-        self.with_flag(UNFENCED, false)
+    pub(crate) fn barring(self, bars: bool) -> Self {
+        self.with_flag(BARS, bars)
+    }
+
+    pub(crate) fn orphaned(self) -> Self {
+        self.with_flag(ORPHANED, true).at_least(State::Terminated)
     }
 
     pub(crate) fn sized(self, core: usize, max: usize) -> Self {
@@ -181,10 +185,9 @@ impl Snapshot {
         self.state() >= State::Stop || self.workers() > self.max()
     }
 
-    /// Whether a worker must wait before it takes another task, even one from its mailbox.
     #[inline]
     pub(crate) fn is_held(self) -> bool {
-        self.has(PAUSED | DRAINING)
+        self.has(HELD)
     }
 
     #[inline]
@@ -192,14 +195,12 @@ impl Snapshot {
         self.has(PAUSED)
     }
 
-    #[inline]
-    pub(crate) fn is_unfenced(self) -> bool {
-        self.has(UNFENCED)
+    pub(crate) fn is_purging(self) -> bool {
+        self.has(PURGING)
     }
 
-    #[inline]
-    pub(crate) fn feeds_are_ready(self) -> bool {
-        self.has(FEEDS_READY)
+    pub(crate) fn is_orphaned(self) -> bool {
+        self.has(ORPHANED)
     }
 
     pub(crate) fn is_fed(self) -> bool {
@@ -236,10 +237,6 @@ pub(crate) struct Transition {
 }
 
 impl Transition {
-    pub(crate) fn after(self) -> Snapshot {
-        self.after
-    }
-
     /// Wake all who wait for the word to change.
     pub(crate) fn changes_anything(self) -> bool {
         self.before != self.after
@@ -265,9 +262,14 @@ impl Transition {
 pub(crate) struct Ctl(CachePadded<AtomicU64>);
 
 impl Ctl {
-    pub(super) fn new(sizes: Sizes, eager: bool, seeks: bool) -> Self {
-        let first = Snapshot(0).with_flag(EAGER, eager).with_flag(SEEKS, seeks);
-        let first = first.sized(sizes.core, sizes.max).derived();
+    pub(super) fn new(settings: &Settings, sizes: Sizes) -> Self {
+        let first = Snapshot(0)
+            .with_flag(EAGER, settings.eager_growth)
+            .with_flag(SEEKS, settings.seeks_idle_worker());
+        let first = first
+            .paused(settings.start_paused)
+            .sized(sizes.core, sizes.max)
+            .derived();
         Self(CachePadded::new(AtomicU64::new(first.0)))
     }
 

@@ -25,6 +25,11 @@ pub(crate) fn own_stripe() -> usize {
     STRIPE.with(Cell::get) % STRIPES
 }
 
+/// Has this thread count on a stripe far from those that submitters begin with.
+pub(crate) fn move_to_worker_stripe(index: usize) {
+    STRIPE.with(|own| own.set(STRIPES - 1 - index % STRIPES));
+}
+
 #[derive(Default)]
 struct Stripe<C> {
     /// Goes up on each entry and each exit, so it is odd while a thread is inside.

@@ -1,12 +1,12 @@
 //! A pool's life: its [`ctl`] word, the [`gate`]s, what delays termination, and who is watching.
 
 pub(crate) mod ctl;
+mod drain;
 pub(crate) mod gate;
 pub(crate) mod shutdown;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
 
 use crossbeam_utils::CachePadded;
@@ -16,8 +16,9 @@ use self::gate::Gate;
 use super::ledger::counters::{Admissions, Counter};
 use super::ledger::stats::Figure;
 use super::settings::{Settings, Sizes};
-use crate::sys::sync::{AtomicUsize, Mutex, MutexGuard};
+use crate::sys::sync::{AtomicUsize, Backoff, Mutex, MutexGuard};
 use crate::sys::wake::Wake;
+use crate::task::context::Host;
 
 /// The part of a policy that the engine itself calls.
 pub(crate) trait Attached: Send + Sync {
@@ -45,8 +46,11 @@ pub(crate) struct Lifecycle {
     guards: CachePadded<AtomicUsize>,
     control: Mutex<()>,
     watchers: Mutex<Watchers>,
-    /// What running tasks are told by `cancelled`.
-    stopped: AtomicBool,
+    /// A bit for each closed priority. It changes under `control`.
+    closed_levels: AtomicUsize,
+    /// How many policies may still replay tasks into a pool that is shutting down.
+    replayers: AtomicUsize,
+    pub(crate) host: Host,
     stop_cause: OnceLock<String>,
     /// Until when a panicking owner waits.
     grace_ends: OnceLock<u64>,
@@ -63,14 +67,16 @@ struct PolicyLink {
 impl Lifecycle {
     pub(super) fn new(settings: &Settings, sizes: Sizes) -> Self {
         Self {
-            ctl: Ctl::new(sizes, settings.eager_growth, settings.seeks_idle_worker()),
+            ctl: Ctl::new(settings, sizes),
             gate: Gate::new(),
             deferrals: Gate::new(),
             // Being open is the first.
             guards: AtomicUsize::new(1).into(),
             control: Mutex::new(()),
             watchers: Mutex::default(),
-            stopped: AtomicBool::new(false),
+            closed_levels: AtomicUsize::new(0),
+            replayers: AtomicUsize::new(0),
+            host: Host::new(settings.runtime.clone()),
             stop_cause: OnceLock::new(),
             grace_ends: OnceLock::new(),
             policy: Mutex::default(),
@@ -100,10 +106,22 @@ impl Lifecycle {
         self.control.lock()
     }
 
+    /// [`Lifecycle::lock_control`] for a submitter, which never sleeps on a lock.
+    pub(super) fn spin_for_control(&self) -> MutexGuard<'_, ()> {
+        let backoff = Backoff::new();
+        loop {
+            match self.control.try_lock() {
+                Some(control) => return control,
+                None => backoff.snooze(),
+            }
+        }
+    }
+
     /// Fails once the last guard has gone.
     fn add_guard(&self) -> bool {
         let one_more = |guards| (guards > 0).then_some(guards + 1);
-        self.guards.fetch_update(Relaxed, Relaxed, one_more).is_ok()
+        !self.ctl.load().is_orphaned()
+            && self.guards.fetch_update(Relaxed, Relaxed, one_more).is_ok()
     }
 
     /// Says whether that was the last.
@@ -115,6 +133,9 @@ impl Lifecycle {
 
     /// Asks for `wake` at the next change of state, of the pause or of the sizes. Read ctl next.
     pub(crate) fn watch(&self, key: &mut WatchKey, wake: Wake) {
+        if self.ctl.load().is_orphaned() {
+            return;
+        }
         let mut watchers = self.watchers.lock();
         let key = *key.0.get_or_insert_with(|| {
             watchers.issued += 1;
@@ -134,8 +155,30 @@ impl Lifecycle {
         std::mem::take(&mut self.watchers.lock().waiting).into_values()
     }
 
-    pub(super) fn stopped_flag(&self) -> &AtomicBool {
-        &self.stopped
+    pub(crate) fn closed_levels(&self) -> u16 {
+        // SeqCst: pairs with the store in `set_level_closed`.
+        self.closed_levels.load(SeqCst) as u16
+    }
+
+    pub(crate) fn is_level_closed(&self, level: u8) -> bool {
+        self.closed_levels().unbounded_shr(level.into()) & 1 == 1
+    }
+
+    /// The caller holds the control lock.
+    fn set_level_closed(&self, level: u8, is_closed: bool) {
+        let levels =
+            usize::from(self.closed_levels()) & !(1 << level) | usize::from(is_closed) << level;
+        self.closed_levels.store(levels, SeqCst);
+        _ = self.ctl.update(|ctl| ctl.barring(levels != 0));
+    }
+
+    pub(crate) fn add_replayer(&self) {
+        self.replayers.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn has_replayers(&self) -> bool {
+        // SeqCst: pairs with `remove_replayer`, for a worker that is about to park.
+        self.replayers.load(SeqCst) > 0
     }
 
     pub(crate) fn stop_cause(&self) -> Option<&str> {

@@ -1,24 +1,26 @@
-//! Shutting down, pausing, draining and terminating.
+//! Shutting down, pausing and terminating.
 //!
 //! A pool terminates when its last [`TerminationGuard`] is dropped. Being open counts as one, and
 //! each worker, each policy's link and a shutdown at work has one.
 
-use std::iter;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::ctl::{Snapshot, State, Transition};
 use super::{Attached, WatchKey};
 use crate::engine::Engine;
-use crate::engine::ledger::Event;
-use crate::engine::queue::{Entry, Queue};
+use crate::engine::holder::Removal;
+use crate::engine::queue::Entry;
+use crate::sys::fork::Orphan;
 use crate::sys::runtime::Spawned;
 use crate::sys::time::NEVER;
-use crate::sys::wake::Wake;
-use crate::task::{JoinError, Loss};
+use crate::sys::wake::Parker;
+use crate::task::{Ending, Loss};
 
+/// How long a shutdown waits for a delayed task, or by default for a sink that is down.
+pub(in crate::engine) const GRACE: Duration = Duration::from_secs(30);
 /// How long a pool that is dropped in a panic has to finish its queue. The panic may be what keeps
 /// a task from ending, so the wait must end.
 const PANIC_GRACE: Duration = Duration::from_secs(2);
@@ -64,6 +66,12 @@ impl<T, E: Deref<Target = Engine<T>>> Drop for TerminationGuard<T, E> {
     }
 }
 
+impl<T: Send> Orphan for Engine<T> {
+    fn orphan(&self) {
+        _ = self.lifecycle.ctl.update(Snapshot::orphaned);
+    }
+}
+
 impl<T> Engine<T> {
     fn remove_guard(&self) {
         if self.lifecycle.remove_guard() {
@@ -85,13 +93,6 @@ impl<T> Engine<T> {
         self.transition(|ctl| ctl.at_least(State::Shutdown), |e| self.abandon(e));
     }
 
-    pub(crate) fn shutdown_now(&self) -> Vec<T> {
-        let mut drained = Vec::new();
-        let keep = |entry| drained.push(self.hand_back(entry));
-        self.transition(|ctl| ctl.at_least(State::Stop), keep);
-        drained
-    }
-
     pub(crate) fn pause(&self) {
         self.transition(|ctl| ctl.paused(true), |entry| self.abandon(entry));
     }
@@ -108,7 +109,11 @@ impl<T> Engine<T> {
     }
 
     /// Changes ctl and does all that the change calls for. Tasks that will not run go to `dispose`.
-    fn transition(&self, change: impl Fn(Snapshot) -> Snapshot, dispose: impl FnMut(Entry<T>)) {
+    pub(super) fn transition(
+        &self,
+        change: impl Fn(Snapshot) -> Snapshot,
+        dispose: impl FnMut(Entry<T>),
+    ) {
         let Some(guard) = TerminationGuard::new(self) else {
             return;
         };
@@ -130,29 +135,50 @@ impl<T> Engine<T> {
     /// Waits for the threads that acted on the old ctl, and takes out the tasks that will not run.
     fn settle(&self, transition: Transition) -> Vec<Entry<T>> {
         if transition.stops() {
-            self.lifecycle.stopped.store(true, Relaxed);
+            self.lifecycle.host.stop();
             self.wait_for_submitters();
             self.wait_for_workers();
-            self.take_queued(transition.after(), || true)
+            self.take_waiting(Removal::Stop, || true)
         } else if transition.pauses() {
             self.lifecycle.gate.wait_clear();
             self.wait_for_workers();
             Vec::new()
-        } else if transition.closes()
-            && let Some(queue) = self.queue.with_timers()
-        {
-            self.lifecycle.gate.wait_clear();
-            queue.release_due(self.settings.runtime.now());
-            iter::from_fn(|| queue.remove_delayed()).collect()
+        } else if transition.closes() {
+            self.bar_feeds();
+            if self.settings.delays {
+                self.lifecycle.gate.wait_clear();
+            }
+            let last = self.last_due_at_shutdown();
+            self.take_delayed(|entry| entry.meta.ready > last)
         } else {
             Vec::new()
         }
+    }
+
+    /// A closing pool runs the delayed tasks that are due by this time. It waits for one only if
+    /// nobody would hear of its loss.
+    pub(in crate::engine) fn last_due_at_shutdown(&self) -> u64 {
+        let is_heard = self.hooks.on_loss.is_some() || self.settings.receipts;
+        (self.settings.runtime).after(if is_heard { Duration::ZERO } else { GRACE })
+    }
+
+    /// Takes the fast path from the feeds that may no longer send.
+    pub(in crate::engine) fn bar_feeds(&self) {
+        let is_closed = !self.lifecycle.ctl.load().is_running();
+        self.feeds
+            .bar(|level| is_closed || self.lifecycle.is_level_closed(level));
     }
 
     pub(crate) fn set_policy(&self, policy: &Arc<impl Attached + 'static>) {
         if self.lifecycle.set_policy(Arc::downgrade(policy) as _) {
             self.hooks.call(|| policy.on_close());
         }
+    }
+
+    /// Says that a policy will replay no more, so that the workers of a closing pool may go.
+    pub(crate) fn remove_replayer(&self) {
+        self.lifecycle.replayers.fetch_sub(1, SeqCst);
+        self.wake_all_workers();
     }
 
     /// Done once, by whoever moved the pool out of `Running`.
@@ -164,96 +190,21 @@ impl<T> Engine<T> {
         self.remove_guard();
     }
 
-    /// Takes out the queued tasks and leaves the pool open.
-    pub(crate) fn drain(&self) -> Vec<T> {
-        let mut drained = Vec::new();
-        self.drain_while(|| true, |entry| drained.push(self.hand_back(entry)));
-        drained
-    }
-
-    pub(crate) fn drain_as_lost(&self) -> usize {
-        let mut count = 0;
-        let lose = |entry| {
-            count += 1;
-            self.ledger.count(Event::Drained);
-            self.hooks.lose_as(entry, Loss::Drained, JoinError::Drained);
-        };
-        self.drain_while(|| true, lose);
-        count
-    }
-
-    /// Stops the workers from taking tasks for as long as it takes to empty the queues.
-    pub(in crate::engine) fn drain_while(
-        &self,
-        goes_on: impl Fn() -> bool,
-        dispose: impl FnMut(Entry<T>),
-    ) {
-        let Some(guard) = TerminationGuard::new(self) else {
-            return;
-        };
-        let control = self.lifecycle.lock_control();
-        let ctl = self.lifecycle.ctl.update(|ctl| ctl.draining(true)).after();
-        self.wait_for_workers();
-        let taken = self.take_queued(ctl, goes_on);
-        _ = self.lifecycle.ctl.update(|ctl| ctl.draining(false));
-        drop(control);
-        guard.during(|| {
-            self.wake_everyone();
-            taken.into_iter().for_each(dispose);
-        });
-    }
-
-    /// The tasks that are queued now, in the order in which they would have run.
-    ///
-    /// The caller holds the control lock, has seen `ctl` interrupt the workers, and has waited for
-    /// them. So no worker is taking a task, and none will.
-    #[allow(unsafe_code)]
-    fn take_queued(&self, ctl: Snapshot, goes_on: impl Fn() -> bool) -> Vec<Entry<T>> {
-        debug_assert!(ctl.interrupts());
-        let mut taken = Vec::new();
-        // Submitters may be adding tasks, so each source gives no more than it holds at the start.
-        let mut take = |most: usize, next: &dyn Fn() -> Option<Entry<T>>| {
-            taken.extend(iter::from_fn(|| goes_on().then(next)?).take(most));
-        };
-        // Unless the pool is paused, a task in a mailbox is as good as running.
-        for slot in self.workers.slots().filter(|_| ctl.is_paused()) {
-            // SAFETY: no worker of a paused pool takes from its mailbox, and the lock keeps it
-            // paused and keeps other callers of `steal` out.
-            take(1, &|| unsafe { slot.mailbox().steal() });
-        }
-        let timers = self.queue.with_timers();
-        if let Some(queue) = timers {
-            queue.release_due(self.settings.runtime.now());
-        }
-        take(self.queue.len(), &|| {
-            let entry = self.queue.remove()?;
-            self.lifecycle.gate.enter().note_removal(&entry.meta);
-            Some(entry)
-        });
-        for ring in self.feeds.rings() {
-            // SAFETY: the worker has been stopped, and the lock keeps other consumers out.
-            take(ring.len(), &|| unsafe { ring.pop(|_| false) });
-        }
-        if let Some(queue) = timers {
-            take(self.queue.len(), &|| queue.remove_delayed());
-        }
-        taken
-    }
-
     /// Waits for each submitter that may have read ctl before the caller changed it.
     pub(in crate::engine) fn wait_for_submitters(&self) {
         self.lifecycle.gate.wait_clear();
+        self.bar_feeds();
         self.feeds.wait_for_senders();
     }
 
-    fn hand_back(&self, entry: Entry<T>) -> T {
-        self.ledger.count(Event::Drained);
-        self.hooks.give_up(entry, JoinError::Drained)
+    /// Ends a waiting task that will never begin.
+    pub(crate) fn lose(&self, entry: Entry<T>, why: Loss) {
+        self.ledger
+            .count_fate(self.hooks.end(entry, &Ending::Lost(why)));
     }
 
-    pub(in crate::engine) fn abandon(&self, entry: Entry<T>) {
-        self.ledger.count(Event::Abandoned);
-        self.hooks.lose(entry, Loss::Closing);
+    fn abandon(&self, entry: Entry<T>) {
+        self.lose(entry, Loss::Closing);
     }
 
     /// Has all who sleep or wait look again at ctl.
@@ -272,13 +223,13 @@ impl<T> Engine<T> {
     /// Blocks until `done` holds, and says whether it does. Whatever makes it true must then wake
     /// the watchers.
     pub(in crate::engine) fn watch_until(&self, deadline: u64, done: impl Fn() -> bool) -> bool {
-        let mut key = WatchKey::default();
+        let (mut key, parker) = (WatchKey::default(), Parker::new());
         let reached = loop {
-            self.lifecycle.watch(&mut key, Wake::this_thread());
+            self.lifecycle.watch(&mut key, parker.wake());
             if done() {
                 break true;
             }
-            if !self.settings.runtime.park(deadline) {
+            if !self.settings.runtime.park(&parker, deadline) {
                 break false;
             }
         };
@@ -295,7 +246,10 @@ impl<T> Engine<T> {
     /// thread.
     pub(crate) fn close(&self) {
         self.shutdown();
-        if self.is_own_worker() || self.hooks.is_reporting() {
+        if self.is_own_worker()
+            || self.hooks.is_reporting()
+            || self.lifecycle.ctl.load().is_orphaned()
+        {
             return;
         }
         if std::thread::panicking() {
@@ -315,7 +269,7 @@ impl<T> Engine<T> {
     }
 
     pub(in crate::engine) fn join(&self, worker: Option<Spawned>) {
-        if let Some(Spawned::Thread(thread)) = worker
+        if let Some(Spawned::Thread(thread, _)) = worker
             && let Err(payload) = thread.join()
         {
             self.hooks.report_panic(payload, false);

@@ -1,149 +1,200 @@
-//! At most one queued task to a key: the newest, in the place of the first.
+//! At most one queued task to a key: the newest.
 //!
-//! Each key has a cell for its task, and the queue holds the key in the task's stead. A key is in
-//! the queue exactly when its cell is occupied, except while whoever popped it is on the way to
-//! the cell. A task that replaces another in that moment is the one that they find.
+//! Each key has a cell for its task, and the line holds a token in the task's stead. A new task
+//! takes over the old one's token, unless that would take it past a keyless task. Then the key gets
+//! a new token at the back, and the old one is stale.
+//!
+//! Submitters add to `back`, and consumers take from `front` and swap the two when that is empty,
+//! so each side has a lock of its own. Locks are taken in the order `front`, a cell, `back`.
+
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crossbeam_utils::CachePadded;
 
 use super::entry::Slot;
-use super::spin_cell::SpinCell;
-use super::{Entry, Limits, Meta, Placed, Queue, Size, check_memory};
+use super::spin_lock::SpinLock;
+use super::{Aside, Entry, IsDead, Limits, Meta, Placed, Queue, Size, Victims, check_memory};
+use crate::engine::settings::Settings;
 use crate::error::BuildError;
-use crate::sys::few::Few;
 
-pub(crate) enum Token<T> {
-    Keyless(T),
-    Key(u32),
+enum Token<S> {
+    Keyless(S),
+    /// The key, and how often it had moved.
+    Key(u32, u64),
 }
 
-/// Cells of `S`, in the order that the queue `Q` keeps.
-pub(crate) struct Conflating<S, Q> {
-    order: Q,
-    cells: Box<[SpinCell<S>]>,
+/// A key's task, and how many keyless tasks there had been when it got its place.
+type Cell<S> = SpinLock<Option<(S, u64)>>;
+type Line<S> = CachePadded<SpinLock<VecDeque<Token<S>>>>;
+
+pub(crate) struct Conflating<S> {
+    front: Line<S>,
+    back: Line<S>,
+    cells: Box<[Cell<S>]>,
+    /// How often each key has moved. It changes under both the key's lock and that of `back`.
+    moves: Box<[AtomicU64]>,
+    /// How many keyless tasks there have been. It changes under the lock of `back`.
+    keyless: AtomicU64,
+    limits: Limits,
 }
 
-impl<S, Q> Conflating<S, Q> {
-    pub(super) fn new(order: Q, keys: usize) -> Result<Self, BuildError> {
-        check_memory::<SpinCell<S>>("conflate", keys, 1)?;
+impl<S> Conflating<S> {
+    pub(super) fn new(settings: &Settings, keys: usize) -> Result<Self, BuildError> {
+        check_memory::<(Cell<S>, u64)>("conflate", keys, 1)?;
+        let (setting, slots) = settings.ceiling().unwrap_or(("conflate", keys));
+        // Each line has as much room again for stale tokens.
+        check_memory::<Token<S>>(setting, slots, 4)?;
+        let line = || SpinLock::new(VecDeque::with_capacity(2 * slots)).into();
         Ok(Self {
-            order,
-            cells: (0..keys).map(|_| SpinCell::new()).collect(),
+            front: line(),
+            back: line(),
+            cells: (0..keys).map(|_| SpinLock::new(None)).collect(),
+            moves: (0..keys).map(|_| 0.into()).collect(),
+            keyless: 0.into(),
+            limits: Limits::new(settings),
         })
     }
 
-    /// Replaces the key's task, or else has `queue` find a place for its token.
-    #[inline(always)]
-    fn place<T>(
-        &self,
-        task: T,
-        meta: &mut Meta,
-        queue: impl FnOnce(Token<T>, &mut Meta) -> Result<Placed<Token<T>>, Token<T>>,
-    ) -> Result<Placed<T>, T>
-    where
-        S: Slot<T>,
-    {
-        let Some(cell) = self.cells.get(meta.key as usize) else {
-            return match queue(Token::Keyless(task), meta) {
-                Err(Token::Keyless(task)) => Err(task),
-                _ => Ok(Placed::Ready),
-            };
-        };
-        let mut cell = cell.lock();
-        let is_new = cell.with(|queued| queued.is_none());
-        if is_new && queue(Token::Key(meta.key), &mut { Meta::NONE }).is_err() {
-            return Err(task);
-        }
-        let older = cell.with(|queued| queued.replace(S::pack(task, meta)));
-        Ok(older.map_or(Placed::Ready, |older| Placed::Replacing(older.unpack())))
+    fn is_stale(&self, token: &Token<S>) -> bool {
+        matches!(*token, Token::Key(key, moves) if moves != self.moves[key as usize].load(Relaxed))
     }
 
-    /// The task that a popped token stands for.
+    /// Adds the token that `make` gives under the lock.
     #[inline(always)]
-    fn redeem<T>(&self, Entry { task, meta }: Entry<Token<T>>) -> Entry<T>
+    fn append(&self, make: impl FnOnce() -> Token<S>) {
+        self.back.with(|back| {
+            let token = make();
+            if back.len() == back.capacity() {
+                back.retain(|token| !self.is_stale(token));
+                // Only an unbounded line can be more than half full now.
+                back.reserve(back.len());
+            }
+            back.push_back(token);
+        });
+    }
+
+    /// Places a task. If it needs room, it gives up `held` for it.
+    #[inline(always)]
+    fn place<T>(&self, task: T, meta: &mut Meta, held: Size, aside: Aside) -> Result<Placed<T>, T>
     where
         S: Slot<T>,
     {
-        match task {
-            Token::Keyless(task) => Entry { task, meta },
-            Token::Key(key) => (self.cells[key as usize].lock().with(Option::take))
-                .expect("a queued key has a task")
-                .unpack(),
-        }
+        let take_room = || self.limits.take(0, Size::of_task(0), held, aside.size());
+        let key = meta.key;
+        let Some(cell) = self.cells.get(key as usize) else {
+            let Some(placed) = take_room() else {
+                return Err(task);
+            };
+            self.append(|| {
+                self.keyless.fetch_add(1, Relaxed);
+                Token::Keyless(S::pack(task, meta))
+            });
+            return Ok(placed);
+        };
+        cell.with(|cell| {
+            let (moves, keyless) = (&self.moves[key as usize], self.keyless.load(Relaxed));
+            let Some((older, placed_at)) = cell.take() else {
+                let Some(placed) = take_room() else {
+                    return Err(task);
+                };
+                *cell = Some((S::pack(task, meta), keyless));
+                self.append(|| Token::Key(key, moves.load(Relaxed)));
+                return Ok(placed);
+            };
+            *cell = Some((S::pack(task, meta), keyless));
+            if placed_at != keyless {
+                self.append(|| Token::Key(key, moves.fetch_add(1, Relaxed) + 1));
+            }
+            Ok(Placed::Replacing(older.unpack()))
+        })
+    }
+
+    /// Takes out the first task if it is `wanted`, and leaves its room taken.
+    #[inline(always)]
+    fn take_first<T>(&self, mut wanted: impl FnMut(&Entry<T>) -> bool) -> Option<Entry<T>>
+    where
+        S: Slot<T>,
+    {
+        let mut judge = |slot: S| match slot.unpack() {
+            entry if wanted(&entry) => Ok(entry),
+            Entry { task, mut meta } => Err(S::pack(task, &mut meta)),
+        };
+        self.front.with(|front| {
+            loop {
+                if front.is_empty() {
+                    self.back.with(|back| std::mem::swap(front, back));
+                }
+                let judged = match front.pop_front()? {
+                    Token::Keyless(slot) => Some(judge(slot).map_err(Token::Keyless)),
+                    token @ Token::Key(key, _) => self.cells[key as usize].with(|cell| {
+                        let (slot, placed_at) = cell.take_if(|_| !self.is_stale(&token))?;
+                        let kept = judge(slot).map_err(|slot| *cell = Some((slot, placed_at)));
+                        Some(kept.map_err(|()| token))
+                    }),
+                };
+                if let Some(judged) = judged {
+                    return judged.map_err(|token| front.push_front(token)).ok();
+                }
+            }
+        })
     }
 }
 
-impl<T, S: Slot<T>, Q: Queue<Token<T>>> Queue<T> for Conflating<S, Q> {
+impl<T, S: Slot<T>> Queue<T> for Conflating<S> {
     const BARE: bool = S::BARE;
     const KEYED: bool = true;
 
     #[inline(always)]
-    fn push(&self, task: T, meta: &mut Meta, aside: Size) -> Result<Placed<T>, T> {
-        self.place(task, meta, |token, meta| {
-            self.order.push(token, meta, aside)
-        })
+    fn push(&self, task: T, meta: &mut Meta, aside: Aside) -> Result<Placed<T>, T> {
+        self.place(task, meta, Size::ZERO, aside)
     }
 
     fn push_evicting(
         &self,
         task: T,
         meta: &mut Meta,
-        aside: Size,
+        aside: Aside,
         levels: usize,
-        victims: &mut Few<Entry<T>>,
+        victims: &mut Victims<T>,
     ) -> Result<Placed<T>, T> {
-        let mut tokens = Few::default();
-        let placed = self.place(task, meta, |token, meta| {
-            (self.order).push_evicting(token, meta, aside, levels, &mut tokens)
-        });
-        // Only now that this key's cell is unlocked: two submitters may have evicted each other.
-        for token in tokens {
-            victims.push(self.redeem(token));
+        let task = match self.push(task, meta, aside) {
+            Err(task) if levels > 0 => task,
+            outcome => return outcome,
+        };
+        let Some(victim) = self.take_first(|_| true) else {
+            return self.push(task, meta, aside);
+        };
+        victims.push(victim);
+        let placed = self.place(task, meta, Size::of_task(0), aside);
+        if matches!(placed, Ok(Placed::Replacing(_))) {
+            self.limits.give_back(Size::of_task(0));
         }
         placed
     }
 
     #[inline(always)]
     fn pop(&self) -> Option<Entry<T>> {
-        Some(self.redeem(self.order.pop()?))
+        (self.take_first(|_| true)).inspect(|_| self.limits.give_back(Size::of_task(0)))
     }
 
-    fn remove(&self) -> Option<Entry<T>> {
-        Some(self.redeem(self.order.remove()?))
+    fn remove_dead(&self, is_dead: IsDead<'_, T>, _: &dyn Fn()) -> Option<Entry<T>> {
+        (self.take_first(is_dead)).inspect(|_| self.limits.give_back(Size::of_task(0)))
     }
 
-    fn remove_dead(
-        &self,
-        is_dead: &mut dyn FnMut(&T, &Meta) -> bool,
-        wait_for_workers: &dyn Fn(),
-    ) -> Option<Entry<T>> {
-        // Judged and taken under one lock, so that a live task cannot replace it in between.
-        let mut keyed = None;
-        let mut stands_for_dead = |token: &Token<T>, meta: &Meta| match token {
-            Token::Keyless(task) => is_dead(task, meta),
-            Token::Key(key) => {
-                let mut cell = self.cells[*key as usize].lock();
-                match cell.with(Option::take).map(S::unpack) {
-                    Some(Entry { task, mut meta }) if !is_dead(&task, &meta) => {
-                        cell.with(|queued| *queued = Some(S::pack(task, &mut meta)));
-                    }
-                    dead => keyed = dead,
-                }
-                keyed.is_some()
-            }
-        };
-        let token = (self.order).remove_dead(&mut stands_for_dead, wait_for_workers)?;
-        keyed.or_else(|| Some(self.redeem(token)))
+    /// It reads `back` first: tokens move from there to `front`.
+    #[inline]
+    fn has_ready(&self) -> bool {
+        self.back.len() > 0 || self.front.len() > 0
     }
 
     #[inline]
-    fn has_ready(&self) -> bool {
-        self.order.has_ready()
-    }
-
     fn ready_len(&self) -> usize {
-        self.order.ready_len()
+        self.limits.used().tasks as usize
     }
 
     fn limits(&self) -> Option<&Limits> {
-        self.order.limits()
+        Some(&self.limits)
     }
 }

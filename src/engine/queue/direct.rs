@@ -1,24 +1,12 @@
 //! Capacity 0: tasks reach workers only through their mailboxes.
 
-use super::{Entry, Meta, Placed, Queue, Size};
-use crate::sys::few::Few;
+use super::{Aside, Entry, Meta, Placed, Queue};
 
 /// A queue that is always empty and always full.
 pub(crate) struct Direct;
 
 impl<T> Queue<T> for Direct {
-    fn push(&self, task: T, _: &mut Meta, _: Size) -> Result<Placed<T>, T> {
-        Err(task)
-    }
-
-    fn push_evicting(
-        &self,
-        task: T,
-        _: &mut Meta,
-        _: Size,
-        _: usize,
-        _: &mut Few<Entry<T>>,
-    ) -> Result<Placed<T>, T> {
+    fn push(&self, task: T, _: &mut Meta, _: Aside) -> Result<Placed<T>, T> {
         Err(task)
     }
 

@@ -1,5 +1,7 @@
 //! A task together with what its pool needs to know about it.
 
+use std::sync::Arc;
+
 use crate::sys::time::NEVER;
 use crate::task::Receipt;
 
@@ -39,6 +41,8 @@ pub(crate) struct Meta {
 #[derive(Default)]
 pub(crate) struct Extra {
     pub(crate) receipt: Option<Receipt>,
+    /// Held for as long as a periodic task waits.
+    pub(crate) waiting: Option<Arc<()>>,
     #[cfg(feature = "tracing")]
     pub(crate) span: Option<tracing::Span>,
 }
@@ -62,6 +66,13 @@ impl Meta {
     pub(crate) fn take(&mut self) -> Self {
         Self {
             extra: self.extra.take(),
+            ..*self
+        }
+    }
+
+    pub(crate) fn without_extra(&self) -> Self {
+        Self {
+            extra: None,
             ..*self
         }
     }

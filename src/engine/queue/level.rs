@@ -1,7 +1,9 @@
 //! The ready tasks of one priority, in slots no larger than the pool's settings need.
 
-use super::spin_cell::SpinCell;
-use super::{Entry, Meta, check_memory};
+use std::collections::VecDeque;
+
+use super::spin_lock::SpinLock;
+use super::{Entry, Extra, IsDead, Meta, Sieve, check_memory};
 use crate::engine::settings::Settings;
 use crate::error::BuildError;
 use crate::sys::sync::{ArrayQueue, SegQueue};
@@ -12,18 +14,17 @@ enum Fifo<S> {
 }
 
 impl<S> Fifo<S> {
-    fn new(settings: &Settings) -> Result<Self, BuildError> {
-        let (setting, slots) = match (settings.max_capacity, settings.capacity) {
-            (Some(ceiling), _) => ("max_capacity", ceiling),
-            (None, Some(capacity)) => ("capacity", capacity),
-            (None, None) => return Ok(Self::Unbounded(SegQueue::new())),
+    fn new(settings: &Settings, level: u8) -> Result<Self, BuildError> {
+        let own = (settings.level_capacities.get(&level)).map(|&slots| ("capacity_for", slots));
+        let bounds = settings.ceiling().into_iter().chain(own);
+        let Some((setting, slots)) = bounds.min_by_key(|bound| bound.1) else {
+            return Ok(Self::Unbounded(SegQueue::new()));
         };
         check_memory::<(u64, S)>(setting, slots, settings.levels)?;
         Ok(Self::Bounded(ArrayQueue::new(slots)))
     }
 
-    /// The task has taken its room from the queue's `Limits`, so a ring as large as the whole queue
-    /// has a slot for it.
+    /// The task has taken its room from the queue's `Limits`, so the ring has a slot for it.
     #[inline(always)]
     fn push(&self, mut slot: S) {
         match self {
@@ -34,30 +35,6 @@ impl<S> Fifo<S> {
                 }
             }
             Self::Unbounded(list) => list.push(slot),
-        }
-    }
-
-    #[inline(always)]
-    fn pop(&self) -> Option<S> {
-        match self {
-            Self::Bounded(ring) => ring.pop(),
-            Self::Unbounded(list) => list.pop(),
-        }
-    }
-
-    #[inline]
-    fn len(&self) -> usize {
-        match self {
-            Self::Bounded(ring) => ring.len(),
-            Self::Unbounded(list) => list.len(),
-        }
-    }
-
-    #[inline]
-    fn is_empty(&self) -> bool {
-        match self {
-            Self::Bounded(ring) => ring.is_empty(),
-            Self::Unbounded(list) => list.is_empty(),
         }
     }
 }
@@ -71,145 +48,174 @@ enum Field {
 }
 
 enum Slots<T> {
-    Narrow(Fifo<(T, u64)>, Field),
-    Wide(Fifo<Entry<T>>),
+    Word(Fifo<(T, u64)>, Field),
+    Extra(Fifo<(T, Option<Box<Extra>>)>),
+    Whole(Fifo<Entry<T>>),
 }
 
-impl<T> Slots<T> {
-    fn new(settings: &Settings) -> Result<Self, BuildError> {
-        let field = match (
-            settings.uses_stamps(),
-            settings.takes_deadlines(),
-            settings.max_bytes.is_some(),
-            settings.receipts || settings.spans,
-        ) {
-            (_, false, false, false) => Field::Stamp,
-            (false, true, false, false) => Field::Deadline,
-            (false, false, true, false) => Field::Bytes,
-            _ => return Fifo::new(settings).map(Self::Wide),
-        };
-        Ok(Self::Narrow(Fifo::new(settings)?, field))
-    }
+/// Calls a method that both kinds of [`Fifo`] have.
+macro_rules! either {
+    ($fifo:expr, $method:ident) => {
+        match $fifo {
+            Fifo::Bounded(ring) => ring.$method(),
+            Fifo::Unbounded(list) => list.$method(),
+        }
+    };
 }
 
-/// A ring has no peek. To see whether the first task is dead, a submitter pops it, and leaves a live
-/// one in `front`, where workers look first.
+/// A ring has no peek, and no way back in at its head. So workers look first in `front`.
 ///
-/// It locks `front`, and then waits for each worker that may have seen it vacant and not yet
-/// popped. So no worker takes the second task while the first is on its way to `front`.
+/// To see whether the first task is dead, a submitter locks `front`, waits for each worker that may
+/// have seen it empty and not yet popped, and then pops. It leaves a live task there. So no worker
+/// takes the second task while the first is on its way.
 pub(super) struct Level<T> {
     slots: Slots<T>,
-    front: SpinCell<Entry<T>>,
+    front: SpinLock<VecDeque<Entry<T>>>,
     priority: u8,
-    uses_front: bool,
+    /// Whether submitters look for dead tasks here.
+    is_swept: bool,
 }
 
 /// Another thread is looking at the level's first task.
 pub(super) struct Contended;
 
 impl<T> Level<T> {
-    pub(super) fn new(settings: &Settings, level: usize) -> Result<Self, BuildError> {
+    pub(super) fn new(settings: &Settings, priority: u8) -> Result<Self, BuildError> {
+        let word = |field| Fifo::new(settings, priority).map(|fifo| Slots::Word(fifo, field));
+        let slots = match (
+            settings.uses_stamps(),
+            settings.takes_deadlines(),
+            settings.max_bytes.is_some(),
+            settings.receipts || settings.spans || settings.delays,
+        ) {
+            (_, false, false, false) => word(Field::Stamp)?,
+            (false, true, false, false) => word(Field::Deadline)?,
+            (false, false, true, false) => word(Field::Bytes)?,
+            (false, false, false, true) => Slots::Extra(Fifo::new(settings, priority)?),
+            _ => Slots::Whole(Fifo::new(settings, priority)?),
+        };
         Ok(Self {
-            slots: Slots::new(settings)?,
-            front: SpinCell::new(),
-            priority: level as u8,
-            uses_front: settings.takes_deadlines(),
+            slots,
+            front: SpinLock::new(VecDeque::with_capacity(1)),
+            priority,
+            is_swept: settings.takes_deadlines(),
         })
     }
 
     #[inline(always)]
     pub(super) fn push(&self, task: T, meta: &mut Meta) {
         match &self.slots {
-            Slots::Narrow(fifo, field) => {
-                let word = match field {
-                    Field::Stamp => meta.stamp(),
-                    Field::Deadline => meta.deadline,
-                    Field::Bytes => meta.bytes,
-                };
-                fifo.push((task, word));
-            }
-            Slots::Wide(fifo) => {
-                let meta = meta.take();
-                fifo.push(Entry { task, meta });
-            }
+            Slots::Word(fifo, Field::Stamp) => fifo.push((task, meta.stamp())),
+            Slots::Word(fifo, Field::Deadline) => fifo.push((task, meta.deadline)),
+            Slots::Word(fifo, Field::Bytes) => fifo.push((task, meta.bytes)),
+            Slots::Extra(fifo) => fifo.push((task, meta.extra.take())),
+            Slots::Whole(fifo) => fifo.push(Entry {
+                task,
+                meta: meta.take(),
+            }),
         }
     }
 
     #[inline(always)]
     fn pop_ring(&self) -> Option<Entry<T>> {
-        match &self.slots {
-            Slots::Narrow(fifo, field) => {
-                let (task, word) = fifo.pop()?;
-                let mut meta = Meta::NONE;
+        let mut meta = Meta::NONE;
+        let task = match &self.slots {
+            Slots::Word(fifo, field) => {
+                let (task, word) = either!(fifo, pop)?;
                 match field {
                     Field::Stamp => meta = Meta::from_stamp(word),
                     Field::Deadline => meta.deadline = word,
                     Field::Bytes => meta.bytes = word,
                 }
-                meta.set_priority(self.priority);
-                Some(Entry { task, meta })
+                task
             }
-            Slots::Wide(fifo) => fifo.pop(),
-        }
+            Slots::Extra(fifo) => {
+                let (task, extra) = either!(fifo, pop)?;
+                meta.extra = extra;
+                task
+            }
+            Slots::Whole(fifo) => return either!(fifo, pop),
+        };
+        meta.set_priority(self.priority);
+        Some(Entry { task, meta })
     }
 
     /// For a worker, which must not wait for `front`: its holder may be waiting for the worker.
     #[inline(always)]
     pub(super) fn pop(&self) -> Result<Option<Entry<T>>, Contended> {
-        if self.uses_front && !self.front.is_vacant() {
-            let mut front = self.front.try_lock().ok_or(Contended)?;
-            if let Some(first) = front.with(Option::take) {
-                return Ok(Some(first));
-            }
+        if self.front.len() > 0
+            && let Some(first) = self.pop_front()?
+        {
+            return Ok(Some(first));
         }
         Ok(self.pop_ring())
     }
 
+    #[cold]
+    fn pop_front(&self) -> Result<Option<Entry<T>>, Contended> {
+        (self.front.try_with(VecDeque::pop_front)).map_err(|_| Contended)
+    }
+
+    /// Makes the task that `take` gives the first, unless `front` is locked.
+    pub(super) fn put_back(&self, take: impl FnOnce() -> Entry<T>) -> bool {
+        (self.front.try_with(|front| front.push_front(take()))).is_ok()
+    }
+
     pub(super) fn remove(&self) -> Option<Entry<T>> {
-        if !self.uses_front {
+        if !self.is_swept && self.front.len() == 0 {
             return self.pop_ring();
         }
-        let mut front = self.front.lock();
-        front.with(Option::take).or_else(|| self.pop_ring())
+        (self.front).with(|front| front.pop_front().or_else(|| self.pop_ring()))
     }
 
     pub(super) fn remove_dead(
         &self,
-        is_dead: &mut dyn FnMut(&T, &Meta) -> bool,
+        is_dead: IsDead<'_, T>,
         wait_for_workers: &dyn Fn(),
     ) -> Option<Entry<T>> {
-        if !self.uses_front || self.is_empty() {
+        if self.is_empty() {
             return None;
         }
-        self.front.lock().with(|front| {
-            if front.is_none() {
+        self.front.with(|front| {
+            if front.is_empty() {
                 wait_for_workers();
-                *front = self.pop_ring();
+                front.extend(self.pop_ring());
             }
-            front.take_if(|first| is_dead(&first.task, &first.meta))
+            is_dead(front.front()?).then(|| front.pop_front())?
         })
+    }
+
+    pub(super) fn sift(&self, sieve: Sieve<'_, T>) {
+        self.front.with(|front| {
+            for _ in 0..front.len() {
+                let kept = front.pop_front().and_then(&mut *sieve);
+                front.extend(kept);
+            }
+        });
+        let entries = (0..self.ring_len()).map_while(|_| self.pop_ring());
+        (entries.filter_map(sieve)).for_each(|Entry { task, mut meta }| self.push(task, &mut meta));
     }
 
     /// It reads the ring first: a task moves from there to `front`, never back.
     #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
         let ring_is_empty = match &self.slots {
-            Slots::Narrow(fifo, _) => fifo.is_empty(),
-            Slots::Wide(fifo) => fifo.is_empty(),
+            Slots::Word(fifo, _) => either!(fifo, is_empty),
+            Slots::Extra(fifo) => either!(fifo, is_empty),
+            Slots::Whole(fifo) => either!(fifo, is_empty),
         };
-        ring_is_empty && !self.has_front()
+        ring_is_empty && self.front.len() == 0
     }
 
     pub(super) fn len(&self) -> usize {
-        let in_ring = match &self.slots {
-            Slots::Narrow(fifo, _) => fifo.len(),
-            Slots::Wide(fifo) => fifo.len(),
-        };
-        in_ring + usize::from(self.has_front())
+        self.ring_len() + self.front.len()
     }
 
-    #[inline(always)]
-    fn has_front(&self) -> bool {
-        self.uses_front && !self.front.is_vacant()
+    fn ring_len(&self) -> usize {
+        match &self.slots {
+            Slots::Word(fifo, _) => either!(fifo, len),
+            Slots::Extra(fifo) => either!(fifo, len),
+            Slots::Whole(fifo) => either!(fifo, len),
+        }
     }
 }

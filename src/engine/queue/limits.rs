@@ -9,11 +9,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use crossbeam_utils::CachePadded;
 
-use crate::engine::settings::Settings;
+use super::pacing::Pacing;
+use super::{Meta, Placed};
+use crate::engine::settings::{MAX_LEVELS, MAX_WORKERS, Settings};
 use crate::sys::sync::{AtomicU64, AtomicUsize};
 
 /// How many tasks a pool holds that is bounded only in bytes.
-const MOST_TASKS: usize = (1 << 28) - 1;
+const MOST_TASKS: usize = (1 << 28) - 1 - MAX_WORKERS;
 
 /// An amount of room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +33,43 @@ impl Size {
     }
 }
 
+/// The room that a task must leave for a waiter: that waiter's bytes, whether it is delayed, and
+/// its priority plus one, packed in a word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Aside(pub(crate) u64);
+
+impl Aside {
+    pub(crate) const NONE: Self = Self(0);
+    const DELAYED: u64 = 1 << 7;
+
+    pub(crate) fn of(meta: &Meta) -> Self {
+        Self(
+            meta.bytes << 8
+                | (u64::from(meta.is_delayed()) * Self::DELAYED)
+                | (meta.level() as u64 + 1),
+        )
+    }
+
+    #[inline]
+    pub(crate) fn level(self) -> Option<usize> {
+        ((self.0 % Self::DELAYED) as usize).checked_sub(1)
+    }
+
+    /// Whether the waiter could use an idle worker in place of a slot.
+    #[inline]
+    pub(crate) fn wants_worker(self) -> bool {
+        self != Self::NONE && self.0 & Self::DELAYED == 0
+    }
+
+    #[inline]
+    pub(super) fn size(self) -> Size {
+        Size {
+            tasks: (self != Self::NONE).into(),
+            bytes: self.0 >> 8,
+        }
+    }
+}
+
 /// What submitters write.
 #[derive(Default)]
 struct Taken {
@@ -45,29 +84,40 @@ pub(crate) struct Limits {
     capacity: AtomicUsize,
     max_bytes: u64,
     /// For each level, the slots that are kept for the levels above it.
-    reserved_above: Box<[usize]>,
+    reserved_above: [usize; MAX_LEVELS],
     /// How many low bits of a total count tasks.
     task_bits: u32,
+    pacing: Pacing,
 }
 
 impl Limits {
-    /// `None` for a pool with no bound at all.
-    pub(super) fn new(settings: &Settings) -> Option<Self> {
-        let by_bytes = settings.max_bytes.map(|_| MOST_TASKS);
-        let capacity = settings.capacity.or(by_bytes)?;
-        let ceiling = settings.max_capacity.unwrap_or(capacity);
-        let task_bits = (ceiling.ilog2() + 1).max(16);
-        let max_bytes = settings.max_bytes.unwrap_or(0) as u64;
-        Some(Self {
+    pub(super) fn new(settings: &Settings) -> Self {
+        let unbounded = settings.max_bytes.map_or(usize::MAX / 4, |_| MOST_TASKS);
+        let capacity = settings.capacity.unwrap_or(unbounded);
+        let limits = Self::of_slots(
+            settings,
+            capacity,
+            settings.max_capacity.unwrap_or(capacity),
+        );
+        Self {
+            max_bytes: (settings.max_bytes.unwrap_or(0) as u64).min(u64::MAX >> limits.task_bits),
+            reserved_above: std::array::from_fn(|level| settings.reserved_above(level)),
+            ..limits
+        }
+    }
+
+    /// A bound on the number of tasks alone.
+    pub(super) fn of_slots(settings: &Settings, capacity: usize, ceiling: usize) -> Self {
+        Self {
             taken: CachePadded::default(),
             returned: CachePadded::default(),
             capacity: AtomicUsize::new(capacity),
-            max_bytes: max_bytes.min(u64::MAX >> task_bits),
-            reserved_above: (0..settings.levels)
-                .map(|level| settings.reserved_above(level))
-                .collect(),
-            task_bits,
-        })
+            max_bytes: 0,
+            reserved_above: [0; MAX_LEVELS],
+            // Each worker may overdraw by one.
+            task_bits: ((ceiling.min(usize::MAX / 4) + MAX_WORKERS).ilog2() + 1).max(16),
+            pacing: settings.pacing(Some(capacity)),
+        }
     }
 
     #[inline]
@@ -92,8 +142,15 @@ impl Limits {
     /// A task that needs no more than `held` always gets its room, even over the limit. So a
     /// lowered capacity causes no extra evictions.
     #[inline(always)]
-    pub(super) fn take(&self, level: usize, wanted: Size, held: Size, aside: Size) -> bool {
-        let slots = (self.capacity() - self.reserved_above[level]) as u64;
+    pub(super) fn take<T>(
+        &self,
+        level: usize,
+        wanted: Size,
+        held: Size,
+        aside: Size,
+    ) -> Option<Placed<T>> {
+        let slots = (self.capacity() - self.reserved_above[level % MAX_LEVELS]) as u64;
+        let mut looked_full = false;
         let fits = |used: u64, wanted, held, aside, limit| {
             wanted <= held || used + (wanted - held) + aside <= limit
         };
@@ -121,18 +178,32 @@ impl Limits {
                 let next = taken.wrapping_add(self.pack(wanted));
                 let next = next.wrapping_sub(self.pack(held));
                 if total.compare_exchange(taken, next, SeqCst, Relaxed).is_ok() {
-                    return true;
+                    let is_crowded = looked_full
+                        && self
+                            .pacing
+                            .is_close(slots.saturating_sub(used.tasks) as usize);
+                    return Some(if is_crowded {
+                        Placed::NearlyFull
+                    } else {
+                        Placed::Ready
+                    });
                 }
                 continue;
             }
             // SeqCst: pairs with `give_back`, for a submitter that has just joined the waiters.
             let returned = self.returned.load(SeqCst);
+            looked_full = true;
             if returned != known {
                 _ = known_returned.compare_exchange(known, returned, Release, Relaxed);
             } else if total.load(Relaxed) == taken {
-                return false;
+                return None;
             }
         }
+    }
+
+    /// Takes room whether or not there is any, for a task that a worker puts back.
+    pub(super) fn overdraw(&self, size: Size) {
+        self.taken.total.fetch_add(self.pack(size), Relaxed);
     }
 
     #[inline]

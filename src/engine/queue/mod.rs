@@ -10,31 +10,40 @@
 //! [`feed`]s stand beside the shared queue, whatever its kind.
 
 mod codel;
-pub(crate) mod conflate;
-pub(crate) mod direct;
+mod conflate;
+mod direct;
 mod entry;
 pub(crate) mod feed;
 mod level;
 mod limits;
 pub(crate) mod pacing;
-pub(crate) mod priority;
-pub(crate) mod ring;
-mod spin_cell;
+mod priority;
+mod ring;
+mod spin_lock;
 mod staleness;
 mod timers;
 
-use self::conflate::{Conflating, Token};
+use smallvec::SmallVec;
+
+use self::conflate::Conflating;
 use self::direct::Direct;
 use self::entry::Stamped;
 pub(crate) use self::entry::{Entry, Extra, Meta};
-pub(crate) use self::limits::{Limits, Size};
+use self::limits::Size;
+pub(crate) use self::limits::{Aside, Limits};
 use self::priority::Priority;
 use self::ring::Ring;
 pub(crate) use self::staleness::Staleness;
+use self::timers::Timers;
 use super::settings::Settings;
 use crate::error::BuildError;
-use crate::sys::few::Few;
 use crate::sys::time::NEVER;
+
+/// The tasks that an eviction has taken out. There is seldom more than one.
+pub(crate) type Victims<T> = SmallVec<[Entry<T>; 1]>;
+pub(crate) type IsDead<'a, T> = &'a mut dyn FnMut(&Entry<T>) -> bool;
+/// Takes a task, or gives it back to stay where it was.
+pub(crate) type Sieve<'a, T> = &'a mut dyn FnMut(Entry<T>) -> Option<Entry<T>>;
 
 /// The most memory that a pool's rings may take.
 const MAX_RING_BYTES: u64 = 4 << 30;
@@ -44,6 +53,8 @@ const MAX_RING_BYTES: u64 = 4 << 30;
 pub(crate) enum Placed<T> {
     /// In a ring: wake a worker.
     Ready,
+    /// The same, but the submitter is close behind the workers, and should let them pull ahead.
+    NearlyFull,
     /// With the timers: if it is now the `soonest`, wake the worker that watches them.
     Delayed { soonest: bool },
     /// In the place of this task: report it.
@@ -59,7 +70,7 @@ pub(crate) trait Queue<T> {
     const KEYED: bool = false;
 
     /// Queues the task if that leaves `aside` free. It takes from `meta` only if it succeeds.
-    fn push(&self, task: T, meta: &mut Meta, aside: Size) -> Result<Placed<T>, T>;
+    fn push(&self, task: T, meta: &mut Meta, aside: Aside) -> Result<Placed<T>, T>;
 
     /// Like `push`, but makes room by moving to `victims` the oldest tasks of the lowest priority,
     /// among the lowest `levels` levels.
@@ -67,17 +78,19 @@ pub(crate) trait Queue<T> {
         &self,
         task: T,
         meta: &mut Meta,
-        aside: Size,
-        levels: usize,
-        victims: &mut Few<Entry<T>>,
-    ) -> Result<Placed<T>, T>;
+        aside: Aside,
+        _levels: usize,
+        _victims: &mut Victims<T>,
+    ) -> Result<Placed<T>, T> {
+        self.push(task, meta, aside)
+    }
 
     /// The next task, for a worker that has announced that it is taking one. It never waits for a
     /// submitter that is in [`remove_dead`](Self::remove_dead), and finds nothing instead.
     fn pop(&self) -> Option<Entry<T>>;
 
-    /// The next task, for any other thread.
-    fn remove(&self) -> Option<Entry<T>> {
+    /// The first task of a level, for any other thread.
+    fn remove(&self, _level: usize) -> Option<Entry<T>> {
         self.pop()
     }
 
@@ -85,11 +98,14 @@ pub(crate) trait Queue<T> {
     /// it looks into a ring.
     fn remove_dead(
         &self,
-        _is_dead: &mut dyn FnMut(&T, &Meta) -> bool,
+        _is_dead: IsDead<'_, T>,
         _wait_for_workers: &dyn Fn(),
     ) -> Option<Entry<T>> {
         None
     }
+
+    /// Passes every task through `sieve`. No other thread may be adding or taking any.
+    fn sift(&self, _sieve: Sieve<'_, T>) {}
 
     /// Whether it has no room at all.
     #[inline(always)]
@@ -103,12 +119,21 @@ pub(crate) trait Queue<T> {
     /// How many tasks may run now.
     fn ready_len(&self) -> usize;
 
+    /// How many of those are of `level`.
+    fn len_at(&self, _level: usize) -> usize {
+        self.ready_len()
+    }
+
+    /// The level of the task that [`pop`](Self::pop) would give.
+    fn top_level(&self) -> Option<usize> {
+        self.has_ready().then_some(0)
+    }
+
     fn limits(&self) -> Option<&Limits> {
         None
     }
 
-    /// The queue itself, if it can hold delayed tasks.
-    fn with_timers(&self) -> Option<&Priority<T>> {
+    fn timers(&self) -> Option<&Timers<T>> {
         None
     }
 
@@ -116,7 +141,7 @@ pub(crate) trait Queue<T> {
     /// moves from the timers to a ring, never back.
     #[inline]
     fn next_due(&self) -> u64 {
-        self.with_timers().map_or(NEVER, Priority::soonest)
+        self.timers().map_or(NEVER, Timers::next_due)
     }
 
     fn is_empty(&self) -> bool {
@@ -126,7 +151,7 @@ pub(crate) trait Queue<T> {
     fn len(&self) -> usize {
         match self.limits() {
             Some(limits) => limits.used().tasks as usize,
-            None => self.ready_len() + self.with_timers().map_or(0, Priority::delayed_len),
+            None => self.ready_len() + self.timers().map_or(0, |timers| timers.len_from(0)),
         }
     }
 }
@@ -136,8 +161,8 @@ pub(crate) enum AnyQueue<T> {
     Plain(Ring<T>),
     Stamped(Ring<Stamped<T>>),
     Priority(Priority<T>),
-    Conflating(Conflating<T, Ring<Token<T>>>),
-    ConflatingWithMeta(Conflating<Entry<T>, Priority<Token<T>>>),
+    Conflating(Conflating<T>),
+    ConflatingWithMeta(Conflating<Entry<T>>),
     Direct(Direct),
 }
 
@@ -162,12 +187,10 @@ impl<T> AnyQueue<T> {
     pub(crate) fn new(settings: &Settings) -> Result<Self, BuildError> {
         Ok(match (settings.capacity, settings.keys) {
             (Some(0), _) => Self::Direct(Direct),
-            (Some(capacity), Some(keys)) if settings.fits_a_ring() && !settings.uses_stamps() => {
-                Self::Conflating(Conflating::new(Ring::new(capacity)?, keys)?)
+            (_, Some(keys)) if settings.fits_a_ring() && !settings.uses_stamps() => {
+                Self::Conflating(Conflating::new(settings, keys)?)
             }
-            (_, Some(keys)) => {
-                Self::ConflatingWithMeta(Conflating::new(Priority::new(settings)?, keys)?)
-            }
+            (_, Some(keys)) => Self::ConflatingWithMeta(Conflating::new(settings, keys)?),
             (Some(capacity), _) if settings.fits_a_ring() && settings.uses_stamps() => {
                 Self::Stamped(Ring::new(capacity)?)
             }
@@ -184,66 +207,43 @@ impl<T> AnyQueue<T> {
             _ => None,
         }
     }
+
+    /// The only kind that has levels or timers.
+    #[inline]
+    pub(crate) fn ranked(&self) -> Option<&Priority<T>> {
+        match self {
+            Self::Priority(queue) => Some(queue),
+            _ => None,
+        }
+    }
+}
+
+macro_rules! forward {
+    ($(fn $name:ident(&self $(, $arg:ident: $type:ty)*) $(-> $out:ty)?;)*) => {$(
+        #[inline]
+        fn $name(&self $(, $arg: $type)*) $(-> $out)? {
+            dispatch!(self, queue => Queue::<T>::$name(queue $(, $arg)*))
+        }
+    )*};
 }
 
 impl<T> Queue<T> for AnyQueue<T> {
-    fn push(&self, task: T, meta: &mut Meta, aside: Size) -> Result<Placed<T>, T> {
-        dispatch!(self, queue => queue.push(task, meta, aside))
-    }
-
-    fn push_evicting(
-        &self,
-        task: T,
-        meta: &mut Meta,
-        aside: Size,
-        levels: usize,
-        victims: &mut Few<Entry<T>>,
-    ) -> Result<Placed<T>, T> {
-        dispatch!(self, queue => queue.push_evicting(task, meta, aside, levels, victims))
-    }
-
-    fn pop(&self) -> Option<Entry<T>> {
-        dispatch!(self, queue => queue.pop())
-    }
-
-    fn remove(&self) -> Option<Entry<T>> {
-        dispatch!(self, queue => queue.remove())
-    }
-
-    fn remove_dead(
-        &self,
-        is_dead: &mut dyn FnMut(&T, &Meta) -> bool,
-        wait_for_workers: &dyn Fn(),
-    ) -> Option<Entry<T>> {
-        dispatch!(self, queue => queue.remove_dead(is_dead, wait_for_workers))
-    }
-
-    #[inline]
-    fn is_direct(&self) -> bool {
-        matches!(self, Self::Direct(_))
-    }
-
-    #[inline]
-    fn has_ready(&self) -> bool {
-        dispatch!(self, queue => Queue::<T>::has_ready(queue))
-    }
-
-    #[inline]
-    fn ready_len(&self) -> usize {
-        dispatch!(self, queue => Queue::<T>::ready_len(queue))
-    }
-
-    #[inline]
-    fn limits(&self) -> Option<&Limits> {
-        dispatch!(self, queue => Queue::<T>::limits(queue))
-    }
-
-    #[inline]
-    fn with_timers(&self) -> Option<&Priority<T>> {
-        match self {
-            Self::Priority(queue) => queue.with_timers(),
-            _ => None,
-        }
+    forward! {
+        fn push(&self, task: T, meta: &mut Meta, aside: Aside) -> Result<Placed<T>, T>;
+        fn push_evicting(
+            &self, task: T, meta: &mut Meta, aside: Aside, levels: usize, victims: &mut Victims<T>
+        ) -> Result<Placed<T>, T>;
+        fn pop(&self) -> Option<Entry<T>>;
+        fn remove(&self, level: usize) -> Option<Entry<T>>;
+        fn remove_dead(&self, is_dead: IsDead<'_, T>, wait: &dyn Fn()) -> Option<Entry<T>>;
+        fn sift(&self, sieve: Sieve<'_, T>);
+        fn is_direct(&self) -> bool;
+        fn has_ready(&self) -> bool;
+        fn ready_len(&self) -> usize;
+        fn len_at(&self, level: usize) -> usize;
+        fn top_level(&self) -> Option<usize>;
+        fn limits(&self) -> Option<&Limits>;
+        fn timers(&self) -> Option<&Timers<T>>;
     }
 }
 

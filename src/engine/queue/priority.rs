@@ -7,72 +7,123 @@ use crossbeam_utils::CachePadded;
 
 use super::level::Level;
 use super::timers::Timers;
-use super::{Entry, Limits, Meta, Placed, Queue, Size};
+use super::{Aside, Entry, IsDead, Limits, Meta, Placed, Queue, Sieve, Size, Victims};
 use crate::engine::settings::Settings;
 use crate::error::BuildError;
-use crate::sys::few::Few;
 use crate::sys::sync::Backoff;
-use crate::sys::time::NEVER;
+
+const ONE_SLOT: Size = Size { tasks: 1, bytes: 0 };
+
+/// What is counted for one level apart.
+struct Share {
+    /// From `capacity_for`.
+    limits: Option<Limits>,
+    /// Only a hint, which spares tasks an eviction that could not make enough room.
+    bytes: AtomicU64,
+}
 
 pub(crate) struct Priority<T> {
     /// Least important first.
     levels: Box<[Level<T>]>,
     timers: Option<Timers<T>>,
     limits: Option<Limits>,
-    /// The bytes in each level, if the pool weighs tasks and has priorities. Only a hint, which
-    /// spares tasks an eviction that could not make enough room.
-    bytes: Box<[AtomicU64]>,
-    /// The level that last gave a worker a task. Only a hint, too.
+    /// One for each level, or none if no setting needs them.
+    shares: Box<[Share]>,
+    /// The level that last gave a worker a task. Only a hint.
     busy_level: CachePadded<AtomicUsize>,
 }
 
 impl<T> Priority<T> {
     pub(super) fn new(settings: &Settings) -> Result<Self, BuildError> {
-        let levels = 0..settings.levels;
-        let is_weighed = settings.max_bytes.is_some() && settings.levels > 1;
+        let levels = || 0..settings.levels as u8;
+        let (bounds, is_weighed) = (&settings.level_capacities, settings.max_bytes.is_some());
+        let has_shares = is_weighed && settings.levels > 1 || !bounds.is_empty();
+        let share = |level| Share {
+            limits: (bounds.get(&level)).map(|&slots| Limits::of_slots(settings, slots, slots)),
+            bytes: 0.into(),
+        };
         Ok(Self {
-            levels: (levels.clone())
-                .map(|level| Level::new(settings, level))
+            levels: (levels().map(|level| Level::new(settings, level)))
                 .collect::<Result<_, _>>()?,
             timers: settings.delays.then(|| Timers::new(settings.levels)),
-            limits: Limits::new(settings),
+            limits: (settings.capacity.is_some() || is_weighed).then(|| Limits::new(settings)),
+            shares: levels().filter(|_| has_shares).map(share).collect(),
             busy_level: CachePadded::default(),
-            bytes: levels.filter(|_| is_weighed).map(|_| 0.into()).collect(),
         })
     }
 
-    /// Stores a task that holds room.
+    /// Takes room for a task in its level's share.
     #[inline(always)]
-    fn place(&self, task: T, meta: &mut Meta) -> Placed<T> {
-        if let Some(bytes) = self.bytes.get(meta.level()) {
-            bytes.fetch_add(meta.bytes, Relaxed);
-        }
-        if meta.is_delayed()
-            && let Some(timers) = &self.timers
-        {
-            let meta = meta.take();
-            let soonest = timers.insert(Entry { task, meta });
-            return Placed::Delayed { soonest };
-        }
-        self.levels[meta.level()].push(task, meta);
-        Placed::Ready
+    fn enter_level(&self, meta: &Meta, aside: Aside) -> bool {
+        self.shares.get(meta.level()).is_none_or(|share| {
+            let aside = if aside.level() == Some(meta.level()) {
+                ONE_SLOT
+            } else {
+                Size::ZERO
+            };
+            let fits = |limits: &Limits| limits.take::<T>(0, ONE_SLOT, Size::ZERO, aside).is_some();
+            let fits = share.limits.as_ref().is_none_or(fits);
+            if fits && meta.bytes > 0 {
+                share.bytes.fetch_add(meta.bytes, Relaxed);
+            }
+            fits
+        })
     }
 
-    /// Notes that a task has been taken out, and returns the room that it still holds.
+    /// Gives that room back, and returns what the task still holds of the shared limits.
     #[inline(always)]
-    fn note_removal(&self, meta: &Meta) -> Size {
-        if let Some(bytes) = self.bytes.get(meta.level()) {
-            bytes.fetch_sub(meta.bytes, Relaxed);
+    fn leave_level(&self, meta: &Meta) -> Size {
+        if let Some(share) = self.shares.get(meta.level()) {
+            share
+                .limits
+                .iter()
+                .for_each(|limits| limits.give_back(ONE_SLOT));
+            if meta.bytes > 0 {
+                share.bytes.fetch_sub(meta.bytes, Relaxed);
+            }
         }
         Size::of_task(meta.bytes)
     }
 
+    /// Stores a task that is in its level's share, if it gets room under the shared limits too.
     #[inline(always)]
-    fn free(&self, entry: Entry<T>) -> Entry<T> {
-        if let Some(limits) = &self.limits {
-            limits.give_back(self.note_removal(&entry.meta));
+    fn place(&self, task: T, meta: &mut Meta, held: Size, aside: Aside) -> Result<Placed<T>, T> {
+        let take = |limits: &Limits| {
+            limits.take(meta.level(), Size::of_task(meta.bytes), held, aside.size())
+        };
+        let Some(placed) = self.limits.as_ref().map_or(Some(Placed::Ready), take) else {
+            return Err(task);
+        };
+        if meta.is_delayed()
+            && let Some(timers) = &self.timers
+        {
+            let soonest = timers.insert(Entry {
+                task,
+                meta: meta.take(),
+            });
+            return Ok(Placed::Delayed { soonest });
         }
-        entry
+        self.levels[meta.level()].push(task, meta);
+        Ok(placed)
+    }
+
+    #[inline(always)]
+    fn free(&self, meta: &Meta) {
+        let size = self.leave_level(meta);
+        if let Some(limits) = &self.limits {
+            limits.give_back(size);
+        }
+    }
+
+    /// `sieve`, which also frees the room of what it does not keep.
+    fn freeing(&self, sieve: Sieve<'_, T>) -> impl FnMut(Entry<T>) -> Option<Entry<T>> {
+        move |entry| {
+            let room = entry.meta.without_extra();
+            sieve(entry).or_else(|| {
+                self.free(&room);
+                None
+            })
+        }
     }
 
     /// How many tasks wait at `level` or above.
@@ -86,15 +137,6 @@ impl<T> Priority<T> {
         self.levels[level].remove().or_else(delayed)
     }
 
-    #[inline]
-    pub(crate) fn soonest(&self) -> u64 {
-        self.timers.as_ref().map_or(NEVER, Timers::next_due)
-    }
-
-    pub(super) fn delayed_len(&self) -> usize {
-        self.timers.as_ref().map_or(0, |timers| timers.len_from(0))
-    }
-
     /// Moves each task that is due at `now` into its ring, and says how many there were.
     pub(crate) fn release_due(&self, now: u64) -> usize {
         let due = self.timers.as_ref().filter(|t| t.next_due() <= now);
@@ -106,77 +148,106 @@ impl<T> Priority<T> {
         })
     }
 
-    /// The delayed task that is due soonest, whether or not its time has come.
-    pub(crate) fn remove_delayed(&self) -> Option<Entry<T>> {
-        Some(self.free(self.timers.as_ref()?.pop_soonest()?))
+    /// Passes the delayed tasks through `sieve`, the soonest first.
+    pub(crate) fn sift_delayed(&self, sieve: Sieve<'_, T>) {
+        (self.timers.iter()).for_each(|timers| timers.sift(&mut self.freeing(&mut *sieve)));
     }
 
-    /// Marks the tasks that are delayed now, for [`Priority::has_released`].
-    pub(crate) fn mark_delayed(&self) -> u64 {
-        self.timers.as_ref().map_or(0, Timers::mark)
-    }
-
-    pub(crate) fn has_released(&self, mark: u64) -> bool {
-        !self.timers.as_ref().is_some_and(|t| t.holds_before(mark))
-    }
-
-    /// How many tasks have moved from the timers to the ring of `level`.
-    pub(crate) fn released(&self, level: usize) -> u64 {
-        self.timers.as_ref().map_or(0, |t| t.released(level))
+    /// Makes the task that `take` gives the first of `level`, over the limits if need be. It says
+    /// whether it could, and does not call `take` if not.
+    pub(crate) fn put_back(&self, level: usize, take: impl FnOnce() -> Entry<T>) -> bool {
+        self.levels[level].put_back(|| {
+            let entry = take();
+            if let Some(share) = self.shares.get(level) {
+                share
+                    .limits
+                    .iter()
+                    .for_each(|limits| limits.overdraw(ONE_SLOT));
+                share.bytes.fetch_add(entry.meta.bytes, Relaxed);
+            }
+            (self.limits.iter())
+                .for_each(|limits| limits.overdraw(Size::of_task(entry.meta.bytes)));
+            entry
+        })
     }
 }
 
 impl<T> Queue<T> for Priority<T> {
     #[inline(always)]
-    fn push(&self, task: T, meta: &mut Meta, aside: Size) -> Result<Placed<T>, T> {
-        if let Some(limits) = &self.limits
-            && !limits.take(meta.level(), Size::of_task(meta.bytes), Size::ZERO, aside)
-        {
+    fn push(&self, task: T, meta: &mut Meta, aside: Aside) -> Result<Placed<T>, T> {
+        if !self.enter_level(meta, aside) {
             return Err(task);
         }
-        Ok(self.place(task, meta))
+        (self.place(task, meta, Size::ZERO, aside)).inspect_err(|_| _ = self.leave_level(meta))
     }
 
     fn push_evicting(
         &self,
-        task: T,
+        mut task: T,
         meta: &mut Meta,
-        aside: Size,
+        aside: Aside,
         levels: usize,
-        victims: &mut Few<Entry<T>>,
+        victims: &mut Victims<T>,
     ) -> Result<Placed<T>, T> {
-        let Some(limits) = &self.limits else {
-            return self.push(task, meta, aside);
-        };
-        let spared = self.bytes.iter().skip(levels);
-        if spared.map(|bytes| bytes.load(Relaxed)).sum::<u64>() + meta.bytes > limits.max_bytes() {
+        let spared = self
+            .shares
+            .iter()
+            .skip(levels)
+            .map(|share| share.bytes.load(Relaxed));
+        if spared.sum::<u64>() + meta.bytes > self.limits.as_ref().map_or(0, Limits::max_bytes) {
             return self.push(task, meta, aside);
         }
         // The victims' room passes straight to the new task, so no third task can take it.
         let mut held = Size::ZERO;
+        let mut seize = |victim: Entry<T>, held: &mut Size| {
+            (held.tasks, held.bytes) = (
+                held.tasks + 1,
+                held.bytes + self.leave_level(&victim.meta).bytes,
+            );
+            victims.push(victim);
+        };
+        // Two submitters that kept their victims' room could wait for each other.
+        let release = |held: &mut Size| {
+            if let Some(limits) = self.limits.as_ref().filter(|_| *held != Size::ZERO) {
+                limits.give_back(std::mem::replace(held, Size::ZERO));
+            }
+        };
+        // Only a task of the same level makes room in that level's share.
+        while !self.enter_level(meta, aside) {
+            let Some(victim) = (meta.level() < levels)
+                .then(|| self.evict(meta.level()))
+                .flatten()
+            else {
+                release(&mut held);
+                return self.push(task, meta, aside);
+            };
+            seize(victim, &mut held);
+        }
         let backoff = Backoff::new();
-        while !limits.take(meta.level(), Size::of_task(meta.bytes), held, aside) {
-            let others = limits.most_tasks().saturating_sub(held.tasks as usize);
+        loop {
+            task = match self.place(task, meta, held, aside) {
+                Err(task) => task,
+                placed => return placed,
+            };
+            let in_use = self.limits.as_ref().map_or(0, Limits::most_tasks);
+            let others = in_use.saturating_sub(held.tasks as usize);
             // An empty ring does not show that a level has no task: one may be on its way in.
             let is_lowest = |&level: &usize| level == 0 || self.len_from(level) >= others;
-            let mut candidates = (0..levels).take_while(is_lowest);
-            if let Some(victim) = candidates.find_map(|level| self.evict(level)) {
-                held.tasks += 1;
-                held.bytes += self.note_removal(&victim.meta).bytes;
-                victims.push(victim);
+            if let Some(victim) = (0..levels)
+                .take_while(is_lowest)
+                .find_map(|level| self.evict(level))
+            {
+                seize(victim, &mut held);
                 continue;
             }
-            // Two submitters that kept their victims' room could wait for each other.
-            if held != Size::ZERO {
-                limits.give_back(std::mem::replace(&mut held, Size::ZERO));
-            }
+            release(&mut held);
             if levels == 0 || self.len_from(levels) >= others {
+                self.leave_level(meta);
                 return self.push(task, meta, aside);
             }
             // Some room is held by a task that another thread is moving in or out.
             backoff.snooze();
         }
-        Ok(self.place(task, meta))
     }
 
     #[inline(always)]
@@ -191,24 +262,28 @@ impl<T> Queue<T> for Priority<T> {
                 if index != busy {
                     self.busy_level.store(index, Relaxed);
                 }
-                return Some(self.free(entry));
+                self.free(&entry.meta);
+                return Some(entry);
             }
         }
         None
     }
 
-    fn remove(&self) -> Option<Entry<T>> {
-        Some(self.free(self.levels.iter().rev().find_map(Level::remove)?))
+    fn remove(&self, level: usize) -> Option<Entry<T>> {
+        self.levels[level]
+            .remove()
+            .inspect(|entry| self.free(&entry.meta))
     }
 
-    fn remove_dead(
-        &self,
-        is_dead: &mut dyn FnMut(&T, &Meta) -> bool,
-        wait_for_workers: &dyn Fn(),
-    ) -> Option<Entry<T>> {
+    fn remove_dead(&self, is_dead: IsDead<'_, T>, wait_for_workers: &dyn Fn()) -> Option<Entry<T>> {
         let mut levels = self.levels.iter();
-        let dead = levels.find_map(|level| level.remove_dead(is_dead, wait_for_workers))?;
-        Some(self.free(dead))
+        let dead = levels.find_map(|level| level.remove_dead(is_dead, wait_for_workers));
+        dead.inspect(|dead| self.free(&dead.meta))
+    }
+
+    fn sift(&self, sieve: Sieve<'_, T>) {
+        (self.levels.iter()).for_each(|level| level.sift(&mut self.freeing(&mut *sieve)));
+        self.sift_delayed(sieve);
     }
 
     #[inline]
@@ -220,13 +295,21 @@ impl<T> Queue<T> for Priority<T> {
         self.levels.iter().map(Level::len).sum()
     }
 
+    fn len_at(&self, level: usize) -> usize {
+        self.levels[level].len()
+    }
+
+    fn top_level(&self) -> Option<usize> {
+        self.levels.iter().rposition(|level| !level.is_empty())
+    }
+
     #[inline]
     fn limits(&self) -> Option<&Limits> {
         self.limits.as_ref()
     }
 
     #[inline]
-    fn with_timers(&self) -> Option<&Self> {
-        self.timers.as_ref().map(|_| self)
+    fn timers(&self) -> Option<&Timers<T>> {
+        self.timers.as_ref()
     }
 }

@@ -1,9 +1,8 @@
 //! One `ArrayQueue`, which keeps the order and the bound by itself.
 
 use super::entry::Slot;
-use super::{Entry, Meta, Placed, Queue, Size, check_memory};
+use super::{Aside, Entry, Meta, Placed, Queue, Sieve, Victims, check_memory};
 use crate::error::BuildError;
-use crate::sys::few::Few;
 use crate::sys::sync::ArrayQueue;
 
 pub(crate) struct Ring<S>(ArrayQueue<S>);
@@ -17,8 +16,8 @@ impl<S> Ring<S> {
     /// Whether a push would leave `aside` free. Two submitters can both find this true of the same
     /// free slot. That only overtakes a waiter once more: the ring still keeps its own bound.
     #[inline(always)]
-    fn would_leave(&self, aside: Size) -> bool {
-        aside.tasks == 0 || self.0.len() + (aside.tasks as usize) < self.0.capacity()
+    fn would_leave(&self, aside: Aside) -> bool {
+        aside == Aside::NONE || self.0.len() + 1 < self.0.capacity()
     }
 }
 
@@ -26,7 +25,7 @@ impl<T, S: Slot<T>> Queue<T> for Ring<S> {
     const BARE: bool = S::BARE;
 
     #[inline(always)]
-    fn push(&self, task: T, meta: &mut Meta, aside: Size) -> Result<Placed<T>, T> {
+    fn push(&self, task: T, meta: &mut Meta, aside: Aside) -> Result<Placed<T>, T> {
         if !self.would_leave(aside) {
             return Err(task);
         }
@@ -40,9 +39,9 @@ impl<T, S: Slot<T>> Queue<T> for Ring<S> {
         &self,
         task: T,
         meta: &mut Meta,
-        aside: Size,
+        aside: Aside,
         levels: usize,
-        victims: &mut Few<Entry<T>>,
+        victims: &mut Victims<T>,
     ) -> Result<Placed<T>, T> {
         if levels == 0 {
             return self.push(task, meta, aside);
@@ -62,6 +61,14 @@ impl<T, S: Slot<T>> Queue<T> for Ring<S> {
     #[inline(always)]
     fn pop(&self) -> Option<Entry<T>> {
         self.0.pop().map(S::unpack)
+    }
+
+    fn sift(&self, sieve: Sieve<'_, T>) {
+        let entries = (0..self.0.len()).map_while(|_| self.pop());
+        for Entry { task, mut meta } in entries.filter_map(sieve) {
+            let pushed = self.0.push(S::pack(task, &mut meta));
+            assert!(pushed.is_ok(), "its own slot is free");
+        }
     }
 
     #[inline(always)]

@@ -1,78 +1,110 @@
 //! Delayed tasks that are not yet due.
 
-use std::cmp::Ordering;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::cmp::{Ordering, Reverse};
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::Entry;
+use super::{Entry, Sieve};
 use crate::sys::sync::{AtomicU64, Mutex};
 use crate::sys::time::NEVER;
 
-struct Timer<T> {
-    due: u64,
-    /// Keeps tasks that are due together in the order of their submits.
-    serial: u64,
-    entry: Entry<T>,
-}
+/// How many timers are sorted at a time. That many fit in a CPU's own cache.
+const RUN: usize = 4096;
 
-impl<T> Ord for Timer<T> {
-    /// The soonest is the greatest, and so the top of its heap.
+/// When a task is due, and a serial number that keeps those due together in the order of their
+/// submits. The soonest is the greatest, and so the top of a heap.
+type Rank = Reverse<(u64, u64)>;
+
+/// A value that is ordered by its rank alone.
+struct Ranked<V>(Rank, V);
+
+impl<V> Ord for Ranked<V> {
     fn cmp(&self, other: &Self) -> Ordering {
-        (other.due, other.serial).cmp(&(self.due, self.serial))
+        self.0.cmp(&other.0)
     }
 }
 
-impl<T> PartialOrd for Timer<T> {
+impl<V> PartialOrd for Ranked<V> {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl<T> PartialEq for Timer<T> {
+impl<V> PartialEq for Ranked<V> {
     fn eq(&self, other: &Self) -> bool {
-        self.serial == other.serial
+        self.0 == other.0
     }
 }
 
-impl<T> Eq for Timer<T> {}
+impl<V> Eq for Ranked<V> {}
+
+type Timer<T> = Ranked<Entry<T>>;
+
+/// The timers of one priority. One heap of a million would miss the cache at each of its levels, so
+/// a full heap is sorted into a run, and the runs are merged as they are read.
+struct Heap<T> {
+    fresh: BinaryHeap<Timer<T>>,
+    /// Each has the rank of its last timer, which is its soonest.
+    runs: BinaryHeap<Ranked<Vec<Timer<T>>>>,
+    len: usize,
+}
+
+impl<T> Heap<T> {
+    fn push(&mut self, timer: Timer<T>) {
+        if self.fresh.len() == RUN {
+            let mut run = std::mem::take(&mut self.fresh).into_vec();
+            run.sort_unstable();
+            self.runs.push(Ranked(run[RUN - 1].0, run));
+        }
+        self.fresh.push(timer);
+        self.len += 1;
+    }
+
+    fn soonest(&self) -> Option<Rank> {
+        (self.fresh.peek().map(|timer| timer.0)).max(self.runs.peek().map(|run| run.0))
+    }
+
+    fn pop(&mut self) -> Option<Timer<T>> {
+        let soonest = self.soonest()?;
+        self.len -= 1;
+        let Some(mut run) = self.runs.peek_mut().filter(|run| run.0 == soonest) else {
+            return self.fresh.pop();
+        };
+        let timer = run.1.pop();
+        // A few late timers must not keep a whole run's memory.
+        if run.1.len() * 8 < run.1.capacity() {
+            run.1.shrink_to_fit();
+        }
+        match run.1.last() {
+            Some(next) => run.0 = next.0,
+            None => _ = PeekMut::pop(run),
+        }
+        timer
+    }
+}
 
 struct Heaps<T> {
     /// One for each priority, so that eviction finds the least important task.
-    levels: Box<[BinaryHeap<Timer<T>>]>,
-    /// How many tasks of each priority have come due.
-    released: Box<[u64]>,
+    levels: Box<[Heap<T>]>,
     inserted: u64,
-    /// The serial at which the last flush began.
-    mark: u64,
-    /// How many timers are left from between each mark and the next. No count is 0.
-    since_mark: BTreeMap<u64, usize>,
 }
 
 impl<T> Heaps<T> {
-    fn soonest(&self) -> Option<(&Timer<T>, usize)> {
-        let tops = self.levels.iter().enumerate();
-        tops.filter_map(|(level, heap)| Some((heap.peek()?, level)))
-            .max()
+    fn next_due(&self) -> u64 {
+        let soonest = self.levels.iter().filter_map(Heap::soonest).max();
+        soonest.map_or(NEVER, |Reverse((due, _))| due)
     }
 
-    fn pop(&mut self, level: usize) -> Option<Entry<T>> {
-        let timer = self.levels[level].pop()?;
-        let mut earlier = self.since_mark.range_mut(..=timer.serial);
-        let (&mark, left) = earlier.next_back().expect("each timer is counted");
-        *left -= 1;
-        if *left == 0 {
-            self.since_mark.remove(&mark);
-        }
-        Some(timer.entry)
-    }
-
-    fn pop_due_by(&mut self, time: u64) -> Option<Entry<T>> {
-        let (_, level) = self.soonest().filter(|(timer, _)| timer.due <= time)?;
-        self.pop(level)
+    fn pop(&mut self) -> Option<Timer<T>> {
+        self.levels
+            .iter_mut()
+            .max_by_key(|heap| heap.soonest())?
+            .pop()
     }
 }
 
-pub(super) struct Timers<T> {
+pub(crate) struct Timers<T> {
     heaps: Mutex<Heaps<T>>,
     /// `NEVER` exactly when there are no timers. Workers read it without the lock.
     next_due: AtomicU64,
@@ -80,13 +112,15 @@ pub(super) struct Timers<T> {
 
 impl<T> Timers<T> {
     pub(super) fn new(levels: usize) -> Self {
+        let heap = |_| Heap {
+            fresh: BinaryHeap::new(),
+            runs: BinaryHeap::new(),
+            len: 0,
+        };
         Self {
             heaps: Mutex::new(Heaps {
-                levels: (0..levels).map(|_| BinaryHeap::new()).collect(),
-                released: vec![0; levels].into(),
+                levels: (0..levels).map(heap).collect(),
                 inserted: 0,
-                mark: 0,
-                since_mark: BTreeMap::new(),
             }),
             next_due: AtomicU64::new(NEVER),
         }
@@ -97,70 +131,64 @@ impl<T> Timers<T> {
         self.next_due.load(SeqCst)
     }
 
+    /// When the last of them is due.
+    pub(crate) fn last_due(&self) -> Option<u64> {
+        let heaps = self.heaps.lock();
+        let fresh = heaps.levels.iter().flat_map(|heap| &heap.fresh);
+        let runs = heaps
+            .levels
+            .iter()
+            .flat_map(|heap| &heap.runs)
+            .map(|run| &run.1[0]);
+        fresh.chain(runs).map(|timer| timer.1.meta.ready).max()
+    }
+
     /// Adds a task that is due at its `ready`, and says whether it is now the soonest.
     pub(super) fn insert(&self, entry: Entry<T>) -> bool {
         self.edit(|heaps| {
-            let due = entry.meta.ready;
-            let is_soonest = heaps.soonest().is_none_or(|(timer, _)| due < timer.due);
-            heaps.levels[entry.meta.level()].push(Timer {
-                due,
-                serial: heaps.inserted,
-                entry,
-            });
+            let (due, next_due) = (entry.meta.ready, heaps.next_due());
             heaps.inserted += 1;
-            *heaps.since_mark.entry(heaps.mark).or_default() += 1;
-            is_soonest
+            heaps.levels[entry.meta.level()].push(Ranked(Reverse((due, heaps.inserted)), entry));
+            due < next_due
         })
     }
 
     /// Passes on each task that is due at `now`, soonest first, and says how many there were.
-    pub(super) fn release(&self, now: u64, mut ready: impl FnMut(Entry<T>)) -> usize {
+    pub(super) fn release(&self, now: u64, ready: impl FnMut(Entry<T>)) -> usize {
         self.edit(|heaps| {
-            let mut count = 0;
-            while let Some(entry) = heaps.pop_due_by(now) {
-                heaps.released[entry.meta.level()] += 1;
-                ready(entry);
-                count += 1;
-            }
-            count
+            let due =
+                std::iter::from_fn(|| Some((heaps.next_due() <= now).then(|| heaps.pop())??.1));
+            due.map(ready).count()
         })
     }
 
-    pub(super) fn pop_soonest(&self) -> Option<Entry<T>> {
-        self.edit(|heaps| heaps.pop_due_by(NEVER))
+    pub(super) fn sift(&self, sieve: Sieve<'_, T>) {
+        self.edit(|heaps| {
+            let all = std::iter::from_fn(|| heaps.pop());
+            let kept = Vec::from_iter(
+                all.filter_map(|Ranked(rank, entry)| Some(Ranked(rank, sieve(entry)?))),
+            );
+            kept.into_iter()
+                .for_each(|timer| heaps.levels[timer.1.meta.level()].push(timer));
+        });
     }
 
     pub(super) fn pop_level(&self, level: usize) -> Option<Entry<T>> {
-        self.edit(|heaps| heaps.pop(level))
+        self.edit(|heaps| Some(heaps.levels[level].pop()?.1))
     }
 
     pub(super) fn len_from(&self, level: usize) -> usize {
-        let heaps = self.heaps.lock();
-        heaps.levels[level..].iter().map(BinaryHeap::len).sum()
-    }
-
-    pub(super) fn released(&self, level: usize) -> u64 {
-        self.heaps.lock().released[level]
-    }
-
-    /// Starts a separate count for timers that are added from now on, so that a flush can tell
-    /// without a search whether any earlier one is left.
-    pub(super) fn mark(&self) -> u64 {
-        let mut heaps = self.heaps.lock();
-        heaps.mark = heaps.inserted;
-        heaps.mark
-    }
-
-    pub(super) fn holds_before(&self, mark: u64) -> bool {
-        self.heaps.lock().since_mark.range(..mark).next().is_some()
+        self.heaps.lock().levels[level..]
+            .iter()
+            .map(|heap| heap.len)
+            .sum()
     }
 
     fn edit<R>(&self, change: impl FnOnce(&mut Heaps<T>) -> R) -> R {
         let mut heaps = self.heaps.lock();
         let result = change(&mut heaps);
-        let next_due = heaps.soonest().map_or(NEVER, |(timer, _)| timer.due);
         // SeqCst: pairs with the load in `next_due` by a worker that is about to park.
-        self.next_due.store(next_due, SeqCst);
+        self.next_due.store(heaps.next_due(), SeqCst);
         result
     }
 }

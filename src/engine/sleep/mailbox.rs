@@ -6,14 +6,14 @@
 //!  OPEN → LOCKED → ASLEEP → OPEN             the worker sleeps, and wakes by itself
 //!  ASLEEP → LOCKED → OPEN                    another thread wakes it without a task
 //!  OPEN, ASLEEP → CLAIMED → FULL → CLOSED    a hand-off
-//!  FULL → OPEN                               a paused pool is drained
+//!  FULL → OPEN                               a drain takes the task
 //!  OPEN → LOCKED → VACANT or OPEN            an idle worker tries to retire
 //!  CLOSED → VACANT                           a busy worker retires
 //! ```
 //!
 //! The state guards the cells. Whoever moved it to `CLAIMED` or `LOCKED` owns them until they move
 //! it on; in `CLOSED` and `FULL` they belong to the one [`Receiver`], except that a drain may take
-//! the task from a `FULL` mailbox while the pool is paused.
+//! the task from a `FULL` mailbox while ctl holds the workers.
 
 #![allow(unsafe_code)]
 
@@ -87,6 +87,7 @@ impl<T> Mailbox<T> {
         matches!(self.state.load(Acquire), OPEN | ASLEEP | LOCKED | VACANT)
     }
 
+    #[inline]
     pub(crate) fn is_full(&self) -> bool {
         matches!(self.state.load(Relaxed), FULL | FULL_WITH_META)
     }
@@ -142,6 +143,23 @@ impl<T> Mailbox<T> {
         // Release: pairs with the next `shift`, which takes over the cells.
         self.state.store(OPEN, Release);
         Some(Sleeper(sleeper))
+    }
+
+    /// The priority of the task that is here, if one is.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Receiver::take`].
+    pub(crate) unsafe fn priority(&self) -> Option<u8> {
+        // Acquire: pairs with the store in `Claim::fill`.
+        match self.state.load(Acquire) {
+            FULL => Some(0),
+            FULL_WITH_META => {
+                // SAFETY: the caller's promise, and no submitter touches the cells of a full mailbox.
+                (self.meta).with_mut(|cell| unsafe { (*cell).as_ref().map(Meta::priority) })
+            }
+            _ => None,
+        }
     }
 
     /// Takes a task that the worker has not picked up, and leaves the mailbox open.
@@ -295,7 +313,7 @@ impl<T> Receiver<'_, T> {
     ///
     /// # Safety
     ///
-    /// No other thread may be in this method or in [`Mailbox::steal`].
+    /// No other thread may be in this method, [`Mailbox::priority`] or [`Mailbox::steal`].
     #[inline(always)]
     pub(crate) unsafe fn take(&mut self) -> Option<Entry<T>> {
         // SAFETY: the caller's promise, and the store below.

@@ -3,75 +3,73 @@
 #![allow(unsafe_code)]
 
 use super::runner::{Fault, try_handle};
+use super::sources::Place;
 use super::{Consumer, Handler, Interrupt, Pending, Worker};
 use crate::engine::admit::feed::stamped_positions;
-use crate::engine::ledger::Sampler;
-use crate::engine::ledger::counters::{Fate, Work};
-use crate::engine::lifecycle::ctl::Snapshot;
+use crate::engine::ledger::counters::Work;
+use crate::engine::ledger::{Fate, Sampler};
 use crate::engine::queue::feed::{FeedRing, Streak};
 use crate::engine::queue::{Entry, Queue};
-use crate::sys::sync::{FENCED_TASKS, barrier};
+use crate::sys::sync::barrier;
 use crate::sys::time::NEVER;
-use crate::task::Job;
+use crate::task::{Ending, Job};
 
 /// How many tasks a feed, or the shared queue beside feeds, runs before the next has its turn.
 const TURN: usize = 256;
 
 impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
-    /// Tells the producers that they need no fence, once the worker has begun [`FENCED_TASKS`]
-    /// tasks without a sleep.
-    #[inline(never)]
-    pub(super) fn unfence_feeds(&self) {
-        let ctl = self.engine.lifecycle.ctl();
-        if !ctl.load().is_unfenced()
-            && self.slot.work().begun() - self.begun_at_sleep >= FENCED_TASKS
-            && barrier::is_available()
-        {
-            _ = ctl.update(Snapshot::unfenced);
-        }
-    }
-
-    /// Has the producers fence their claims and look for sleepers, as the worker is about to sleep.
-    pub(super) fn fence_feeds(&mut self) {
-        self.begun_at_sleep = self.slot.work().begun();
-        let ctl = self.engine.lifecycle.ctl();
-        if ctl.update(Snapshot::fenced).changes_anything() {
-            // Pairs with the barrier in `Sending::begin`.
-            barrier::heavy();
-        }
-    }
-
-    /// Runs about `planned` tasks from the shared queue and the feeds, each in its turn.
+    /// Runs up to `planned` tasks from the shared queue and the feeds, each in its turn.
     #[inline(never)]
     pub(super) fn run_in_turns(&mut self, planned: usize) -> Result<usize, Interrupt> {
-        let (queue, runtime) = (&self.engine.queue, &self.engine.settings.runtime);
+        let engine = self.engine;
+        let (queue, top) = (&engine.queue, engine.settings.levels - 1);
         // A busy feed can keep the worker from ever being idle.
-        self.engine.wake_overdue_waiters();
-        // The list is lent out, since the steps below need all of the worker.
-        let mut feeds = self.feeds.lend();
-        let mut take_turns = || {
-            let (mut ran, mut idle_turns) = (0, 0);
-            while ran < planned && idle_turns <= feeds.rings().len() {
-                let most = TURN.min(planned - ran);
-                let turn = match feeds.next_turn() {
-                    Some(ring) => self.run_feed(ring, most)?,
-                    None if !queue.has_ready() && !runtime.has_come(queue.next_due()) => 0,
-                    None => self.run_shared(most)?,
-                };
-                ran += turn;
-                idle_turns = if turn == 0 { idle_turns + 1 } else { 0 };
-                if !matches!(self.pending, Pending::Nothing) {
-                    break;
+        engine.wake_overdue_waiters();
+        if engine.lifecycle.ctl().load().workers() == 1 {
+            self.feeds.unfence();
+        }
+        let (mut ran, mut idle_turns) = (0, 0);
+        while ran < planned && idle_turns <= self.feeds.rings().len() {
+            let most = TURN.min(planned - ran);
+            let turn = match self.feeds.next_turn() {
+                Some(ring) if usize::from(ring.priority()) == top => self.run_feed(&ring, most)?,
+                Some(ring) if ring.len() == 0 => 0,
+                None if !queue.has_ready()
+                    && !engine.settings.runtime.has_come(queue.next_due()) =>
+                {
+                    0
                 }
+                None if top == 0 => self.run_shared(most)?,
+                ring => self.run_unless_outranked(ring.as_deref(), most)?,
+            };
+            ran += turn;
+            idle_turns = if turn == 0 { idle_turns + 1 } else { 0 };
+            if turn > 0
+                && (H::BATCHES || !matches!(self.pending, Pending::Nothing) || self.has_chores())
+            {
+                break;
             }
-            Ok(ran)
-        };
-        let ran = take_turns();
-        self.feeds = feeds;
-        ran
+        }
+        self.feeds.tidy(false);
+        Ok(ran)
     }
 
-    /// Runs up to `most` of a feed's tasks, and says how many there were.
+    /// The turn of a feed or of the shared queue, for as long as no other has a more important task.
+    fn run_unless_outranked(
+        &mut self,
+        ring: Option<&FeedRing<T>>,
+        most: usize,
+    ) -> Result<usize, Interrupt> {
+        let queue = &self.engine.queue;
+        self.cycle(Place::Queue, most, |this, _| match (this.top()?.0, ring) {
+            // SAFETY: the ring was in the worker's list before it began taking.
+            (top, Some(ring)) if top <= ring.priority().into() => unsafe { this.pop_feed(ring) },
+            (top, None) if queue.top_level() >= Some(top) => this.pop_shared(queue),
+            _ => None,
+        })
+    }
+
+    /// Runs up to `most` tasks of a feed that nothing can outrank, and says how many there were.
     #[inline(always)]
     fn run_feed(&mut self, ring: &FeedRing<T>, most: usize) -> Result<usize, Interrupt> {
         let settings = &self.engine.settings;
@@ -79,45 +77,37 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         let end = ring
             .tail_beyond(start + most as u64)
             .min(start + most as u64);
-        let mut position = start;
-        while position < end {
-            self.do_chores();
-            if !self.runner.is_ready() {
-                break;
-            }
-            let stamped = stamped_positions(settings).map_or(NEVER, |s| s.next(position));
-            let is_plain = !H::BATCHES && self.next_tick == NEVER && !settings.counts_late();
-            if is_plain && stamped != position && barrier::is_available() {
-                let batch_ends = (settings.max_batch - self.runner.batch()).min(TURN);
-                let until = end.min(stamped).min(position + batch_ends as u64);
-                let streak = ring.streak(position, until);
-                let ctl = self.engine.lifecycle.ctl().load();
-                if ctl.interrupts() {
-                    return Err(Interrupt::Ctl(ctl));
-                }
-                // A drain moves the head.
-                if ring.head() != position {
-                    break;
-                }
-                if self.engine.workers.flush_request() == self.flushed {
-                    // SAFETY: the barrier is available, `end` is within a tail that was read, and
-                    // ctl and the head were read in that order, just above.
-                    position += unsafe { self.run_streak(streak) };
-                }
-            } else {
-                let Some(Entry { task, meta }) = self.take_from_feed(ring)? else {
-                    break;
-                };
-                let ended = self.run(task, meta);
-                position += 1;
-                if position == end {
-                    self.count_last(ended);
-                } else {
-                    self.count(ended);
-                }
-            }
+        let stamped = stamped_positions(settings).map_or(NEVER, |s| s.next(start));
+        let plain = end.min(stamped).saturating_sub(start) as usize;
+        if end <= start {
+            return Ok(0);
+        } else if H::BATCHES && plain > 0 && self.gathers_in_bulk() {
+            // SAFETY: as below.
+            return self.gather_in_bulk(|tasks| unsafe { ring.pop_into(tasks, plain) });
         }
-        Ok((position - start) as usize)
+        let may_streak = !H::BATCHES
+            && self.next_tick == NEVER
+            && !settings.counts_late()
+            && barrier::is_available();
+        if !may_streak || plain == 0 {
+            let is_one = !settings.stamps_all() && plain == 0;
+            let most = if is_one { 1 } else { (end - start) as usize };
+            // SAFETY: the ring was in the worker's list before it began taking.
+            return self.cycle(Place::Feed, most, |this, _| unsafe { this.pop_feed(ring) });
+        }
+        self.pass_on_wake_ups(Place::Feed);
+        let streak = ring.streak(start, start + plain as u64);
+        let ctl = self.engine.lifecycle.ctl().load();
+        if ctl.interrupts() {
+            return Err(Interrupt::Ctl(ctl));
+        }
+        // A drain moves the head.
+        if ring.head() != start || self.engine.workers.flush_request() != self.flushed {
+            return Ok(0);
+        }
+        // SAFETY: the barrier is available, the streak ends within a tail that was read, and ctl
+        // and the head were read in that order, just above.
+        Ok(unsafe { self.run_streak(streak) } as usize)
     }
 
     /// Runs a streak and counts its last task. It says how many it took.
@@ -137,24 +127,10 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
             None if taken == 0 => return 0,
             None => Fate::Completed.into(),
             Some(Unusual::Failed(fault)) => self.runner.fail(fault, None).into(),
-            Some(Unusual::Cancelled(task)) => self.skip(Entry::bare(task)),
+            Some(Unusual::Cancelled(task)) => self.skip(Entry::bare(task), &Ending::Cancelled),
         };
         self.count(ended);
         taken
-    }
-
-    pub(super) fn take_from_feed(&self, ring: &FeedRing<T>) -> Result<Option<Entry<T>>, Interrupt> {
-        // Read before ctl, which then shows the `max` of 1 that a feed with tasks imposes.
-        if ring.len() == 0 {
-            return Ok(None);
-        }
-        let taking = self.slot.work().begin_taking_lightly();
-        let ctl = self.engine.lifecycle.ctl().load();
-        if ctl.interrupts() {
-            return Err(Interrupt::Ctl(ctl));
-        }
-        // SAFETY: the ring is from the worker's list, and ctl was read after `taking` began.
-        Ok(unsafe { self.pop_feed(ring) }.inspect(|_| taking.took()))
     }
 
     /// # Safety
@@ -183,8 +159,8 @@ enum Unusual<T> {
     Cancelled(T),
 }
 
-/// The hot loop of a feed. Every instruction here shows in the benchmarks, so it stands alone and
-/// keeps few enough values for them to stay in registers across the handler's calls.
+/// The duty cycle for a feed whose tasks need no check. Every instruction here shows in the
+/// benchmarks, so it stands alone, and its values stay in registers across the handler's calls.
 ///
 /// # Safety
 ///

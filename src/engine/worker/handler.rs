@@ -5,9 +5,8 @@
 /// It is made on the worker's thread and never leaves it, so it need not be `Send`. Every handler is
 /// dropped before the pool terminates.
 ///
-/// If any of its methods panics, it gets only [`on_exit`](Self::on_exit) and is dropped. By default
-/// the factory then makes a new one, **without the old one's state**. Where that state is a limit
-/// or a position, build the pool with [`AfterPanic::Stop`](crate::AfterPanic::Stop).
+/// If any of its methods panics, it gets only [`on_exit`](Self::on_exit) and is dropped. The pool
+/// then stops, or makes a new one: see [`AfterPanic`](crate::AfterPanic).
 ///
 /// A task counts as completed when [`handle`](Self::handle) returns. So a panic drops whatever the
 /// handler had buffered for [`end_of_batch`](Self::end_of_batch), and those tasks are not reported

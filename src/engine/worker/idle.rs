@@ -1,12 +1,23 @@
 //! A worker with no task: it polls, sleeps, and decides when to retire.
 
+use super::sources::Place;
 use super::{Consumer, Interrupt, Pending, Worker};
 use crate::engine::lifecycle::ctl::{Snapshot, State};
-use crate::engine::queue::{Entry, Queue};
+use crate::engine::queue::Queue;
 use crate::engine::settings::Wait;
 use crate::sys::runtime::Step;
 use crate::sys::sync::{POLLS, spin_loop};
 use crate::sys::time::{NEVER, nanos};
+
+/// On a virtual clock, the nanoseconds between the calls of an idle hook that stays awake.
+const VIRTUAL_POLL: u64 = 1_000_000;
+
+/// Where a poll has found a task.
+enum Found {
+    Mailbox,
+    Feed(usize),
+    Elsewhere,
+}
 
 impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
     /// Looks for a task a number of times, with the mailbox open.
@@ -14,48 +25,51 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
     #[allow(unsafe_code)]
     pub(super) fn poll(&mut self) -> Result<Step, Interrupt> {
         let engine = self.engine;
-        // Announced once for all the polls, so that a hand-off does not wait for it.
-        let taking = self.slot.work().begin_taking();
         let ctl = engine.lifecycle.ctl().load();
-        if ctl.is_held() {
-            return Err(Interrupt::Ctl(ctl));
-        }
-        if engine.queue.next_due() != NEVER && !ctl.interrupts() {
-            self.release_due(1);
-        }
         let (polls, yields) = self.polling(ctl);
-        for _ in 0..polls {
-            // SAFETY: only a paused pool's mailboxes are stolen from, and a pause waits for `taking`.
-            if let Some(Entry { task, meta }) = unsafe { self.mailbox.take() } {
-                taking.took();
-                self.leave_idle();
-                self.pass_on_room();
-                let ended = self.run(task, meta);
-                self.count_last(ended);
+        if !H::BATCHES && engine.settings.levels == 1 && engine.throttle.is_none() {
+            // The first task found may begin, so a hand-off need not wait for the rules.
+            let ran = self.cycle(Place::Any, 1, |this, ctl| match this.look(polls)? {
+                Found::Mailbox => this.pop_mailbox(),
+                // SAFETY: the list has not changed since ctl was read, after the taking began.
+                Found::Feed(index) if !ctl.interrupts() => unsafe {
+                    this.pop_feed(this.feeds.ring(index))
+                },
+                _ => None,
+            })?;
+            if ran > 0 {
+                self.idle_since = None;
                 return Ok(Step::Again);
             }
+        } else if ctl.is_held() {
+            return Err(Interrupt::Ctl(ctl));
+        } else if let Some(Found::Mailbox) = self.look(polls) {
+            return self.run_ready(1);
+        }
+        match self.mailbox.is_open() {
+            true => self.between_polls(yields),
+            false => Ok(Step::Again),
+        }
+    }
+
+    /// It closes the mailbox if it finds a task anywhere else.
+    #[inline(always)]
+    fn look(&mut self, polls: u32) -> Option<Found> {
+        let engine = self.engine;
+        let is_due = engine.settings.runtime.has_come(engine.queue.next_due());
+        for _ in 0..polls {
+            if self.slot.mailbox().is_full() {
+                return Some(Found::Mailbox);
+            }
             let fed = self.feeds.poll();
-            if (fed.is_some() || engine.queue.has_ready()) && self.mailbox.close() {
-                if let Some(index) = fed.filter(|_| !ctl.interrupts())
-                    // SAFETY: the list has not changed since ctl was read, after `taking` began.
-                    && let Some(entry) = unsafe { self.pop_feed(&self.feeds.rings()[index]) }
-                {
-                    taking.took();
-                    self.leave_idle();
-                    let ended = self.run(entry.task, entry.meta);
-                    self.count_last(ended);
-                    return Ok(Step::Again);
-                }
-                drop(taking);
-                if self.was_woken && engine.queue.next_due() != NEVER {
-                    self.leave_idle();
-                }
-                return Ok(Step::Again);
+            let is_elsewhere =
+                || is_due || engine.queue.has_ready() || self.feeds.has_rung(&engine.feeds);
+            if (fed.is_some() || is_elsewhere()) && self.mailbox.close() {
+                return Some(fed.map_or(Found::Elsewhere, Found::Feed));
             }
             spin_loop();
         }
-        drop(taking);
-        self.between_polls(yields)
+        None
     }
 
     /// How many times to poll in one step, and whether to yield after it.
@@ -82,11 +96,6 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         )
     }
 
-    #[inline(always)]
-    fn has_ready(&self) -> bool {
-        self.feeds.queued() > 0 || self.engine.queue.has_ready()
-    }
-
     /// The worker is about to be busy, so another must do what it may have been woken for.
     #[inline(always)]
     pub(super) fn leave_idle(&mut self) {
@@ -96,21 +105,13 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         }
     }
 
-    /// Wakes the next waiter. A task in the mailbox may have come from a waiter that was woken for
-    /// room in the queue, and that room is then still free.
-    #[inline(always)]
-    pub(super) fn pass_on_room(&self) {
-        if self.engine.waiters.any() && !self.engine.queue.is_direct() {
-            self.engine.announce_room();
-        }
-    }
-
     #[inline(never)]
     pub(super) fn between_polls(&mut self, yields: bool) -> Result<Step, Interrupt> {
         let engine = self.engine;
         let (settings, runtime) = (&engine.settings, &engine.settings.runtime);
         let ctl = engine.lifecycle.ctl().load();
         self.refresh_feeds();
+        self.feeds.tidy(false);
         let is_kept_awake = !ctl.interrupts() && self.runner.idle();
         if is_kept_awake {
             self.idle_since = None;
@@ -120,9 +121,8 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         }
         engine.wake_overdue_waiters();
         let has_ticked = runtime.has_come(self.next_tick);
-        // A tick may be slow. Unless submitters count on this worker, let others take tasks.
+        // A tick may be slow. Unless submitters count on this worker, it takes no task meanwhile.
         if has_ticked && (settings.seeks_idle_worker() || self.mailbox.close()) {
-            engine.pass_on_wake_up();
             self.tick_if_due();
             if !self.mailbox.is_open() {
                 self.open_mailbox();
@@ -140,29 +140,52 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         Ok(if is_tired {
             self.sleep()
         } else if yields {
-            Step::Yield(self.next_tick.min(engine.queue.next_due()))
+            Step::Yield(
+                self.next_poll(is_kept_awake)
+                    .min(self.next_tick)
+                    .min(engine.queue.next_due()),
+            )
         } else {
             Step::Again
         })
     }
 
+    /// The time by which a worker that stays awake must look again, whatever its alarms.
+    pub(super) fn next_poll(&self, is_kept_awake: bool) -> u64 {
+        let runtime = &self.engine.settings.runtime;
+        if is_kept_awake && runtime.is_virtual() {
+            runtime.now() + VIRTUAL_POLL
+        } else {
+            NEVER
+        }
+    }
+
     fn should_retire(&mut self, ctl: Snapshot) -> bool {
-        let engine = self.engine;
         if ctl.dismisses() {
             true
-        } else if ctl.state() == State::Shutdown {
-            engine.wait_for_submitters();
+        } else if ctl.state() == State::Shutdown && self.has_run_out() {
+            self.engine.wait_for_submitters();
             self.refresh_feeds();
-            engine.queue.is_empty() && self.feeds.queued() == 0
+            self.has_run_out()
         } else {
-            engine.settings.runtime.has_come(self.retires_at(ctl))
+            self.engine.settings.runtime.has_come(self.retires_at(ctl))
         }
+    }
+
+    /// Whether no task waits, and the policy will bring none.
+    fn has_run_out(&self) -> bool {
+        !self.engine.lifecycle.has_replayers()
+            && self.engine.queue.is_empty()
+            && self.feeds.queued() == 0
     }
 
     /// When the keep-alive ends. The last worker stays for as long as anything is queued.
     fn retires_at(&mut self, ctl: Snapshot) -> u64 {
         let engine = self.engine;
-        if !ctl.is_above_core() || ctl.workers() == 1 && !engine.queue.is_empty() {
+        if !ctl.is_above_core()
+            || !ctl.is_running()
+            || ctl.workers() == 1 && !engine.queue.is_empty()
+        {
             return NEVER;
         }
         (self.idle_since()).saturating_add(engine.workers.keep_alive())
@@ -171,19 +194,13 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
     /// Announces the sleep, looks again at all that could end it, and only then parks.
     fn sleep(&mut self) -> Step {
         let engine = self.engine;
-        // A thread that cannot sleep yet yields to whichever thread it is waiting for. Under a
-        // driver there is no such thread.
-        let give_way = match engine.settings.runtime.is_driven() {
-            true => Step::Again,
-            false => Step::Yield(NEVER),
-        };
+        let give_way = self.give_way();
         let Some(mut asleep) = engine.sleepers.announce(&mut self.mailbox, &self.wake) else {
             return give_way;
         };
         self.refresh_feeds();
-        if !self.feeds.rings().is_empty() {
-            self.fence_feeds();
-        }
+        self.feeds.fence();
+        self.feeds.tidy(true);
         let ctl = engine.lifecycle.ctl().load();
         let keeps_time = engine.queue.next_due() != NEVER
             && engine.sleepers.keep_time(&mut asleep, self.slot.index());
@@ -194,12 +211,15 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         };
         self.pending = Pending::Sleep(asleep);
         // Claims are read before tails, or a send that ended between the two would be missed.
-        if !ctl.is_running() || ctl.interrupts() || self.feeds.any_is_sending() {
+        if !ctl.is_running() && self.has_run_out()
+            || ctl.interrupts()
+            || self.feeds.any_is_sending()
+        {
             give_way
-        } else if self.has_ready() {
+        } else if self.feeds.queued() > 0 || engine.queue.has_ready() {
             Step::Again
         } else {
-            let next_due = next_due.min(self.runner.linger_ends());
+            let next_due = next_due.min(self.sender.linger_ends());
             let alarms = [next_due, self.next_tick, engine.waiters.overdue_at()];
             Step::Park(alarms.into_iter().fold(self.retires_at(ctl), u64::min))
         }

@@ -1,28 +1,31 @@
 //! A worker: a loop of single steps, which a thread or a driver takes.
 //!
-//! A step [`run`]s queued tasks, from [`feeds`] too, or polls while the worker is [`idle`], or deals
-//! with what is [`rare`], or sends a [`batch`]. No step blocks, except in user code: it says how to
-//! wait, and its caller waits.
+//! A step goes through the duty [`cycle`], polls while the worker is [`idle`], deals with what is
+//! [`rare`], or sends a [`batch`]. No step blocks, except in user code: it says how to wait, and its
+//! caller waits.
 
 mod batch;
 mod consumer;
+mod cycle;
 mod feeds;
 mod handler;
 mod idle;
 mod rare;
-mod run;
 mod runner;
 mod slots;
+mod sources;
 mod start;
 
 use std::cell::Cell;
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
+use self::batch::Sender;
 pub(crate) use self::batch::{BatchRules, OnFailure};
 pub(crate) use self::consumer::{Consumer, InBatches, OneByOne};
+use self::cycle::Ended;
 pub use self::handler::{Exit, Handler, Idle, WorkerInfo};
-use self::run::Ended;
 use self::runner::Runner;
 use self::slots::WorkerSlot;
 pub(crate) use self::slots::Workers;
@@ -31,15 +34,16 @@ use self::start::StartupBarrier;
 use super::Engine;
 use super::lifecycle::WatchKey;
 use super::lifecycle::ctl::Snapshot;
-use super::queue::feed::FeedList;
+use super::lifecycle::gate::move_to_worker_stripe;
+use super::queue::feed::Turns;
 use super::queue::pacing::Stream;
 use super::sleep::{Asleep, Receiver};
+use super::throttle::Throttled;
 use crate::error::BoxError;
 use crate::sys::runtime::{Step, Stepper};
 use crate::sys::sync::thread_local;
 use crate::sys::time::NEVER;
 use crate::sys::wake::Wake;
-use crate::task::cancel;
 
 thread_local! {
     /// The address of the engine whose worker this thread is.
@@ -56,7 +60,7 @@ impl<T> Engine<T> {
     #[inline]
     fn as_worker<R>(&self, code: impl FnOnce() -> R) -> R {
         let outer = CURRENT.with(|current| current.replace(ptr::from_ref(self).addr()));
-        let result = cancel::in_pool(self.lifecycle.stopped_flag(), code);
+        let result = self.lifecycle.host.enter(true, code);
         if self.settings.runtime.is_driven() {
             CURRENT.with(|current| current.set(outer));
         }
@@ -93,6 +97,9 @@ async fn main<T: 'static, H: Consumer<T>>(
         None => runner.set_up_if_due(),
     });
     let runtime = &engine.settings.runtime;
+    if !runtime.is_driven() {
+        move_to_worker_stripe(index);
+    }
     let mut worker = Worker {
         engine,
         slot,
@@ -100,14 +107,16 @@ async fn main<T: 'static, H: Consumer<T>>(
         #[allow(unsafe_code)]
         mailbox: unsafe { slot.mailbox().receiver() },
         runner,
-        feeds: FeedList::new(),
+        sender: Sender::new(),
+        feeds: Turns::new(),
         wake: stepper.wake(),
         pending: Pending::Nothing,
         watching: WatchKey::default(),
         was_woken: true,
         stream: Stream::default(),
         flushed: 0,
-        begun_at_sleep: slot.work().begun(),
+        skipped: 0,
+        longest_lease: 1,
         next_tick: (engine.settings.tick_every).map_or(NEVER, |every| runtime.after(every)),
         last_ended: NEVER,
         idle_since: None,
@@ -122,17 +131,20 @@ async fn main<T: 'static, H: Consumer<T>>(
                     Err(mailbox) => worker.mailbox = mailbox,
                 }
                 // Whoever holds the mailbox may be off its CPU.
-                match runtime.is_driven() {
-                    true => Step::Again,
-                    false => Step::Yield(NEVER),
-                }
+                worker.give_way()
             }
         };
         stepper.suspend(step).await;
     }
     engine.as_worker(|| {
         engine.lifecycle.unwatch(&mut worker.watching);
+        engine.lifecycle.host.add_workers(-1);
+        slot.work().is_sink_down.store(false, Relaxed);
         engine.pass_on_wake_up();
+        // It may have answered a feed's bell, or seen the end of what the others are waiting for.
+        if engine.feeds.touch() || !engine.lifecycle.ctl().load().is_running() {
+            engine.wake_everyone();
+        }
         engine.wake_all_waiters();
         worker.runner.retire();
         engine.rescue();
@@ -144,17 +156,20 @@ struct Worker<'e, T, H> {
     slot: &'e WorkerSlot<T>,
     mailbox: Receiver<'e, T>,
     runner: Runner<'e, T, H>,
-    feeds: FeedList<T>,
+    sender: Sender<T>,
+    feeds: Turns<T>,
     wake: Wake,
     pending: Pending,
     watching: WatchKey,
-    /// Whether it has started or slept since it last passed a wake-up on.
+    /// Whether it has started, slept or released timers since it last passed a wake-up on.
     was_woken: bool,
     stream: Stream,
     /// The last flush request that this worker answered.
     flushed: u64,
-    /// How many tasks its slot had begun when it last went to sleep with feeds.
-    begun_at_sleep: u64,
+    /// How many of the tasks that it took were dead, and so used none of the rate limit.
+    skipped: u64,
+    /// How much of that limit it may take at once, going by its last tasks.
+    longest_lease: usize,
     next_tick: u64,
     /// When the last task ended, if that was read and nothing has happened since; else `NEVER`.
     last_ended: u64,
@@ -178,7 +193,14 @@ struct Retire(Snapshot);
 enum Interrupt {
     /// This reading of ctl forbids it.
     Ctl(Snapshot),
+    Throttled,
     Retire(Snapshot),
+}
+
+impl From<Throttled> for Interrupt {
+    fn from(_: Throttled) -> Self {
+        Self::Throttled
+    }
 }
 
 impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
@@ -199,8 +221,8 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         if !matches!(self.pending, Pending::Nothing) {
             self.finish_pending();
         }
-        if self.runner.holds_tasks()
-            && let Some(step) = self.step_batch()
+        if H::BATCHES
+            && let Some(step) = self.step_batch()?
         {
             return Ok(step);
         }
@@ -209,7 +231,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         } else if self.mailbox.is_open() {
             self.poll()
         } else {
-            self.run_queued()
+            self.work()
         }
     }
 
@@ -221,7 +243,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
                 self.engine.sleepers.wake_up(&mut self.mailbox, asleep);
                 self.was_woken = true;
             }
-            Pending::Count(ended) => self.count_late(ended),
+            Pending::Count(ended) => self.count_late(true, |this| this.count(ended)),
         }
     }
 }

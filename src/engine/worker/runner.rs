@@ -1,17 +1,16 @@
 //! A worker's handler or sink over its life: made, called, told of batches and ticks, and replaced.
 
-use super::batch::Held;
 use super::slots::WorkerSlot;
 use super::{Consumer, Exit, Factory, Handler, Idle, WorkerInfo};
 use crate::engine::Engine;
-use crate::engine::ledger::counters::{Fate, Taking, Work};
+use crate::engine::ledger::Fate;
+use crate::engine::ledger::counters::{Taking, Work};
 use crate::engine::queue::Extra;
 use crate::engine::settings::AfterPanic;
 use crate::error::BuildError;
 use crate::sys::affinity;
 use crate::sys::panic::{Payload, catch, message_of};
-use crate::sys::time::NEVER;
-use crate::task::{Ending, Failure, Receipt};
+use crate::task::{Ending, Failure, JoinError, Loss, Receipt, context};
 
 /// How a handler failed at a task.
 pub(super) enum Fault {
@@ -44,8 +43,6 @@ pub(super) struct Runner<'a, T, H> {
     batch: usize,
     /// The receipts of those tasks.
     receipts: Vec<Receipt>,
-    /// The tasks for a sink. They outlast one that panics.
-    held: Option<Held<'a, T>>,
 }
 
 impl<'a, T, H: Consumer<T>> Runner<'a, T, H> {
@@ -66,7 +63,6 @@ impl<'a, T, H: Consumer<T>> Runner<'a, T, H> {
             has_idle_hook: false,
             batch: 0,
             receipts: Vec::new(),
-            held: engine.hooks.batch.as_ref().map(Held::new),
         }
     }
 
@@ -128,61 +124,32 @@ impl<'a, T, H: Consumer<T>> Runner<'a, T, H> {
         }
     }
 
-    /// Whether the worker may take another task.
     #[inline(always)]
     pub(super) fn is_ready(&self) -> bool {
-        self.handler.is_some() && self.held_if_batching().is_none_or(Held::takes_more)
+        self.handler.is_some()
     }
 
-    /// It is known to be `None` when a pool of handlers is compiled.
-    #[inline(always)]
-    fn held_if_batching(&self) -> Option<&Held<'a, T>> {
-        self.held.as_ref().filter(|_| H::BATCHES)
-    }
-
-    #[inline(always)]
-    pub(super) fn held(&mut self) -> &mut Held<'a, T> {
-        self.held.as_mut().expect("a pool with sinks has rules")
-    }
-
-    /// Whether there are tasks that wait for the sink.
-    #[inline(always)]
-    pub(super) fn holds_tasks(&self) -> bool {
-        self.held_if_batching().is_some_and(|held| !held.is_empty())
-    }
-
-    #[inline(always)]
-    pub(super) fn linger_ends(&self) -> u64 {
-        self.held_if_batching().map_or(NEVER, Held::linger_ends)
-    }
-
-    /// Has the tasks that wait for the sink sent without lingering, and says whether there are any.
-    #[inline(always)]
-    pub(super) fn hurry_batch(&mut self) -> bool {
-        let holds_tasks = self.holds_tasks();
-        if holds_tasks {
-            self.held().hurry();
-        }
-        holds_tasks
-    }
-
-    /// Gives the sink the first closed batch. `taking` ends once the call can be seen to be under way.
-    pub(super) fn call_sink(&mut self, taking: Taking<'_>) -> Ending {
-        let (Some(sink), Some(held)) = (self.handler.as_mut().and_then(H::sink), &self.held) else {
-            return Ending::SinkDown("the factory could not replace the sink".to_owned());
+    /// Lends the sink a batch. `taking` ends once the call can be seen to be under way. The outer
+    /// error is the message of a panic.
+    pub(super) fn call_sink(
+        &mut self,
+        taking: Taking<'_>,
+        batch: &[T],
+    ) -> Result<Result<(), Failure>, String> {
+        let Some(sink) = self.handler.as_mut().and_then(H::sink) else {
+            return Ok(Err(Failure::retry(
+                "the factory could not replace the sink",
+            )));
         };
         let answer = self.work.other_call(|| {
             drop(taking);
-            catch(|| sink(held.first()))
+            catch(|| sink(batch))
         });
-        match answer {
-            Ok(answer) => answer.map_or_else(Failure::into_ending, |()| Ending::Completed),
-            Err(payload) => {
-                let message = self.report(payload, true);
-                self.replace(&Ending::Unfinished);
-                Ending::Panicked(message)
-            }
-        }
+        answer.map_err(|payload| {
+            let message = self.report(payload, true);
+            self.replace(&Ending::Unfinished);
+            message
+        })
     }
 
     /// Runs a task. The runner must be ready.
@@ -192,6 +159,7 @@ impl<'a, T, H: Consumer<T>> Runner<'a, T, H> {
             let outcome = try_handle(self.handler(), task);
             return self.settle(outcome, None);
         };
+        drop(extra.waiting);
         #[cfg(feature = "tracing")]
         if let Some(span) = extra.span {
             let handler = self.handler();
@@ -229,19 +197,20 @@ impl<'a, T, H: Consumer<T>> Runner<'a, T, H> {
 
     #[cold]
     pub(super) fn fail(&mut self, fault: Fault, receipt: Option<Receipt>) -> Fate {
-        match fault {
-            Fault::Returned(message) => {
-                self.batch += 1;
-                let message = self.engine.hooks.report_panic(Box::new(message), true);
-                self.sign(receipt, &Ending::Panicked(message));
-            }
-            Fault::Panicked(payload) => {
-                let message = self.report(payload, true);
-                self.sign(receipt, &Ending::Panicked(message));
-                self.replace(&Ending::Unfinished);
-            }
+        let (message, has_unwound) = match fault {
+            Fault::Returned(message) => (
+                self.engine.hooks.report_panic(Box::new(message), true),
+                false,
+            ),
+            Fault::Panicked(payload) => (self.report(payload, true), true),
+        };
+        let ending = Ending::Panicked(message);
+        self.engine.hooks.sign(receipt, &ending);
+        match has_unwound {
+            true => self.replace(&Ending::Unfinished),
+            false => self.batch += 1,
         }
-        Fate::Panicked
+        Fate::of(&ending, None)
     }
 
     /// Deals with a handler's panic, and returns its message.
@@ -258,7 +227,7 @@ impl<'a, T, H: Consumer<T>> Runner<'a, T, H> {
         let handler = self.handler.as_mut().and_then(H::handler);
         let buffers = || handler.is_some_and(|handler| handler.buffers());
         if self.engine.hooks.contain(buffers) == Ok(false) {
-            self.sign([receipt], &Ending::Completed);
+            self.engine.hooks.sign(Some(receipt), &Ending::Completed);
         } else {
             self.receipts.push(receipt);
         }
@@ -277,7 +246,7 @@ impl<'a, T, H: Consumer<T>> Runner<'a, T, H> {
         match self.tell(Handler::end_of_batch) {
             Ok(_) if self.receipts.is_empty() => {}
             Ok(_) => self.sign_batch(&Ending::Completed),
-            Err(message) => self.replace(&Ending::Panicked(message)),
+            Err(message) => self.replace(&Ending::BatchPanicked(message)),
         }
     }
 
@@ -339,19 +308,18 @@ impl<'a, T, H: Consumer<T>> Runner<'a, T, H> {
                 if let Some(handler) = handler.handler() {
                     hooks.call(|| handler.on_exit(why));
                 }
-                hooks.call(|| drop(handler));
+                // It may have kept tasks, whose replies go with it.
+                let error = match why {
+                    Exit::Panicked => JoinError::Panicked,
+                    Exit::Shutdown => JoinError::Lost(Loss::Closing),
+                    Exit::Retired => JoinError::Lost(Loss::Discarded),
+                };
+                context::ending_as(error, || hooks.call(|| drop(handler)));
             });
         }
     }
 
     fn sign_batch(&mut self, ending: &Ending) {
-        let receipts = std::mem::take(&mut self.receipts);
-        self.sign(receipts, ending);
-    }
-
-    fn sign(&self, receipts: impl IntoIterator<Item = Receipt>, ending: &Ending) {
-        for receipt in receipts {
-            self.engine.hooks.call(|| receipt.sign(ending.clone()));
-        }
+        (self.receipts.drain(..)).for_each(|receipt| self.engine.hooks.sign(Some(receipt), ending));
     }
 }

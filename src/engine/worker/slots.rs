@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
+use super::batch::Held;
 use super::start::Launcher;
+use crate::engine::holder::Removal;
 use crate::engine::ledger::counters::Work;
 use crate::engine::ledger::latency::Recorder;
+use crate::engine::queue::Entry;
 use crate::engine::sleep::{Mailbox, Reservation};
 use crate::sys::affinity::Mask;
 use crate::sys::runtime::Spawned;
@@ -22,6 +25,7 @@ pub(crate) struct WorkerSlot<T> {
     flushed: AtomicU64,
     index: usize,
     latency: Option<Recorder>,
+    held: Mutex<Held<T>>,
     threads: Mutex<Threads>,
     next: OnceLock<Box<WorkerSlot<T>>>,
 }
@@ -41,6 +45,7 @@ impl<T> WorkerSlot<T> {
             flushed: AtomicU64::new(0),
             index,
             latency: records_latency.then(Recorder::new),
+            held: Mutex::new(Held::new()),
             threads: Mutex::default(),
             next: OnceLock::new(),
         }
@@ -63,6 +68,20 @@ impl<T> WorkerSlot<T> {
     #[inline]
     pub(crate) fn latency(&self) -> Option<&Recorder> {
         self.latency.as_ref()
+    }
+
+    /// The tasks that wait for the worker's sink. The worker locks this before it begins taking.
+    pub(super) fn lock_held(&self) -> MutexGuard<'_, Held<T>> {
+        self.held.lock()
+    }
+
+    /// Takes those tasks out, for a drain.
+    pub(crate) fn take_held(&self, which: Removal) -> Vec<Entry<T>> {
+        let taken = self
+            .lock_held()
+            .extract(|meta| which.covers(meta.priority()));
+        self.work.release(taken.len());
+        taken
     }
 
     pub(crate) fn lock_threads(&self) -> MutexGuard<'_, Threads> {
@@ -102,6 +121,8 @@ pub(crate) struct Workers<T> {
     len: AtomicUsize,
     /// How many times a flush has asked the workers to answer.
     flushes: CachePadded<AtomicU64>,
+    /// How many tasks have gone back from a worker to the queue or the policy.
+    returns: AtomicU64,
     /// In nanoseconds.
     keep_alive: AtomicU64,
     largest: std::sync::atomic::AtomicUsize,
@@ -117,6 +138,7 @@ impl<T> Workers<T> {
             first: WorkerSlot::new(0, records_latency),
             len: AtomicUsize::new(1),
             flushes: CachePadded::default(),
+            returns: AtomicU64::new(0),
             keep_alive: AtomicU64::new(nanos(keep_alive)),
             largest: 0.into(),
             launcher: Mutex::new(None),
@@ -187,6 +209,15 @@ impl<T> Workers<T> {
     #[inline(always)]
     pub(super) fn flush_request(&self) -> u64 {
         self.flushes.load(Acquire)
+    }
+
+    /// Relaxed: a flush reads this after it has seen the worker at rest.
+    pub(crate) fn returns(&self) -> u64 {
+        self.returns.load(Relaxed)
+    }
+
+    pub(crate) fn note_return(&self) {
+        self.returns.fetch_add(1, Relaxed);
     }
 
     pub(super) fn keep_alive(&self) -> u64 {

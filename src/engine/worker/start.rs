@@ -6,12 +6,13 @@ use std::sync::Arc;
 use super::slots::{Threads, WorkerSlot};
 use super::{Consumer, WorkerInfo};
 use crate::engine::Engine;
-use crate::engine::ledger::Event;
+use crate::engine::holder::Removal;
 use crate::engine::lifecycle::ctl::{Snapshot, State};
 use crate::engine::lifecycle::shutdown::TerminationGuard;
 use crate::engine::queue::Queue;
 use crate::engine::sleep::{Claim, Reservation};
 use crate::error::{BoxError, BuildError};
+use crate::sys::fork::Registration;
 use crate::sys::runtime::{Launch, Spawned};
 use crate::sys::sync::{Backoff, Mutex, MutexGuard};
 use crate::sys::time::NEVER;
@@ -36,7 +37,7 @@ impl<'a, T> Starting<'a, T> {
         drop(self.threads);
     }
 
-    fn without_task(self) {
+    pub(crate) fn without_task(self) {
         self.mailbox.leave_open();
         drop(self.threads);
     }
@@ -70,7 +71,10 @@ impl<T: Send + 'static> Engine<T> {
         H: Consumer<T>,
     {
         let (engine, factory) = (Arc::downgrade(self), Arc::new(factory));
+        // A driver's workers have no threads to lose.
+        let fork = (!self.settings.runtime.is_driven()).then(|| Registration::new(self));
         *self.workers.launcher() = Some(Box::new(move |index, barrier| {
+            let _until_termination = &fork;
             let guard = TerminationGuard::new(engine.upgrade()?)?;
             let factory = Arc::clone(&factory);
             Some(Box::new(move |stepper| {
@@ -137,6 +141,7 @@ impl<T> Engine<T> {
         match self.spawn(slot.index(), barrier) {
             Ok(thread) => {
                 threads.previous = threads.current.replace(thread);
+                self.lifecycle.host.add_workers(1);
                 self.workers.note_count(seen.workers() + 1);
                 Ok(Starting { mailbox, threads })
             }
@@ -196,11 +201,8 @@ impl<T> Engine<T> {
                 may_start = !matches!(self.start_idle(ctl), Err(NotStarted::Failed(..)));
                 continue;
             }
-            let lose = |entry| {
-                self.ledger.count(Event::Abandoned);
-                self.hooks.lose(entry, Loss::NoWorker);
-            };
-            self.drain_while(|| unattended().is_some(), lose);
+            let lose = |entry| self.lose(entry, Loss::NoWorker);
+            self.drain_while(Removal::Drain, || unattended().is_some(), lose);
         }
         // They may be waiting for a worker that never started.
         self.wake_all_waiters();
@@ -219,17 +221,28 @@ impl<T> Engine<T> {
         self.wake_workers(1);
     }
 
+    /// Wakes up to `most` sleepers for tasks that are ready. If enough are waking, those wake the
+    /// rest as they take tasks.
     pub(in crate::engine) fn wake_workers(&self, most: usize) {
-        if most > 0 && self.sleepers.any() {
-            let slots = self.workers.slots();
-            let woken = slots.filter(|slot| self.sleepers.wake_at(slot.mailbox()));
-            woken.take(most).for_each(drop);
+        if self.sleepers.are_needed() {
+            let slots = self
+                .workers
+                .slots()
+                .take_while(|_| self.sleepers.are_needed());
+            slots
+                .filter(|slot| self.sleepers.wake_at(slot.mailbox()))
+                .take(most)
+                .for_each(drop);
         }
     }
 
     /// Has every sleeper look again at ctl and the keep-alive.
     pub(in crate::engine) fn wake_all_workers(&self) {
-        self.wake_workers(usize::MAX);
+        if self.sleepers.any() {
+            self.workers
+                .slots()
+                .for_each(|slot| _ = self.sleepers.wake_at(slot.mailbox()));
+        }
     }
 
     /// Has a sleeper look again at the timers.

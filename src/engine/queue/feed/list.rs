@@ -1,7 +1,9 @@
-//! The list of a pool's feeds, and a worker's copy of it.
+//! The list of a pool's feeds.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+
+use crossbeam_utils::CachePadded;
 
 use super::FeedRing;
 use crate::sys::sync::{AtomicU64, Mutex, barrier};
@@ -17,6 +19,8 @@ pub(crate) struct Feeds<T> {
     open: Mutex<Open<T>>,
     /// Goes up with each change to the list. While it is 0, nobody takes the lock.
     version: AtomicU64,
+    /// A bit is set when a dormant ring with that `bell` gets a task.
+    bells: CachePadded<AtomicU64>,
 }
 
 /// Sums over a pool's feeds.
@@ -35,13 +39,60 @@ impl<T> Feeds<T> {
                 earlier: 0,
             }),
             version: AtomicU64::new(0),
+            bells: CachePadded::default(),
         }
     }
 
     #[inline]
-    fn version(&self) -> u64 {
+    pub(super) fn version(&self) -> u64 {
         // SeqCst: pairs with the increment in `add`, for a closer or a worker that is about to park.
         self.version.load(SeqCst)
+    }
+
+    /// Has the worker read the list again, and poll every ring.
+    pub(crate) fn touch(&self) -> bool {
+        self.version() != 0 && self.version.fetch_add(1, SeqCst) != 0
+    }
+
+    /// The bell for a new ring.
+    pub(crate) fn next_bell(&self) -> usize {
+        self.open
+            .lock()
+            .rings
+            .last()
+            .map_or(0, |last| (last.bell + 1) % u64::BITS as usize)
+    }
+
+    pub(super) fn ring_bell(&self, bell: usize) {
+        self.bells.fetch_or(1 << bell, SeqCst);
+    }
+
+    #[inline]
+    pub(super) fn has_rung(&self) -> bool {
+        // SeqCst: pairs with `ring_bell`, for a worker that is about to park.
+        self.bells.load(SeqCst) != 0
+    }
+
+    pub(super) fn take_bells(&self) -> u64 {
+        // Acquire: pairs with `ring_bell`, which follows the change to `is_polled`.
+        self.bells.swap(0, Acquire)
+    }
+
+    /// Takes the fast path from the feeds whose priority `is_closed`.
+    pub(crate) fn bar(&self, is_closed: impl Fn(u8) -> bool) {
+        let rings = self.rings();
+        rings
+            .iter()
+            .filter(|ring| is_closed(ring.priority))
+            .for_each(|ring| ring.door.bar());
+    }
+
+    pub(crate) fn unbar(&self, priority: u8) {
+        let rings = self.rings();
+        rings
+            .iter()
+            .filter(|ring| ring.priority == priority)
+            .for_each(|ring| ring.door.unbar());
     }
 
     /// Adds a ring if `allow`, which runs under the list's lock, agrees.
@@ -127,76 +178,5 @@ impl<T> Drop for Feeds<T> {
             // SAFETY: each worker and each drain borrows the list, so there is no other consumer.
             while unsafe { ring.pop(|_| false) }.is_some() {}
         }
-    }
-}
-
-/// A worker's copy of the list, which it reads without the lock.
-pub(crate) struct FeedList<T> {
-    rings: Vec<Arc<FeedRing<T>>>,
-    version: u64,
-    /// Whose turn is next: a ring's index, or the length for the shared queue.
-    turn: usize,
-}
-
-impl<T> FeedList<T> {
-    pub(crate) fn new() -> Self {
-        Self {
-            rings: Vec::new(),
-            version: 0,
-            turn: 0,
-        }
-    }
-
-    #[inline]
-    pub(crate) fn rings(&self) -> &[Arc<FeedRing<T>>] {
-        &self.rings
-    }
-
-    /// Moves the list out, and leaves an empty one. Put it back before the next refresh.
-    pub(crate) fn lend(&mut self) -> Self {
-        Self {
-            rings: std::mem::take(&mut self.rings),
-            ..*self
-        }
-    }
-
-    /// Each ring in turn, and then `None` for the shared queue.
-    #[inline]
-    pub(crate) fn next_turn(&mut self) -> Option<&FeedRing<T>> {
-        let ring = self.rings.get(self.turn);
-        self.turn = ring.map_or(0, |_| self.turn + 1);
-        ring.map(|ring| &**ring)
-    }
-
-    /// The index of a ring that has a task.
-    #[inline(always)]
-    pub(crate) fn poll(&self) -> Option<usize> {
-        self.rings.iter().position(|ring| {
-            ring.prefetch();
-            ring.len() > 0
-        })
-    }
-
-    /// Whether a producer is in the middle of a send.
-    pub(crate) fn any_is_sending(&self) -> bool {
-        self.rings.iter().any(|ring| ring.is_sending())
-    }
-
-    #[inline]
-    pub(crate) fn has_finished(&self) -> bool {
-        self.rings.iter().any(|ring| ring.is_finished())
-    }
-
-    #[inline]
-    pub(crate) fn refresh(&mut self, feeds: &Feeds<T>) {
-        let version = feeds.version();
-        if version != self.version {
-            (self.rings, self.version) = (feeds.rings(), version);
-        }
-    }
-
-    #[inline]
-    pub(crate) fn queued(&self) -> usize {
-        self.rings.iter().map(|ring| ring.len()).sum()
     }
 }

@@ -6,18 +6,23 @@
 
 #![allow(unsafe_code)]
 
+mod door;
 mod list;
 mod producer;
 mod streak;
+mod turns;
 
 use std::mem::MaybeUninit;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use crossbeam_utils::CachePadded;
 
-pub(crate) use self::list::{FeedList, Feeds};
+use self::door::Door;
+pub(crate) use self::list::Feeds;
 pub(crate) use self::producer::{Producer, Sending};
 pub(crate) use self::streak::Streak;
+pub(crate) use self::turns::Turns;
 use super::{Entry, Meta, check_memory};
 use crate::error::BuildError;
 use crate::sys::prefetch;
@@ -33,6 +38,12 @@ pub(crate) struct FeedRing<T> {
     promised: CachePadded<AtomicU64>,
     /// Whether the producer has gone.
     closed: AtomicBool,
+    door: Arc<Door>,
+    /// Whether the worker polls it. If not it is dormant, and a send must ring its `bell`.
+    is_polled: AtomicBool,
+    /// Which bit of the list's bells is this ring's.
+    bell: usize,
+    priority: u8,
     /// A power of two of them, and at least `capacity`.
     slots: Box<[UnsafeCell<MaybeUninit<T>>]>,
     /// When each slot's task was sent, if the pool asks. `tail` and `head` guard them.
@@ -71,7 +82,12 @@ impl Cursor {
 unsafe impl<T: Send> Sync for FeedRing<T> {}
 
 impl<T> FeedRing<T> {
-    fn new(capacity: usize, keeps_times: bool) -> Result<Self, BuildError> {
+    fn new(
+        capacity: usize,
+        keeps_times: bool,
+        priority: u8,
+        bell: usize,
+    ) -> Result<Self, BuildError> {
         if capacity == 0 {
             return Err(BuildError::new("feed", 0, "a feed holds at least 1 task"));
         }
@@ -86,6 +102,10 @@ impl<T> FeedRing<T> {
             known_tail: CachePadded::default(),
             promised: CachePadded::default(),
             closed: AtomicBool::new(false),
+            door: Arc::default(),
+            is_polled: AtomicBool::new(true),
+            bell,
+            priority,
             slots: slots.clone().map(empty).collect(),
             times: slots.filter(|_| keeps_times).map(|_| 0.into()).collect(),
             capacity: capacity as u64,
@@ -101,6 +121,14 @@ impl<T> FeedRing<T> {
     fn slot(&self, position: u64) -> &UnsafeCell<MaybeUninit<T>> {
         // SAFETY: the length is a power of two, so the index is below it.
         unsafe { self.slots.get_unchecked(self.index(position)) }
+    }
+
+    pub(crate) fn priority(&self) -> u8 {
+        self.priority
+    }
+
+    pub(crate) fn door(&self) -> &Arc<Door> {
+        &self.door
     }
 
     pub(crate) fn capacity(&self) -> usize {
@@ -153,6 +181,7 @@ impl<T> FeedRing<T> {
         let position = self.head();
         (position < self.tail()).then(|| {
             let mut meta = Meta::NONE;
+            meta.set_priority(self.priority);
             if is_stamped(position) {
                 meta.ready = self.times[self.index(position)].load(Relaxed);
             }
@@ -160,6 +189,26 @@ impl<T> FeedRing<T> {
             let task = unsafe { self.cursor.take(self.slot(position), position + 1) };
             Entry { task, meta }
         })
+    }
+
+    /// Moves up to `most` tasks to the end of `tasks`, and says how many.
+    ///
+    /// # Safety
+    ///
+    /// The caller must be the only consumer.
+    pub(crate) unsafe fn pop_into(&self, tasks: &mut Vec<T>, most: usize) -> usize {
+        let head = self.head();
+        let ready = self.tail_beyond(head + most as u64).saturating_sub(head) as usize;
+        let slots = &self.slots[self.index(head)..];
+        let slots = &slots[..slots.len().min(ready).min(most)];
+        let read = |slot: &UnsafeCell<MaybeUninit<T>>| {
+            // SAFETY: the caller's promise, these slots are below the tail, and the store below
+            // stops a second read.
+            slot.with_mut(|slot| unsafe { (*slot).assume_init_read() })
+        };
+        tasks.extend(slots.iter().map(read));
+        self.cursor.head.store(head + slots.len() as u64, Release);
+        slots.len()
     }
 
     /// Whether it will never hold a task again.

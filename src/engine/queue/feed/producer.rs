@@ -1,15 +1,15 @@
 //! The sending end of a feed's ring.
 //!
-//! A producer claims positions, reads ctl, and only then fills them and moves the tail. A thread
-//! that empties a closed pool, or a worker about to retire or sleep, reads the claim after ctl has
-//! changed. So either the producer sees the change, or the other sees the claim and waits for the
+//! A producer claims positions, reads its door or ctl, and only then fills them and moves the tail. A thread
+//! that empties a closed pool, or a worker about to retire or sleep, reads the claim after
+//! both have changed. So either the producer sees the change, or the other sees the claim and waits for the
 //! tail to reach it.
 
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
-use super::FeedRing;
+use super::{FeedRing, Feeds};
 use crate::error::BuildError;
 use crate::sys::prefetch_for_write;
 use crate::sys::sync::{Backoff, barrier, copy_into};
@@ -23,9 +23,14 @@ pub(crate) struct Producer<T> {
 }
 
 impl<T> Producer<T> {
-    pub(crate) fn new(capacity: usize, keeps_times: bool) -> Result<Self, BuildError> {
+    pub(crate) fn new(
+        capacity: usize,
+        keeps_times: bool,
+        priority: u8,
+        bell: usize,
+    ) -> Result<Self, BuildError> {
         Ok(Self {
-            ring: Arc::new(FeedRing::new(capacity, keeps_times)?),
+            ring: Arc::new(FeedRing::new(capacity, keeps_times, priority, bell)?),
             free_until: capacity as u64,
             clear_until: 0,
         })
@@ -63,12 +68,14 @@ impl<T> Producer<T> {
         self.ring.times[self.ring.index(position)].store(time, Relaxed);
     }
 
-    /// Claims `count` slots with a light barrier, if they lie before `clear_until`.
+    /// Claims `count` slots, if they lie before `clear_until` and need no fence.
     #[inline(always)]
     pub(crate) fn try_claim(&mut self, count: usize) -> Option<Sending<'_, T>> {
         let from = self.position();
         let to = from.checked_add(count as u64)?;
-        (to <= self.clear_until).then(|| Sending::begin(&self.ring, from, to))
+        (to <= self.clear_until)
+            .then(|| Sending::begin(&self.ring, from, to))
+            .filter(Sending::is_unfenced)
     }
 
     /// Claims `count` slots with a light barrier. There must be [`room`](Producer::room).
@@ -95,9 +102,23 @@ impl<'a, T> Sending<'a, T> {
     #[inline(always)]
     fn begin(ring: &'a FeedRing<T>, from: u64, to: u64) -> Self {
         ring.promised.store(to, Relaxed);
-        // Pairs with the barriers in `Feeds::wait_for_senders` and `Worker::fence_feeds`.
+        // Pairs with the barriers in `Feeds::wait_for_senders` and `Turns::fence`.
         barrier::light();
         Self { ring, from, to }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_unfenced(&self) -> bool {
+        self.ring.door.is_unfenced()
+    }
+
+    /// Has the worker poll the ring again, if it is dormant. The claim must be fenced.
+    pub(crate) fn rouse(&self, feeds: &Feeds<T>) {
+        // SeqCst: pairs with the store in `FeedRing::doze`.
+        if !self.ring.is_polled.load(SeqCst) {
+            self.ring.is_polled.swap(true, Relaxed);
+            feeds.ring_bell(self.ring.bell);
+        }
     }
 
     /// Announces the claim again, for those who read it with no heavy barrier.
@@ -166,6 +187,12 @@ impl<T> FeedRing<T> {
     /// Whether the producer has claimed slots that it has not filled.
     pub(super) fn is_sending(&self) -> bool {
         self.promised() > self.tail()
+    }
+
+    /// Makes a fenced ring dormant, unless it has a task or is about to.
+    pub(super) fn doze(&self) -> bool {
+        self.is_polled.swap(false, SeqCst);
+        self.promised() == self.head()
     }
 
     /// Waits until a claim that was made before the call has been filled or withdrawn.

@@ -1,160 +1,205 @@
-//! The tasks that a batching worker has taken and not ended.
+//! The tasks that a worker has taken for its sink. They are still waiting.
 
+use std::cmp::Reverse;
 use std::iter;
 
-use super::BatchRules;
-use super::outage::Outage;
 use crate::engine::queue::{Entry, Meta};
-use crate::sys::runtime::Runtime;
 use crate::sys::time::NEVER;
-use crate::task::{Ending, Receipt};
 
-pub(in crate::engine::worker) struct Taken<T> {
-    pub(in crate::engine::worker) entry: Entry<T>,
+/// What is known of a held task. Its `bytes` are now its weight in a batch.
+pub(super) struct Note {
+    pub(super) meta: Meta,
     /// When it was taken, if its run time is to be recorded; else `NEVER`.
-    pub(in crate::engine::worker) began: u64,
+    pub(super) began: u64,
+    /// If it has failed alone and been set aside, how many calls had succeeded by then.
+    pub(super) set_aside: Option<u64>,
 }
 
-/// The tasks in their order: first the closed batches, and then the open one.
-pub(in crate::engine::worker) struct Held<'a, T> {
-    pub(super) rules: &'a BatchRules<T>,
-    tasks: Vec<T>,
-    /// The rest of each [`Taken`]. It is apart so that the sink can borrow a slice of tasks.
-    notes: Vec<(Meta, u64)>,
-    /// The lengths of the closed batches. The last here is the first in `tasks`.
-    closed: Vec<usize>,
-    open: Open,
-    /// What the sink said of the first closed batch, until the next step acts on it.
-    pub(super) answer: Option<Ending>,
-    pub(super) outage: Outage,
-}
-
-/// The batch that tasks are added to.
-struct Open {
-    len: usize,
-    bytes: usize,
-    linger_ends: u64,
-    /// The length at which it closes. Set when the linger ends, to take in the tasks queued by then.
-    cutoff: Option<usize>,
-    /// Whether it must close before another task is taken.
-    is_due: bool,
-}
-
-impl Open {
-    const EMPTY: Self = Self {
-        len: 0,
-        bytes: 0,
-        linger_ends: NEVER,
-        cutoff: None,
-        is_due: false,
+impl Note {
+    pub(super) const BLANK: Self = Self {
+        meta: Meta::NONE,
+        began: NEVER,
+        set_aside: None,
     };
 }
 
-impl<'a, T> Held<'a, T> {
-    pub(in crate::engine::worker) fn new(rules: &'a BatchRules<T>) -> Self {
+/// Tasks in a row, so that a sink can borrow them as a slice.
+pub(in crate::engine::worker) struct Held<T> {
+    tasks: Vec<T>,
+    /// One for each task, up to the last whose note is not blank.
+    notes: Vec<Note>,
+    /// What the tasks that are not set aside weigh, and how many the others are.
+    bytes: usize,
+    set_aside: usize,
+}
+
+impl<T> Held<T> {
+    pub(in crate::engine::worker) fn new() -> Self {
         Self {
-            rules,
             tasks: Vec::new(),
             notes: Vec::new(),
-            closed: Vec::new(),
-            open: Open::EMPTY,
-            answer: None,
-            outage: Outage::default(),
+            bytes: 0,
+            set_aside: 0,
+        }
+    }
+
+    pub(super) fn tasks(&self) -> &[T] {
+        &self.tasks
+    }
+
+    /// For adding tasks whose notes are blank.
+    pub(super) fn tasks_mut(&mut self) -> &mut Vec<T> {
+        &mut self.tasks
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.tasks.len()
+    }
+
+    pub(super) fn has_notes(&self) -> bool {
+        !self.notes.is_empty()
+    }
+
+    /// How many more tasks it should take in, for a batch of `most` tasks and `max_bytes`.
+    pub(super) fn room(&self, most: usize, max_bytes: usize) -> usize {
+        // Tasks that fail alone are judged by later ones, so they may not keep those out.
+        let limit = most.saturating_add(self.set_aside.min(16));
+        if self.bytes >= max_bytes {
+            0
+        } else {
+            limit.saturating_sub(self.len())
         }
     }
 
     #[inline]
-    pub(in crate::engine::worker) fn is_empty(&self) -> bool {
-        self.tasks.is_empty()
-    }
-
-    #[inline]
-    pub(in crate::engine::worker) fn takes_more(&self) -> bool {
-        self.closed.is_empty() && !self.open.is_due
-    }
-
-    #[inline]
-    pub(in crate::engine::worker) fn linger_ends(&self) -> u64 {
-        self.open.linger_ends
-    }
-
-    /// Adds a task to the open batch, or begins the next one with it if it would be too heavy.
-    #[inline]
-    pub(super) fn add(&mut self, taken: Taken<T>, bytes: usize, clock: &Runtime) {
-        let (rules, Entry { task, meta }) = (self.rules, taken.entry);
-        if self.open.len > 0 && self.open.bytes.saturating_add(bytes) > rules.max_bytes {
-            self.close();
+    pub(super) fn push(&mut self, task: T, note: Note) {
+        if !note.meta.is_blank() || note.set_aside.is_some() {
+            match note.set_aside {
+                None => self.bytes = self.bytes.saturating_add(note.meta.bytes as usize),
+                Some(_) => self.set_aside += 1,
+            }
+            self.notes.resize_with(self.tasks.len(), || Note::BLANK);
+            self.notes.push(note);
         }
-        // A batch that could not be sent yet may as well go on filling.
-        let (open, earliest) = (&mut self.open, self.outage.next_call());
-        if meta.receipt().is_some_and(Receipt::is_awaited) {
-            open.linger_ends = earliest;
-        } else if open.len == 0 {
-            open.linger_ends = clock.after(rules.linger).max(earliest);
-        }
-        open.len += 1;
-        open.bytes = open.bytes.saturating_add(bytes);
-        open.is_due |= open.len >= rules.most || open.bytes >= rules.max_bytes;
         self.tasks.push(task);
-        self.notes.push((meta, taken.began));
     }
 
-    /// Has the open batch close at the next step.
-    pub(in crate::engine::worker) fn hurry(&mut self) {
-        self.open.is_due = self.open.len > 0;
+    pub(super) fn extend(&mut self, tasks: impl IntoIterator<Item = (T, Note)>) {
+        tasks
+            .into_iter()
+            .for_each(|(task, note)| self.push(task, note));
     }
 
-    /// Takes back [`Held::hurry`], for a task that is already on its way to this worker.
-    pub(super) fn expect_one_more(&mut self) {
-        self.open.is_due = false;
+    pub(super) fn drain(&mut self) -> impl Iterator<Item = (T, Note)> {
+        (self.bytes, self.set_aside) = (0, 0);
+        let notes = self
+            .notes
+            .drain(..)
+            .chain(iter::repeat_with(|| Note::BLANK));
+        self.tasks.drain(..).zip(notes)
     }
 
-    /// For a batch whose linger is over: whether it now has the tasks that were ready then.
-    pub(super) fn has_caught_up(&mut self, ready: usize) -> bool {
-        let open = &mut self.open;
-        ready == 0 || open.len >= *open.cutoff.get_or_insert(open.len + ready)
+    /// Takes out the tasks that `pick` has a value for.
+    pub(super) fn extract_map<V>(
+        &mut self,
+        mut pick: impl FnMut(&T, &Meta) -> Option<V>,
+    ) -> Vec<(Entry<T>, V)> {
+        let blank = Note::BLANK;
+        let notes = self.notes.iter().chain(iter::repeat(&blank));
+        let picks = iter::zip(&self.tasks, notes).map(|(task, note)| pick(task, &note.meta));
+        let mut picks = Vec::from_iter(
+            picks
+                .enumerate()
+                .filter_map(|(index, value)| Some((index, value?))),
+        )
+        .into_iter()
+        .peekable();
+        let mut taken = Vec::new();
+        if picks.peek().is_some() {
+            for (index, (task, note)) in std::mem::replace(self, Self::new()).drain().enumerate() {
+                match picks.next_if(|pick| pick.0 == index) {
+                    Some((_, value)) => taken.push((
+                        Entry {
+                            task,
+                            meta: note.meta,
+                        },
+                        value,
+                    )),
+                    None => self.push(task, note),
+                }
+            }
+        }
+        taken
     }
 
-    pub(super) fn has_closed(&self) -> bool {
-        !self.closed.is_empty()
+    pub(in crate::engine::worker) fn extract(
+        &mut self,
+        wanted: impl Fn(&Meta) -> bool,
+    ) -> Vec<Entry<T>> {
+        let taken = self.extract_map(|_, meta| wanted(meta).then_some(()));
+        taken.into_iter().map(|(entry, ())| entry).collect()
     }
 
-    pub(super) fn close(&mut self) {
-        let open = std::mem::replace(&mut self.open, Open::EMPTY);
-        if open.len > 0 {
-            self.closed.insert(0, open.len);
+    /// Moves the first `count` tasks to `batch`, which is empty.
+    pub(super) fn move_to(&mut self, batch: &mut Self, count: usize) {
+        std::mem::swap(self, batch);
+        batch.give_back(self, count);
+    }
+
+    /// Keeps `count` tasks, and puts the others back ahead of those in `held`.
+    pub(super) fn give_back(&mut self, held: &mut Self, count: usize) {
+        if count < self.len() {
+            let (mut all, mut later) = (
+                std::mem::replace(self, Self::new()),
+                std::mem::replace(held, Self::new()),
+            );
+            let mut all = all.drain();
+            self.extend(all.by_ref().take(count));
+            held.extend(all.chain(later.drain()));
         }
     }
 
-    /// The first closed batch.
-    pub(in crate::engine::worker) fn first(&self) -> &[T] {
-        &self.tasks[..self.closed.last().copied().unwrap_or(0)]
-    }
-
-    /// Makes two batches of the first, unless it is a single task.
-    pub(super) fn split_first(&mut self) -> bool {
-        let Some(len) = self.closed.pop_if(|len| *len > 1) else {
-            return false;
+    /// Puts the tasks in the order in which they should be sent, after so many `successes`. One
+    /// that was set aside goes last, until a later call has succeeded.
+    pub(super) fn sort(&mut self, successes: u64) {
+        let rank = |note: &Note| {
+            (
+                note.set_aside == Some(successes),
+                Reverse(note.meta.priority()),
+                note.set_aside.is_none(),
+            )
         };
-        self.closed.extend([len - len / 2, len / 2]);
-        true
+        let blank = (self.notes.len() < self.len()).then(|| rank(&Note::BLANK));
+        if !self.notes.iter().map(rank).chain(blank).is_sorted() {
+            let mut all = Vec::from_iter(self.drain());
+            all.sort_by_key(|(_, note)| rank(note));
+            self.extend(all);
+        }
     }
 
-    pub(super) fn remove_first(&mut self) -> impl ExactSizeIterator<Item = Taken<T>> {
-        let len = self.closed.pop().unwrap_or(0);
-        let parts = iter::zip(self.tasks.drain(..len), self.notes.drain(..len));
-        parts.map(|(task, (meta, began))| Taken {
-            entry: Entry { task, meta },
-            began,
-        })
+    /// How many tasks from the front make a batch. One that was set aside goes alone.
+    pub(super) fn first_batch(&self, most: usize, max_bytes: usize) -> usize {
+        let mut bytes = 0_usize;
+        let is_beyond = |note: &Note| {
+            bytes = bytes.saturating_add(note.meta.bytes as usize);
+            bytes > max_bytes || note.set_aside.is_some()
+        };
+        let fitting = self.notes.iter().take(most).position(is_beyond);
+        fitting.map_or(most, |count| count.max(1)).min(self.len())
     }
 
-    /// Makes these tasks, of which there must be some, the first closed batch.
-    pub(super) fn put_back(&mut self, batch: Vec<Taken<T>>) {
-        self.closed.push(batch.len());
-        let parts = |Taken { entry, began }: Taken<T>| (entry.task, (entry.meta, began));
-        let (tasks, notes): (Vec<_>, Vec<_>) = batch.into_iter().map(parts).unzip();
-        self.tasks.splice(..0, tasks);
-        self.notes.splice(..0, notes);
+    /// The priority of the last of the first `count` tasks, and how many have at least `level`.
+    pub(super) fn ranks(&self, count: usize, level: usize) -> (usize, usize) {
+        let lowest = self
+            .notes
+            .get(count - 1)
+            .map_or(0, |note| note.meta.level());
+        (
+            lowest,
+            self.notes
+                .iter()
+                .filter(|note| note.meta.level() >= level)
+                .count(),
+        )
     }
 }

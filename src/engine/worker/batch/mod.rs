@@ -1,11 +1,11 @@
 //! A worker of a batched pool.
 //!
-//! It takes tasks as any worker does, but keeps them in [`held`] instead of running them, and idles
-//! as usual while a batch lingers. While it has such tasks, each step begins here. It closes the batch,
-//! backs off during an [`outage`], calls the sink, or has [`settle`] act on the sink's answer.
+//! It takes tasks as any worker does, but keeps them in [`held`], where they go on waiting, and it
+//! idles as usual while a batch lingers. They begin when it calls the sink, and pass the rules then.
+//! It backs off during an [`outage`], and has [`settle`] act on each answer.
 //!
-//! The mailbox is closed for as long as there is a closed batch, so that tasks go to other workers.
-//! A flush is acknowledged only while nothing is held, and a worker that holds tasks never retires.
+//! The mailbox is closed from when a batch is due, so that tasks go to other workers. A flush is
+//! acknowledged only while nothing is held, and a worker that holds tasks never retires.
 
 mod held;
 mod outage;
@@ -13,88 +13,324 @@ mod rules;
 mod settle;
 
 pub(super) use self::held::Held;
-use self::held::Taken;
+use self::held::Note;
+use self::outage::Outage;
 pub(crate) use self::rules::{BatchRules, OnFailure};
-use super::{Consumer, Worker};
-use crate::engine::ledger::counters::Fate;
-use crate::engine::lifecycle::ctl::State;
-use crate::engine::queue::Entry;
+use super::sources::Place;
+use super::{Consumer, Interrupt, Worker};
+use crate::engine::Engine;
+use crate::engine::lifecycle::ctl::{Snapshot, State};
+use crate::engine::queue::{Entry, Meta};
+use crate::sys::panic::catch;
 use crate::sys::runtime::Step;
 use crate::sys::time::NEVER;
+use crate::task::{Ending, Failure, Job, Loss, Receipt};
 
-impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
-    /// Adds a task to the open batch.
-    #[inline]
-    pub(super) fn gather(&mut self, entry: Entry<T>, began: u64) -> Fate {
-        let (engine, held) = (self.engine, self.runner.held());
-        let rules = held.rules;
-        let bytes = rules.weigh.as_ref().map_or(0, |weigh| {
-            let weighed = engine.hooks.contain(|| weigh(&entry.task));
-            weighed.unwrap_or(rules.max_bytes)
-        });
-        held.add(Taken { entry, began }, bytes, &engine.settings.runtime);
-        Fate::Batched
+/// What only the worker knows of its batches.
+pub(super) struct Sender<T> {
+    /// The batch that the sink has been lent, and what it said; a panic is the outer error.
+    lent: Held<T>,
+    answer: Option<Result<Result<(), Failure>, String>>,
+    /// Tasks that were found dead as that batch began. Reporting them first would age the others.
+    dead: Vec<(Entry<T>, Ending)>,
+    /// The most tasks in each of the next calls, the first last. While there are any, the batch is
+    /// closed.
+    cuts: Vec<usize>,
+    linger_ends: Option<u64>,
+    outage: Outage,
+    /// The sink's last error, for tasks that are given up without a call.
+    last_error: String,
+    /// Whether a `retry` splits the batch, and how many calls have succeeded.
+    is_isolating: bool,
+    successes: u64,
+}
+
+impl<T> Sender<T> {
+    pub(super) fn new() -> Self {
+        Self {
+            lent: Held::new(),
+            answer: None,
+            dead: Vec::new(),
+            cuts: Vec::new(),
+            linger_ends: None,
+            outage: Outage::default(),
+            last_error: String::new(),
+            is_isolating: false,
+            successes: 0,
+        }
     }
 
-    /// The next step of a worker that holds tasks, or `None` if it should look for more.
-    pub(super) fn step_batch(&mut self) -> Option<Step> {
-        if let Some(answer) = self.runner.held().answer.take() {
-            self.settle(&answer);
-            return Some(Step::Again);
+    #[inline]
+    pub(super) fn linger_ends(&self) -> u64 {
+        self.linger_ends.unwrap_or(NEVER)
+    }
+
+    /// Has the next `len` tasks go in two calls.
+    fn halve(&mut self, len: usize) {
+        self.cuts.pop();
+        self.cuts.extend([len - len / 2, len / 2]);
+    }
+
+    pub(super) fn hurry(&mut self) {
+        self.linger_ends = Some(0);
+    }
+}
+
+impl<'e, T: 'static, H: Consumer<T>> Worker<'e, T, H> {
+    fn rules(&self) -> &'e BatchRules<T> {
+        self.engine
+            .hooks
+            .batch
+            .as_ref()
+            .expect("a pool with sinks has rules")
+    }
+
+    #[inline(always)]
+    pub(super) fn holds_tasks(&self) -> bool {
+        H::BATCHES && self.slot.work().held() > 0
+    }
+
+    /// How many more tasks the worker may gather. The rest wait in the queue.
+    pub(super) fn room_in_batch(&self) -> Result<usize, Interrupt> {
+        let budget = self
+            .engine
+            .throttle
+            .as_ref()
+            .map_or(Ok(usize::MAX), |throttle| throttle.budget())?;
+        Ok(self
+            .slot
+            .lock_held()
+            .room(self.rules().most.min(budget), self.rules().max_bytes))
+    }
+
+    /// [`Worker::cycle`] for a sink. It holds the lock from before it takes a task until that task is
+    /// held, so that a drain finds it, and leaves all other user code for afterwards.
+    #[inline(always)]
+    pub(super) fn gather(
+        &mut self,
+        place: Place,
+        most: usize,
+        mut pop: impl FnMut(&mut Self, Snapshot) -> Option<Entry<T>>,
+    ) -> Result<usize, Interrupt> {
+        let (engine, rules, slot) = (self.engine, self.rules(), self.slot);
+        let mut held = slot.lock_held();
+        let (before, mut dead, mut panic, mut interrupt) = (held.len(), None, None, None);
+        while held.len() - before < most && panic.is_none() {
+            let taken = self
+                .take(place, &mut pop)
+                .map_err(|why| interrupt = Some(why));
+            let Ok(Some(Entry { task, mut meta })) = taken else {
+                break;
+            };
+            let is_cancelled = Job::within(&task).is_some_and(Job::is_cancelled);
+            let began = match if is_cancelled {
+                Err(Ending::Cancelled)
+            } else {
+                self.judge(&meta)
+            } {
+                Ok(began) => began,
+                Err(ending) => {
+                    dead = Some((Entry { task, meta }, ending));
+                    break;
+                }
+            };
+            let weighed = rules
+                .weigh
+                .as_ref()
+                .map_or(Ok(0), |weigh| catch(|| weigh(&task)));
+            meta.bytes = weighed
+                .map_err(|payload| panic = Some(payload))
+                .unwrap_or(rules.max_bytes) as u64;
+            if meta.receipt().is_some_and(Receipt::is_awaited) {
+                self.sender.linger_ends = Some(self.sender.outage.earliest_call());
+            }
+            held.push(
+                task,
+                Note {
+                    meta,
+                    began,
+                    set_aside: None,
+                },
+            );
+            if held.room(usize::MAX, rules.max_bytes) == 0 {
+                break;
+            }
         }
-        let runtime = &self.engine.settings.runtime;
+        let gathered = held.len() - before;
+        slot.work().hold(gathered);
+        drop(held);
+        let taken = gathered + usize::from(dead.is_some());
+        (0..taken).for_each(|_| self.pass_on_wake_ups(place));
+        panic.map(|payload| engine.hooks.report_panic(payload, false));
+        if let Some((entry, ending)) = dead {
+            let ended = self.skip(entry, &ending);
+            self.count(ended);
+        }
+        interrupt.map_or(Ok(taken), Err)
+    }
+
+    /// Whether tasks with no options need no look as they are gathered.
+    pub(super) fn gathers_in_bulk(&self) -> bool {
+        self.rules().weigh.is_none() && self.engine.settings.levels == 1
+    }
+
+    /// Has `pop` add a run of a feed's tasks to the batch.
+    #[inline(always)]
+    pub(super) fn gather_in_bulk(
+        &mut self,
+        pop: impl FnOnce(&mut Vec<T>) -> usize,
+    ) -> Result<usize, Interrupt> {
+        let mut held = self.slot.lock_held();
+        let (taking, _) = self.begin_taking(Place::Feed)?;
+        let gathered = pop(held.tasks_mut());
+        taking.took(gathered);
+        self.slot.work().hold(gathered);
+        Ok(gathered)
+    }
+
+    /// The next step of a worker with a sink, or `None` if it should look for more tasks.
+    pub(super) fn step_batch(&mut self) -> Result<Option<Step>, Interrupt> {
+        let (rules, runtime) = (self.rules(), &self.engine.settings.runtime);
+        if let Some(answer) = self.sender.answer.take() {
+            self.settle(answer);
+            return Ok(Some(Step::Again));
+        }
         let ctl = self.engine.lifecycle.ctl().load();
-        if ctl.is_paused() && ctl.state() >= State::Stop {
-            self.abandon_held();
-            return Some(Step::Again);
-        }
-        if ctl.is_held() {
-            self.leave_idle();
-            return Some(self.watch(ctl, NEVER));
-        }
-        if !self.runner.held().has_closed() {
-            if !(ctl.dismisses() || self.is_batch_due()) {
-                return None;
-            }
-            if !self.mailbox.close() {
-                self.runner.held().expect_one_more();
-                return None;
-            }
-            self.runner.held().close();
+        self.sender.outage.watch(ctl, runtime);
+        if !self.holds_tasks() {
+            (self.sender.linger_ends, self.sender.is_isolating) = (None, false);
+            self.sender.cuts.clear();
+            self.sender.outage.forget_batch();
+            return Ok(None);
+        } else if ctl.state() >= State::Stop {
+            self.give_up_held(&Ending::Lost(Loss::Closing));
+            return Ok(Some(Step::Again));
+        } else if ctl.is_held() {
+            return Err(Interrupt::Ctl(ctl));
+        } else if self.sender.cuts.is_empty() && !self.close_batch_if_due(ctl)? {
+            return Ok(None);
+        } else if !self.mailbox.close() {
+            // A task is already on its way to this worker.
+            let is_gathered = self.run_best(1, None)? > 0;
+            return Ok(Some(if is_gathered {
+                Step::Again
+            } else {
+                self.give_way()
+            }));
         }
         self.leave_idle();
-        let outage = &self.runner.held().outage;
-        let (is_retrying, next_call) = (outage.is_retrying(), outage.next_call());
-        if is_retrying && ctl.state() >= State::Stop {
-            self.abandon_held();
-        } else if (is_retrying || ctl.is_running()) && !runtime.has_come(next_call) {
-            return Some(self.watch(ctl, next_call));
-        } else {
-            self.send();
+        match self.sender.outage.next_call(rules) {
+            Some(time) if time > 0 && !runtime.has_come(time) => {
+                return Ok(Some(
+                    self.watch(ctl, |this| if this.holds_tasks() { time } else { 0 }),
+                ));
+            }
+            Some(_) => self.send()?,
+            None => self.give_up_held(&Ending::SinkDown(self.sender.last_error.clone())),
         }
-        Some(Step::Again)
+        Ok(Some(Step::Again))
     }
 
-    fn is_batch_due(&mut self) -> bool {
-        let engine = self.engine;
-        if !self.runner.is_ready() || engine.workers.flush_request() != self.flushed {
-            return true;
+    fn close_batch_if_due(&mut self, ctl: Snapshot) -> Result<bool, Interrupt> {
+        let (engine, linger) = (self.engine, self.rules().linger);
+        let is_wanted = ctl.dismisses() || engine.workers.flush_request() != self.flushed;
+        if !is_wanted && self.runner.is_ready() && self.room_in_batch()? > 0 {
+            let Sender {
+                linger_ends,
+                outage,
+                ..
+            } = &mut self.sender;
+            // A batch that could not be sent yet may as well go on filling.
+            let first = || {
+                if linger.is_zero() {
+                    0
+                } else {
+                    engine.settings.runtime.after(linger)
+                }
+            };
+            let ends = *linger_ends.get_or_insert_with(|| first().max(outage.earliest_call()));
+            let mut ready = self.ready_len();
+            if !(ends == 0
+                || engine.settings.runtime.has_come(ends)
+                || !ctl.is_running() && ready == 0)
+            {
+                return Ok(false);
+            }
+            // It takes in the tasks that are queued by now.
+            while let most @ 1.. = ready.min(self.room_in_batch()?)
+                && let taken @ 1.. = self.run_sources(most)?
+            {
+                ready -= taken;
+            }
         }
-        (engine.settings.runtime).has_come(self.runner.linger_ends()) && {
-            let ready = self.ready_len();
-            self.runner.held().has_caught_up(ready)
-        }
+        self.sender.linger_ends = None;
+        self.sender.cuts.push(usize::MAX);
+        Ok(true)
     }
 
-    /// Calls the sink with the first closed batch. The answer is left for the next step, before
-    /// which a driver may let time pass.
-    fn send(&mut self) {
+    /// Calls the sink with the first batch, once that has passed the rules. The answer is left for
+    /// the next step, before which a driver may let time pass.
+    fn send(&mut self) -> Result<(), Interrupt> {
+        let (engine, rules, slot) = (self.engine, self.rules(), self.slot);
         self.runner.set_up_if_missing();
-        // A pause waits for this, as it does for a worker that is taking a task.
-        let taking = self.slot.work().begin_taking();
-        if !self.engine.lifecycle.ctl().load().is_held() {
-            let answer = self.runner.call_sink(taking);
-            self.runner.held().answer = Some(answer);
+        let budget = engine
+            .throttle
+            .as_ref()
+            .map_or(Ok(usize::MAX), |throttle| throttle.budget())?;
+        let most = self
+            .sender
+            .cuts
+            .last()
+            .map_or(0, |cut| rules.most.min(*cut).min(budget));
+        let mut held = slot.lock_held();
+        held.sort(self.sender.successes);
+        let (taking, ctl) = self.begin_taking(Place::Any)?;
+        let count = held.first_batch(most, rules.max_bytes);
+        if count > 0
+            && engine.settings.levels > 1
+            && !ctl.dismisses()
+            && let Some((top, _)) = self.top()
+            && let (lowest, ahead) = held.ranks(count, top)
+            && top > lowest
+        {
+            drop((taking, held));
+            return self
+                .run_best(most.saturating_sub(ahead).max(1), Some(lowest))
+                .map(drop);
+        }
+        let Sender { lent, dead, .. } = &mut self.sender;
+        held.move_to(lent, count);
+        if lent.has_notes() || engine.settings.purges || engine.lifecycle.closed_levels() != 0 {
+            let now = engine.settings.runtime.now();
+            *dead = lent.extract_map(|task, meta| engine.verdict(task, meta, now));
+        }
+        if let Some(throttle) = engine.throttle.as_ref().filter(|_| lent.len() > 0) {
+            lent.give_back(&mut held, throttle.begin(lent.len()).unwrap_or(0));
+        }
+        drop(held);
+        if lent.len() > 0 {
+            self.sender.answer = Some(self.runner.call_sink(taking, lent.tasks()));
+        } else {
+            drop(taking);
+            self.count_batch(0, 0);
+        }
+        Ok(())
+    }
+}
+
+impl<T: 'static> Engine<T> {
+    /// Why a held task may not begin at `now`, if it may not.
+    fn verdict(&self, task: &T, meta: &Meta, now: u64) -> Option<Ending> {
+        if self.lifecycle.is_level_closed(meta.priority()) {
+            Some(Ending::Lost(Loss::Drained))
+        } else if self.staleness.has_expired(meta, now)
+            && !Job::within(task).is_some_and(Job::is_cancelled)
+        {
+            Some(Ending::Lost(Loss::Expired))
+        } else {
+            Job::within(task)
+                .is_some_and(|job| !job.begin())
+                .then_some(Ending::Cancelled)
         }
     }
 }

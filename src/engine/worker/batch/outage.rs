@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::BatchRules;
-use crate::engine::lifecycle::ctl::State;
+use crate::engine::lifecycle::ctl::Snapshot;
+use crate::engine::lifecycle::shutdown::GRACE;
 use crate::sys::runtime::Runtime;
-use crate::sys::time::nanos;
+use crate::sys::time::{NEVER, nanos};
 
 /// Without a least pause, a driver's clock would never reach the end of the retries.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
@@ -15,44 +16,89 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 pub(super) struct Outage {
     /// How many calls have failed in a row.
     failures: u32,
-    next_call: u64,
-    /// When the retries end, once they have begun.
-    gives_up_at: Option<u64>,
-    /// Whether the first closed batch has failed already.
+    /// When the back-off ends, and the time before which the sink has asked not to be called.
+    backs_off_until: u64,
+    barred_until: u64,
+    /// When the batch that is being retried first failed. Time spent paused is added to it.
+    since: Option<u64>,
+    paused_at: Option<u64>,
+    /// When the worker first saw the sink down in a pool that is closing.
+    closing_since: Option<u64>,
     is_retrying: bool,
 }
 
 impl Outage {
+    /// Follows the pool's state. It reads the clock only at a change.
     #[inline]
-    pub(super) fn next_call(&self) -> u64 {
-        self.next_call
+    pub(super) fn watch(&mut self, ctl: Snapshot, clock: &Runtime) {
+        if self.failures == 0 {
+            return;
+        }
+        if ctl.is_paused() {
+            self.paused_at.get_or_insert_with(|| clock.now());
+        } else if let Some(paused_at) = self.paused_at.take() {
+            self.since = self.since.map(|since| since + (clock.now() - paused_at));
+        }
+        if !ctl.is_running() {
+            self.closing_since.get_or_insert_with(|| clock.now());
+        }
     }
 
-    pub(super) fn is_retrying(&self) -> bool {
-        self.is_retrying
+    fn gives_up_at<T>(&self, rules: &BatchRules<T>) -> u64 {
+        let (since, span) = match rules.retry_for {
+            Some(span) => (self.since, span),
+            None => (self.closing_since, GRACE),
+        };
+        since.map_or(NEVER, |since| since.saturating_add(nanos(span)))
     }
 
-    /// Notes a failed call, and says whether to retry what is left of its batch, if it `has_tasks`.
-    #[must_use]
+    /// When a batch that is filling could be sent.
+    pub(super) fn earliest_call(&self) -> u64 {
+        self.backs_off_until.max(self.barred_until)
+    }
+
+    /// When to call the sink, or `None` if it would not take the batch in time.
+    pub(super) fn next_call<T>(&self, rules: &BatchRules<T>) -> Option<u64> {
+        let patience = self
+            .closing_since
+            .map_or(NEVER, |since| since + nanos(GRACE));
+        let limit = self.gives_up_at(rules);
+        let backs_off_until = match (self.is_retrying, self.closing_since) {
+            (true, _) => self.backs_off_until.min(limit),
+            (false, None) => self.backs_off_until,
+            // The batches of a closing pool get one call each, however long the outage has been.
+            (false, Some(_)) => 0,
+        };
+        (self.barred_until <= limit.min(patience)).then(|| backs_off_until.max(self.barred_until))
+    }
+
     pub(super) fn note_failure<T>(
         &mut self,
         rules: &BatchRules<T>,
         clock: &Runtime,
-        state: State,
-        has_tasks: bool,
-    ) -> bool {
-        let now = clock.now();
+        wait: Duration,
+    ) {
         let pause = (rules.pause)(self.failures, clock.random()).max(SHORTEST_PAUSE);
         self.failures = self.failures.saturating_add(1);
-        self.next_call = now.saturating_add(nanos(pause));
-        let limit = *(self.gives_up_at).get_or_insert(now.saturating_add(nanos(rules.retry_for)));
-        self.is_retrying = has_tasks && now < limit && state < State::Stop;
-        if self.is_retrying {
-            self.next_call = self.next_call.min(limit);
-        } else if state == State::Running {
-            // The batches of a closing pool share one limit, or a long queue would keep it for hours.
-            self.gives_up_at = None;
-        }
-        self.is_retrying
+        self.backs_off_until = clock.after(pause);
+        self.barred_until = if wait.is_zero() { 0 } else { clock.after(wait) };
+        self.since.get_or_insert_with(|| clock.now());
+        self.is_retrying = true;
+    }
+
+    pub(super) fn may_retry<T>(&self, rules: &BatchRules<T>, clock: &Runtime) -> bool {
+        !clock.has_come(self.gives_up_at(rules))
+    }
+
+    pub(super) fn has_lasted(&self, span: Duration, clock: &Runtime) -> bool {
+        self.since
+            .is_some_and(|since| clock.has_come(since.saturating_add(nanos(span))))
+    }
+
+    /// The batch has gone, and the sink is still down.
+    pub(super) fn forget_batch(&mut self) {
+        self.is_retrying = false;
+        // The batches of a closing pool share one limit, or a long queue would keep it for hours.
+        self.since = self.since.filter(|_| self.closing_since.is_some());
     }
 }

@@ -16,7 +16,8 @@ pub(crate) struct BatchRules<T> {
     pub(crate) max_bytes: usize,
     pub(crate) weigh: Option<Inspect<T, usize>>,
     pub(crate) linger: Duration,
-    pub(crate) retry_for: Duration,
+    pub(crate) retry_for: Option<Duration>,
+    pub(crate) isolate_after: Option<Duration>,
     /// The pause after a failure, from the number of failures before it and a random number.
     pub(crate) pause: Box<dyn Fn(u32, u64) -> Duration + Send + Sync>,
     /// Weak, since a policy's link owns the engine.

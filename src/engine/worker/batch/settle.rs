@@ -1,167 +1,264 @@
 //! What becomes of a batch's tasks once the sink has answered.
 
 use std::sync::Weak;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use super::held::Taken;
+use super::held::{Held, Note};
 use super::outage::Outage;
 use crate::engine::Engine;
-use crate::engine::ledger::Event;
-use crate::engine::ledger::counters::Tally;
+use crate::engine::ledger::{Event, Fate};
+use crate::engine::lifecycle::ctl::State;
 use crate::engine::queue::{Entry, Meta};
 use crate::engine::settings::AfterPanic;
 use crate::engine::worker::{Consumer, Worker};
 use crate::sys::time::NEVER;
-use crate::task::{Ending, Loss, Options};
+use crate::task::{Blame, Ending, Failure, Options};
+
+/// What the answer means for one task.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mark {
+    Written,
+    Retry,
+    Bad,
+}
 
 impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
-    pub(super) fn settle(&mut self, answer: &Ending) {
-        let engine = self.engine;
-        let held = self.runner.held();
-        if !matches!(answer, Ending::SinkDown(_)) {
-            held.outage = Outage::default();
-        }
+    pub(super) fn settle(&mut self, answer: Result<Result<(), Failure>, String>) {
+        let (engine, len) = (self.engine, self.sender.lent.len());
         let stops = engine.settings.after_panic == AfterPanic::Stop;
-        let tally = match answer {
-            Ending::SinkDown(error) => self.retry(answer, error),
-            Ending::Panicked(error) if stops => self.give_up(answer, error, Loss::Closing),
-            Ending::Panicked(_) | Ending::Undeliverable(_) if held.split_first() => return,
-            Ending::Panicked(error) | Ending::Undeliverable(error) => {
-                self.give_up(answer, error, Loss::Undeliverable)
+        if !matches!(
+            answer,
+            Ok(Err(Failure {
+                blame: Blame::Sink(_) | Blame::Each(..),
+                ..
+            }))
+        ) {
+            self.note_sink_up();
+        }
+        let failure = match answer {
+            Ok(Ok(())) => return self.end_batch(|_| Mark::Written, &Ending::Completed, None),
+            Err(message) if stops && len > 1 => {
+                return self.end_batch(|_| Mark::Bad, &Ending::BatchPanicked(message), None);
             }
-            Ending::Completed | Ending::Unfinished => self.complete(),
+            Err(_)
+            | Ok(Err(Failure {
+                blame: Blame::Data, ..
+            })) if len > 1 => return self.split(),
+            Err(message) => return self.end_batch(|_| Mark::Bad, &Ending::Panicked(message), None),
+            Ok(Err(failure)) => failure,
         };
-        self.count_batch(tally);
-    }
-
-    fn complete(&mut self) -> Tally {
-        let (engine, batch) = (self.engine, self.runner.held().remove_first());
-        let (completed, now) = (batch.len(), engine.settings.runtime.now());
-        for Taken { mut entry, began } in batch {
-            if let Some(latency) = self.slot.latency().filter(|_| began != NEVER) {
-                latency.record_run(now.saturating_sub(began));
-            }
-            engine.sign(&mut entry.meta, || Ending::Completed);
-            engine.hooks.call(|| drop(entry));
+        if let Some(hook) = &engine.hooks.on_sink_failure {
+            engine.hooks.call(|| hook(&failure));
         }
-        Tally {
-            completed,
-            ..Tally::default()
-        }
-    }
-
-    /// Ends tasks that the sink will never take.
-    fn give_up(&mut self, answer: &Ending, error: &str, loss: Loss) -> Tally {
-        let panicked = self.runner.held().first().len();
-        for taken in self.pass_to_policy(answer, error) {
-            self.engine.lose_failed(taken.entry, error, loss);
-        }
-        Tally {
-            panicked,
-            ..Tally::default()
-        }
-    }
-
-    /// Keeps the tasks that the policy does not, for as long as they may be retried.
-    fn retry(&mut self, answer: &Ending, error: &str) -> Tally {
-        let engine = self.engine;
-        let mut tally = Tally {
-            panicked: self.runner.held().first().len(),
-            ..Tally::default()
+        let bad = Ending::Undeliverable(failure.text.clone());
+        self.sender.last_error = failure.text;
+        let (marks, wait) = match failure.blame {
+            Blame::Data => return self.end_batch(|_| Mark::Bad, &bad, None),
+            Blame::Sink(wait) => return self.end_batch(|_| Mark::Retry, &bad, Some(wait)),
+            Blame::Each(retry, permanent) => (engine.mark(len, &retry, &permanent), Duration::ZERO),
         };
-        let left = self.pass_to_policy(answer, error);
-        let (held, clock) = (self.runner.held(), &engine.settings.runtime);
-        let state = engine.lifecycle.ctl().load().state();
-        if (held.outage).note_failure(held.rules, clock, state, !left.is_empty()) {
-            tally.replayed = left.len();
-            held.put_back(left);
-        } else {
-            for taken in left {
-                engine.lose_failed(taken.entry, error, Loss::SinkDown);
-            }
+        if marks.iter().any(|&mark| mark != Mark::Retry) {
+            self.note_sink_up();
         }
-        tally
+        self.end_batch(
+            |index| marks[index],
+            &bad,
+            marks.contains(&Mark::Retry).then_some(wait),
+        );
     }
 
-    /// Reports the first batch's failure, and returns those of its tasks that the policy leaves.
-    fn pass_to_policy(&mut self, answer: &Ending, error: &str) -> Vec<Taken<T>> {
-        let (engine, held) = (self.engine, self.runner.held());
-        // A panic was reported as it happened.
-        if !matches!(answer, Ending::Panicked(_)) {
-            engine.hooks.report_panic(Box::new(error.to_owned()), true);
+    fn note_sink_up(&mut self) {
+        self.sender.outage = Outage::default();
+        self.slot.work().is_sink_down.store(false, Relaxed);
+    }
+
+    /// Puts the batch back, as two.
+    fn split(&mut self) {
+        self.sender.halve(self.sender.lent.len());
+        self.sender.lent.give_back(&mut self.slot.lock_held(), 0);
+        self.count_batch(0, 0);
+    }
+
+    /// Ends each task of the batch as it is marked, a bad one as `bad`, or has it wait again. `wait`
+    /// is there if the sink is at fault for any.
+    fn end_batch(&mut self, mark: impl Fn(usize) -> Mark, bad: &Ending, wait: Option<Duration>) {
+        let (engine, rules, len) = (self.engine, self.rules(), self.sender.lent.len());
+        let (clock, ctl) = (&engine.settings.runtime, engine.lifecycle.ctl().load());
+        let sender = &mut self.sender;
+        if *bad == Ending::Completed && !sender.lent.has_notes() && !std::mem::needs_drop::<T>() {
+            sender.lent.tasks_mut().clear();
+            sender.successes += 1;
+            sender.cuts.pop();
+            return self.count_batch(len, len);
         }
-        let policy = held.rules.policy.get().and_then(Weak::upgrade);
-        let offer = |Taken { mut entry, began }: Taken<T>| {
-            if entry.meta.is_retained() {
-                engine.sign(&mut entry.meta, || answer.clone());
-                engine.hooks.call(|| drop(entry));
-                return None;
+        if let Some(wait) = wait {
+            sender.outage.note_failure(rules, clock, wait);
+            sender.outage.watch(ctl, clock);
+            self.slot.work().is_sink_down.store(true, Relaxed);
+        }
+        // A sink that names a time is busy, and has nothing against the data.
+        let may_isolate = wait == Some(Duration::ZERO) && mark(0) == Mark::Retry;
+        sender.is_isolating |= may_isolate
+            && rules
+                .isolate_after
+                .is_some_and(|span| sender.outage.has_lasted(span, clock));
+        let isolates = may_isolate && sender.is_isolating;
+        let may_retry = sender.outage.may_retry(rules, clock) && ctl.state() < State::Stop;
+        let (down, now) = (Ending::SinkDown(sender.last_error.clone()), clock.now());
+        let (mut again, mut written) = (Held::new(), 0);
+        for (index, (task, mut note)) in sender.lent.drain().enumerate() {
+            // It failed alone, a later call succeeded, and now it has failed again.
+            let is_convicted = isolates
+                && note
+                    .set_aside
+                    .is_some_and(|successes| successes < sender.successes);
+            let (ending, may_retry) = match mark(index) {
+                Mark::Retry if !is_convicted => (&down, may_retry),
+                Mark::Retry | Mark::Bad => (bad, false),
+                Mark::Written => {
+                    if let Some(latency) = self.slot.latency().filter(|_| note.began != NEVER) {
+                        latency.record_run(now.saturating_sub(note.began));
+                    }
+                    _ = engine.hooks.end(
+                        Entry {
+                            task,
+                            meta: note.meta,
+                        },
+                        &Ending::Completed,
+                    );
+                    written += 1;
+                    continue;
+                }
+            };
+            if let Some(Entry { task, meta }) = engine.fail(
+                Entry {
+                    task,
+                    meta: note.meta,
+                },
+                ending,
+                may_retry,
+            ) {
+                note.set_aside = (isolates && len == 1)
+                    .then_some(sender.successes)
+                    .or(note.set_aside);
+                again.push(task, Note { meta, ..note });
             }
-            // One with a receipt has come from the policy, which expects to hear of it only once.
-            if let Some(policy) = policy.as_ref().filter(|_| entry.meta.receipt().is_none()) {
-                let (task, options) = (entry.task, engine.options_of(&entry.meta));
-                let offered = (engine.hooks).contain(|| policy.on_failure(task, options, answer));
-                // A panic has dropped the task, so only `on_panic` and the ledger can tell of it.
-                let offered = offered.inspect_err(|_| _ = engine.ledger.count(Event::DeferredLost));
-                entry.task = offered.ok()?.err()?;
+        }
+        sender.successes += u64::from(written > 0);
+        let ended = len - again.len();
+        match again.len() {
+            0 => {
+                sender.cuts.pop();
+                sender.outage.forget_batch();
             }
-            Some(Taken { entry, began })
-        };
-        let left = held.remove_first().filter_map(offer).collect();
-        // The pool's handles may have gone meanwhile, which leaves this thread to drop the policy.
-        engine.hooks.call(|| drop(policy));
-        left
+            1 if isolates && len == 1 => {
+                sender.cuts.pop();
+                self.slot.lock_held().extend(again.drain());
+            }
+            left => {
+                if isolates && left > 1 {
+                    sender.halve(left);
+                }
+                again.give_back(&mut self.slot.lock_held(), 0);
+            }
+        }
+        self.count_batch(written, ended);
     }
 
     /// Ends every held task without calling the sink.
-    pub(super) fn abandon_held(&mut self) {
-        let (mut tally, held) = (Tally::default(), self.runner.held());
-        held.close();
-        while held.has_closed() {
-            for taken in held.remove_first() {
-                self.engine.hooks.lose(taken.entry, Loss::Closing);
-                tally.abandoned += 1;
+    pub(super) fn give_up_held(&mut self, ending: &Ending) {
+        let held = self.slot.lock_held().extract(|_| true);
+        let ended = held.len();
+        for entry in held {
+            match ending {
+                Ending::Lost(why) => self.engine.lose(entry, *why),
+                _ => _ = self.engine.fail(entry, ending, false),
             }
         }
-        self.slot.work().count_batch(tally);
+        self.count_batch(0, ended);
     }
 
-    /// Counts a batch's endings, as its last step. Whoever sees the counts then finds the tasks
-    /// reported and, where submitters depend on it, this worker idle.
-    fn count_batch(&mut self, tally: Tally) {
+    /// Reports the dead, and counts `ended` tasks out of the batch as its last step. Whoever sees
+    /// the counts then finds the tasks reported.
+    pub(super) fn count_batch(&mut self, written: usize, mut ended: usize) {
         let engine = self.engine;
-        // Before the mailbox opens: a later request may cover a task that is then put in it.
-        let request = engine.workers.flush_request();
-        if engine.settings.seeks_idle_worker()
-            && !self.runner.holds_tasks()
-            && self.ready_len() == 0
-            && !engine.lifecycle.ctl().load().interrupts()
-        {
-            self.open_mailbox();
+        for (entry, ending) in std::mem::take(&mut self.sender.dead) {
+            engine.ledger.count_fate(engine.hooks.end(entry, &ending));
+            ended += 1;
         }
-        self.slot.work().count_batch(tally);
+        let request = engine.workers.flush_request();
+        self.count_late(self.slot.work().held() == ended, |this| {
+            this.slot.work().delivered.add(written as u64);
+            this.slot.work().release(ended);
+        });
         self.acknowledge(request);
     }
 }
 
 impl<T> Engine<T> {
-    fn sign(&self, meta: &mut Meta, ending: impl FnOnce() -> Ending) {
-        if let Some(receipt) = meta.extra.as_mut().and_then(|extra| extra.receipt.take()) {
-            self.hooks.call(|| receipt.sign(ending()));
+    /// What a partial failure says of each task.
+    fn mark(&self, len: usize, retry: &[usize], permanent: &[usize]) -> Vec<Mark> {
+        if let Some(index) = retry.iter().chain(permanent).find(|&&index| index >= len) {
+            let problem = format!(
+                "`Failure::partial` has the index {index}, out of range for a batch of {len}"
+            );
+            self.hooks.report_panic(Box::new(problem), false);
+            return vec![Mark::Retry; len];
         }
+        let mut marks = vec![Mark::Written; len];
+        permanent.iter().for_each(|&index| marks[index] = Mark::Bad);
+        retry.iter().for_each(|&index| marks[index] = Mark::Retry);
+        marks
     }
 
-    /// Reports a failed task as lost. A receipt that is not retained knows nothing of sinks, so it
-    /// gets the ending of a handler's panic.
-    fn lose_failed(&self, mut entry: Entry<T>, error: &str, loss: Loss) {
-        self.sign(&mut entry.meta, || Ending::Panicked(error.to_owned()));
-        self.hooks.lose(entry, loss);
+    /// Counts a task's failure. The policy may keep the task; if it does not, the task is returned
+    /// if it `may_retry`, and else ends.
+    fn fail(&self, mut entry: Entry<T>, ending: &Ending, may_retry: bool) -> Option<Entry<T>> {
+        let failed = Fate::of(ending, None);
+        // One with a receipt has come from the policy, which expects to hear of it only once.
+        let rules = self
+            .hooks
+            .batch
+            .as_ref()
+            .filter(|_| entry.meta.receipt().is_none());
+        if let Some(policy) = rules
+            .and_then(|rules| rules.policy.get())
+            .and_then(Weak::upgrade)
+        {
+            let (task, options) = (entry.task, self.options_of(&entry.meta));
+            // The pool's handles may have gone meanwhile, which leaves this thread to drop the policy.
+            match self
+                .hooks
+                .contain(move || policy.on_failure(task, options, ending))
+            {
+                Ok(Err(task)) => entry.task = task,
+                kept => {
+                    match kept {
+                        Ok(_) => self.workers.note_return(),
+                        // The panic has dropped the task, so only `on_panic` and the ledger can tell.
+                        Err(_) => _ = self.ledger.count(Event::DeferredLost),
+                    }
+                    self.ledger.count_fate(failed);
+                    return None;
+                }
+            }
+        }
+        if may_retry && !entry.meta.is_retained() {
+            self.ledger.count(Event::Retried);
+            self.ledger.count_fate(failed);
+            return Some(entry);
+        }
+        self.ledger.count_fate(self.hooks.end(entry, ending));
+        None
     }
 
     fn options_of(&self, meta: &Meta) -> Options {
-        let instant = |time| self.settings.runtime.instant_of(time);
+        let instant = |time| (time != NEVER).then(|| self.settings.runtime.instant_of(time));
         Options {
             priority: meta.priority(),
-            deadline: (meta.deadline != NEVER).then(|| instant(meta.deadline)),
+            deadline: instant(meta.deadline),
+            submitted: instant(meta.ready).filter(|_| self.settings.stamps_all()),
             at: None,
         }
     }

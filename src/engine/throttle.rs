@@ -1,0 +1,197 @@
+//! The rate limit: a sliding window of the times at which tasks began.
+//!
+//! A task is noted no earlier than it begins, so the window can only err on the safe side.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::settings::Settings;
+use crate::sys::runtime::Runtime;
+use crate::sys::sync::{Mutex, MutexGuard};
+use crate::sys::time::nanos;
+
+/// So many times are kept exactly. Past that, those within this share of the period are merged.
+const EXACT_TIMES: usize = 4096;
+const LONGEST_LEASE: usize = 1024;
+/// In nanoseconds: a lease that is used up this quickly may be longer the next time.
+const BRIEF: u64 = 100_000;
+
+/// The budget is used up.
+pub(super) struct Throttled;
+
+/// Budget for a run of tasks. Pass it to [`Throttle::settle`].
+#[must_use]
+pub(super) struct Lease {
+    pub(super) tasks: usize,
+    granted_at: u64,
+}
+
+#[derive(Default)]
+struct Window {
+    limit: usize,
+    per: u64,
+    now: u64,
+    /// When tasks began and how many did, oldest first.
+    begun: VecDeque<(u64, usize)>,
+    /// When the last of those entries was made.
+    merging_since: u64,
+    /// The sum of `begun`.
+    noted: usize,
+    leased: usize,
+    /// When tasks were last held back, from and until; and for how long in all before that.
+    held: (u64, u64),
+    held_earlier: u64,
+}
+
+impl Window {
+    fn budget(&self) -> usize {
+        self.limit.saturating_sub(self.noted + self.leased)
+    }
+
+    fn reopens_at(&self) -> u64 {
+        let expiry = self
+            .begun
+            .front()
+            .map(|&(time, _)| time.saturating_add(self.per));
+        // A worker may give its lease back at any time.
+        let look_again = (self.leased > 0).then_some(self.now + 10 * BRIEF);
+        let soonest = expiry.into_iter().chain(look_again).min();
+        soonest.filter(|_| self.budget() == 0).unwrap_or(self.now)
+    }
+
+    /// The budget, for a task that is waiting.
+    fn ask(&mut self) -> Result<usize, Throttled> {
+        if self.budget() > 0 {
+            self.held.1 = self.held.1.min(self.now);
+            return Ok(self.budget());
+        }
+        self.held_earlier = self.held_for();
+        self.held = (self.now, self.reopens_at());
+        Err(Throttled)
+    }
+
+    fn held_for(&self) -> u64 {
+        self.held_earlier + (self.held.1.min(self.now) - self.held.0)
+    }
+
+    fn note(&mut self, tasks: usize) {
+        let is_near = self.now - self.merging_since <= self.per / EXACT_TIMES as u64;
+        let is_merged = self.begun.len() >= EXACT_TIMES && is_near;
+        match self.begun.back_mut() {
+            Some(last) if is_merged || last.0 == self.now => *last = (self.now, last.1 + tasks),
+            _ if tasks == 0 => {}
+            _ => {
+                self.begun.push_back((self.now, tasks));
+                self.merging_since = self.now;
+            }
+        }
+        self.noted += tasks;
+    }
+
+    /// Takes back a task that was noted at `time`, and did not begin.
+    fn forget(&mut self, time: u64) {
+        let index = self.begun.partition_point(|entry| entry.0 < time);
+        if let Some(entry) = self
+            .begun
+            .get_mut(index)
+            .filter(|_| self.now - time < self.per)
+        {
+            (entry.1, self.noted) = (entry.1 - 1, self.noted - 1);
+            if entry.1 == 0 {
+                self.begun.remove(index);
+            }
+        }
+    }
+}
+
+pub(super) struct Throttle {
+    clock: Runtime,
+    window: Mutex<Window>,
+}
+
+impl Throttle {
+    pub(super) fn new(settings: &Settings) -> Option<Self> {
+        let (tasks, per) = settings.rate_limit?;
+        let throttle = Self {
+            clock: settings.runtime.clone(),
+            window: Mutex::default(),
+        };
+        throttle.set_limit(tasks, per);
+        Some(throttle)
+    }
+
+    /// The window, moved on to the present.
+    fn window(&self) -> MutexGuard<'_, Window> {
+        let mut window = self.window.lock();
+        window.now = window.now.max(self.clock.now());
+        while let Some(&(time, tasks)) = window.begun.front()
+            && window.now - time >= window.per
+        {
+            window.begun.pop_front();
+            window.noted -= tasks;
+        }
+        window
+    }
+
+    pub(super) fn set_limit(&self, tasks: u32, per: Duration) {
+        let mut window = self.window();
+        (window.limit, window.per) = (tasks as usize, nanos(per));
+    }
+
+    /// The limit, and for how long it has held tasks back.
+    pub(super) fn figures(&self) -> ((u32, Duration), Duration) {
+        let window = self.window();
+        let limit = (window.limit as u32, Duration::from_nanos(window.per));
+        (limit, Duration::from_nanos(window.held_for()))
+    }
+
+    pub(super) fn reopens_at(&self) -> u64 {
+        self.window().reopens_at()
+    }
+
+    /// How many waiting tasks could begin now.
+    pub(super) fn budget(&self) -> Result<usize, Throttled> {
+        self.window().ask()
+    }
+
+    /// Lets up to `most` tasks begin at once, and says how many.
+    pub(super) fn begin(&self, most: usize) -> Result<usize, Throttled> {
+        let mut window = self.window();
+        let tasks = window.ask()?.min(most);
+        window.note(tasks);
+        Ok(tasks)
+    }
+
+    /// Lets up to `most` tasks begin one after another, with no look at the clock between them. They
+    /// are noted when the last has ended, so only a small share of the budget is leased. A single
+    /// task is noted now.
+    pub(super) fn lease(&self, most: usize) -> Result<Lease, Throttled> {
+        let mut window = self.window();
+        let tasks = (window.ask()? / 8).clamp(1, most);
+        match tasks {
+            1 => window.note(1),
+            _ => window.leased += tasks,
+        }
+        Ok(Lease {
+            tasks,
+            granted_at: window.now,
+        })
+    }
+
+    /// Ends a lease under which `begun` tasks began, and says how long the next may be.
+    pub(super) fn settle(&self, lease: Lease, begun: usize) -> usize {
+        let mut window = self.window();
+        match (lease.tasks, begun) {
+            (1, 0) => window.forget(lease.granted_at),
+            (1, _) => {}
+            (tasks, _) => {
+                window.leased -= tasks;
+                window.note(begun);
+            }
+        }
+        // As many as would take that long at this pace.
+        let brief = BRIEF.min(window.per / 1024) * begun as u64;
+        let fitting = brief / (window.now - lease.granted_at).max(1);
+        (fitting as usize).clamp(1, LONGEST_LEASE)
+    }
+}
