@@ -371,3 +371,80 @@ tests:
             exp_annotations:
               summary: "The spill store of pool ill can lose confirmed tasks. On Redis, set maxmemory-policy to noeviction."
       - { alertname: RingpoolSpillStoreUnsafe, eval_time: 7m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_stage_busy{pipeline="md", stage="journal"}', values: 1x20 0x20 }
+      - { series: 'ringpool_stage_handled_total{pipeline="md", stage="journal"}', values: 0+100x5 500x14 600+100x20 }
+      - { series: 'ringpool_stage_busy{pipeline="md", stage="waiting"}', values: 0x40 }
+      - { series: 'ringpool_stage_handled_total{pipeline="md", stage="waiting"}', values: 0+100x5 500x35 }
+      - { series: 'ringpool_stage_busy{pipeline="md", stage="working"}', values: 1x40 }
+      - { series: 'ringpool_stage_handled_total{pipeline="md", stage="working"}', values: 0+100x40 }
+    alert_rule_test:
+      - { alertname: RingpoolStageStuck, eval_time: 7m, exp_alerts: [] }
+      - alertname: RingpoolStageStuck
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { pipeline: md, stage: journal, severity: critical }
+            exp_annotations:
+              summary: "Stage journal of pipeline md is stuck in one event, and holds the others back. Take a thread dump."
+      - { alertname: RingpoolStageStuck, eval_time: 22m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_stage_failed{pipeline="md", stage="book"}', values: 0x9 1x10 0x20 }
+      - { series: 'ringpool_stage_failed{pipeline="md", stage="journal"}', values: 0x40 }
+    alert_rule_test:
+      - { alertname: RingpoolPipelineStopped, eval_time: 9m, exp_alerts: [] }
+      - alertname: RingpoolPipelineStopped
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { pipeline: md, stage: book, severity: critical }
+            exp_annotations:
+              summary: "A panic in stage book has stopped pipeline md, which now refuses every event. Restart it."
+      - { alertname: RingpoolPipelineStopped, eval_time: 25m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_pipeline_refusals_total{pipeline="md", reason="capacity-saturated"}', values: 0x9 1x30 }
+      - { series: 'ringpool_pipeline_refusals_total{pipeline="md", reason="task-too-large"}', values: 0x40 }
+    alert_rule_test:
+      - { alertname: RingpoolPipelineRefusing, eval_time: 9m, exp_alerts: [] }
+      - alertname: RingpoolPipelineRefusing
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { pipeline: md, reason: capacity-saturated, severity: warning }
+            exp_annotations:
+              summary: "Pipeline md is refusing events: capacity-saturated."
+      - { alertname: RingpoolPipelineRefusing, eval_time: 20m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_pipeline_fill_ratio{pipeline="md"}', values: 0.9x20 0x20 }
+      - { series: 'ringpool_pipeline_fill_ratio{pipeline="well"}', values: 0.8x40 }
+    alert_rule_test:
+      - { alertname: RingpoolPipelineNearlyFull, eval_time: 9m, exp_alerts: [] }
+      - alertname: RingpoolPipelineNearlyFull
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { pipeline: md, severity: warning }
+            exp_annotations:
+              summary: "The ring of pipeline md is over 80% full. Look for the stage with the most lag."
+      - { alertname: RingpoolPipelineNearlyFull, eval_time: 25m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_stage_wait_seconds_bucket{pipeline="md", stage="book", le="1"}', values: 0+90x20 1900+100x20 }
+      - { series: 'ringpool_stage_wait_seconds_bucket{pipeline="md", stage="book", le="2.5"}', values: 0+100x41 }
+      - { series: 'ringpool_stage_wait_seconds_bucket{pipeline="md", stage="book", le="+Inf"}', values: 0+100x41 }
+      - { series: 'ringpool_stage_wait_seconds_bucket{pipeline="md", stage="journal", le="1"}', values: 0+100x41 }
+      - { series: 'ringpool_stage_wait_seconds_bucket{pipeline="md", stage="journal", le="+Inf"}', values: 0+100x41 }
+    alert_rule_test:
+      - { alertname: RingpoolStageLongWait, eval_time: 9m, exp_alerts: [] }
+      - alertname: RingpoolStageLongWait
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { pipeline: md, stage: book, severity: warning }
+            exp_annotations:
+              summary: "Over 1% of events take more than 1 s to reach stage book of pipeline md."
+      - { alertname: RingpoolStageLongWait, eval_time: 30m, exp_alerts: [] }

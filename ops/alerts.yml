@@ -130,3 +130,37 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The spill store of pool {{ $labels.pool }} can lose confirmed tasks. On Redis, set maxmemory-policy to noeviction."
+
+      # A stage that only waits for another is not busy, so this names the one at fault.
+      - alert: RingpoolStageStuck
+        expr: ringpool_stage_busy == 1 and changes(ringpool_stage_handled_total[3m]) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Stage {{ $labels.stage }} of pipeline {{ $labels.pipeline }} is stuck in one event, and holds the others back. Take a thread dump."
+
+      - alert: RingpoolPipelineStopped
+        expr: ringpool_stage_failed == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "A panic in stage {{ $labels.stage }} has stopped pipeline {{ $labels.pipeline }}, which now refuses every event. Restart it."
+
+      - alert: RingpoolPipelineRefusing
+        expr: increase(ringpool_pipeline_refusals_total[5m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Pipeline {{ $labels.pipeline }} is refusing events: {{ $labels.reason }}."
+
+      - alert: RingpoolPipelineNearlyFull
+        expr: ringpool_pipeline_fill_ratio > 0.8
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The ring of pipeline {{ $labels.pipeline }} is over 80% full. Look for the stage with the most lag."
+
+      - alert: RingpoolStageLongWait
+        expr: histogram_quantile(0.99, rate(ringpool_stage_wait_seconds_bucket[5m])) > 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over 1% of events take more than 1 s to reach stage {{ $labels.stage }} of pipeline {{ $labels.pipeline }}."

@@ -1,4 +1,4 @@
-//! Pools that, between them, export every metric there is.
+//! Pools and a pipeline that, between them, export every metric there is.
 
 use std::any::Any;
 use std::sync::{Arc, Mutex, mpsc};
@@ -63,10 +63,16 @@ impl Fleet {
         (0..3).for_each(|id| _ = spilling.submit(id).unwrap());
         store.wait_durable(PATIENCE).unwrap();
 
+        let metrics = metrics_of([jammed.remote(), chained.remote(), spilling.remote()]);
+        let (pipeline, _) = crate::pipelines::jammed("md");
+        metrics.add_pipeline(pipeline.remote()).unwrap();
+
         Self {
-            metrics: metrics_of([jammed.remote(), chained.remote(), spilling.remote()]),
+            metrics,
             // In the order of their drops: the workers must be let go first.
-            _held: Box::new((release, resume, chained, jammed, spilling, store, directory)),
+            _held: Box::new((
+                release, resume, chained, jammed, spilling, store, directory, pipeline,
+            )),
         }
     }
 }

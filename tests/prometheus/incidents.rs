@@ -1,5 +1,5 @@
-//! Each alert in the incident that it is for: real pools, scraped by a real Prometheus. A minute of
-//! the rules takes a second here.
+//! Each alert in the incident that it is for: real pools and pipelines, scraped by a real Prometheus.
+//! A minute of the rules takes a second here.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::panic::resume_unwind;
@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use ringpool::policy::{Breaker, Policy};
+use ringpool::prometheus::Metrics;
 use ringpool::spill::store::Store;
 use ringpool::spill::{Mode, RedbStore, RedisStore, Spill};
-use ringpool::{AfterPanic, Batch, Builder, Failure, Options, Pool, Remote};
+use ringpool::{AfterPanic, Batch, Builder, Failure, Options, Pipeline, Pool, Stage};
 
 use crate::common::wait_until;
-use crate::ledger::metrics_of;
 use crate::ops::{ALERTS, alert_names};
 use crate::redis_server;
 use crate::server::{Exporter, Prometheus};
@@ -44,7 +44,8 @@ fn work(millis: u32) {
 const HANG: u32 = u32::MAX;
 
 struct Incident {
-    pool: Remote,
+    name: String,
+    export: Box<dyn Fn(&Metrics) + Send>,
     /// Exactly the alerts that it fires, without their `Ringpool`.
     fires: &'static [&'static str],
     /// Called about every 10 ms, with a count from 0.
@@ -56,8 +57,10 @@ fn incident<T: Send + 'static, P: Policy<T>>(
     fires: &'static [&'static str],
     mut load: impl FnMut(&Pool<T, P>, u32) + Send + 'static,
 ) -> Incident {
+    let remote = pool.remote();
     Incident {
-        pool: pool.remote(),
+        name: remote.name().to_owned(),
+        export: Box::new(move |metrics| metrics.add(remote.clone()).unwrap()),
         fires,
         load: Box::new(move |n| load(&pool, n)),
     }
@@ -263,6 +266,43 @@ fn spills(folder: &std::path::Path) -> Vec<Incident> {
     ]
 }
 
+/// A pipeline whose middle stage does `handle`, and which is sent an event every 10 ms.
+fn pipeline(
+    name: &str,
+    capacity: usize,
+    fires: &'static [&'static str],
+    handle: fn(&()),
+) -> Incident {
+    let mut builder = Pipeline::slots(name, capacity, || ())
+        .stage(Stage::new("first", |(): &()| {}))
+        .stage(Stage::new("middle", handle).after(["first"]))
+        .stage(Stage::new("last", |(): &()| {}).after(["middle"]));
+    // Histograms are most of a scrape's work, and a scrape has only 250 ms here.
+    if fires.contains(&"StageLongWait") {
+        builder = builder.sample_latency(1);
+    }
+    let (pipeline, mut publisher) = builder.build().unwrap();
+    Incident {
+        name: name.to_owned(),
+        export: Box::new(move |metrics| metrics.add_pipeline(pipeline.remote()).unwrap()),
+        fires,
+        load: Box::new(move |_| _ = publisher.try_publish(|()| {})),
+    }
+}
+
+fn pipelines() -> Vec<Incident> {
+    let stuck = &["StageStuck", "PipelineNearlyFull", "PipelineRefusing"];
+    let stopped = &["PipelineStopped", "PipelineRefusing"];
+    vec![
+        pipeline("healthy pipeline", 4096, &[], |()| {}),
+        pipeline("stuck stage", 8, stuck, |()| work(HANG)),
+        pipeline("slow stage", 1 << 16, &["StageLongWait"], |()| work(30)),
+        pipeline("failed stage", 4096, stopped, |()| {
+            resume_unwind(Box::new(()))
+        }),
+    ]
+}
+
 /// The shipped rules, with seconds for minutes.
 fn hurried_rules() -> String {
     let hurry = |line: &str| match line.strip_suffix('m') {
@@ -276,18 +316,19 @@ fn hurried_rules() -> String {
 #[ignore = "needs Prometheus and Redis servers: run .ci/prometheus"]
 fn each_incident_fires_its_own_alerts_and_no_others() {
     let folder = tempfile::tempdir().unwrap();
-    let all = [overloads(), faults(), spills(folder.path())];
+    let all = [overloads(), faults(), spills(folder.path()), pipelines()];
     let mut incidents = Vec::from_iter(all.into_iter().flatten());
     let expected = BTreeSet::from_iter(incidents.iter().flat_map(|incident| {
-        let pool = incident.pool.name();
-        (incident.fires.iter()).map(move |alert| (pool.to_owned(), format!("Ringpool{alert}")))
+        (incident.fires.iter()).map(|alert| (incident.name.clone(), format!("Ringpool{alert}")))
     }));
     let covered = BTreeSet::from_iter(expected.iter().map(|(_, alert)| alert.as_str()));
     assert_eq!(covered, BTreeSet::from_iter(alert_names()));
 
     let rules = folder.path().join("rules.yml");
     fs::write(&rules, hurried_rules()).unwrap();
-    let exporter = Exporter::start(metrics_of(incidents.iter().map(|it| it.pool.clone())));
+    let metrics = Metrics::new();
+    incidents.iter().for_each(|it| (it.export)(&metrics));
+    let exporter = Exporter::start(metrics);
     let server = Prometheus::scraping(&exporter, &["text"], &rules, "250ms");
     wait_until("the quiet pools have been scraped", || {
         !server.query("up == 1").is_empty()
@@ -296,8 +337,12 @@ fn each_incident_fires_its_own_alerts_and_no_others() {
     let fired = || {
         let ever = server.query("max_over_time(ALERTS{alertstate='firing'}[1h])");
         BTreeSet::from_iter(ever.iter().map(|series| {
-            let label = |name| series["metric"][name].as_str().unwrap().to_owned();
-            (label("pool"), label("alertname"))
+            let label = |name| series["metric"][name].as_str().map(str::to_owned);
+            let alert = label("alertname").unwrap();
+            if ["RingpoolStageStuck", "RingpoolPipelineStopped"].contains(&&*alert) {
+                assert_eq!(label("stage").as_deref(), Some("middle"), "{alert}");
+            }
+            (label("pool").or(label("pipeline")).unwrap(), alert)
         }))
     };
     let fired = thread::scope(|scope| {

@@ -32,9 +32,10 @@ pub(crate) fn dashboard_queries(rate_interval: &str) -> Vec<String> {
     for panel in dashboard()["panels"].as_array().unwrap() {
         for target in panel["targets"].as_array().expect("a panel has queries") {
             let query = target["expr"].as_str().unwrap();
-            assert!(query.contains("{pool=~\"$pool\"}"), "{query}");
+            let matchers = [r#"{pool=~"$pool"}"#, r#"{pipeline=~"$pipeline"}"#];
+            assert!(matchers.iter().any(|it| query.contains(it)), "{query}");
             let query = query.replace("$__rate_interval", rate_interval);
-            queries.push(query.replace("$pool", ".*"));
+            queries.push(query.replace("$pool", ".*").replace("$pipeline", ".*"));
         }
     }
     assert!(!queries.is_empty());
@@ -71,16 +72,18 @@ fn every_query_names_real_metrics_and_labels() {
     assert_eq!(unknown(wrong, &scrape), ["reason", "ringpol_workers"]);
 
     let (dashboard, panels) = (dashboard(), dashboard_queries("1m"));
-    let pools = dashboard["templating"]["list"][1]["query"]
-        .as_str()
-        .unwrap();
+    let variable = |index: usize| {
+        dashboard["templating"]["list"][index]["query"]
+            .as_str()
+            .unwrap()
+    };
     let alerts = after(ALERTS, "expr: ");
     assert_eq!(alerts.len(), alert_names().len());
     for query in panels
         .iter()
         .map(String::as_str)
         .chain(alerts)
-        .chain([pools])
+        .chain([1, 2].map(variable))
     {
         assert_eq!(unknown(query, &scrape), [""; 0], "in {query}");
     }
