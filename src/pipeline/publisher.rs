@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::inlet::Commit;
-use super::ring::{Event, Place, Records, Ring};
+use super::ring::{Event, Records};
 use super::room::{Room, wait_for};
 use super::shared::Shared;
 use crate::Reason;
@@ -40,7 +40,11 @@ pub struct Publisher<T: ?Sized + Event> {
     ring: Arc<T::Ring>,
     shared: Arc<Shared>,
     /// Where the next event goes.
-    place: Place,
+    position: u64,
+    /// Where the lap of the last reservation began.
+    lap: u64,
+    /// The units from `position` up to here are free, and in that lap. It may be before `position`.
+    clear_until: u64,
     room: Room,
     /// For [`Inlet::commit_slowly`](super::inlet::Inlet::commit_slowly).
     calm: u64,
@@ -52,34 +56,41 @@ impl<T: ?Sized + Event> Publisher<T> {
         Self {
             ring,
             shared,
-            place: Place::default(),
+            position: 0,
+            lap: 0,
+            clear_until: 0,
             room: Room::default(),
             calm: 0,
         }
     }
 
-    /// Makes sure that `units` from `self.place` are free. No stage touches them until a commit.
+    /// Makes sure that `units` from `self.position` are free, and returns the index of the first.
+    /// No stage touches them until a commit.
     #[inline(always)]
-    fn reserve(&mut self, units: usize, timeout: Duration) -> Result<(), Reason> {
-        if self.room.has(self.place.position, units) && !self.shared.inlet.is_closed() {
-            return Ok(());
+    fn reserve(&mut self, units: usize, timeout: Duration) -> Result<usize, Reason> {
+        let is_clear = self.position.saturating_add(units as u64) <= self.clear_until;
+        if !is_clear || self.shared.inlet.is_closed() {
+            self.reserve_slowly(units, timeout)?;
         }
-        self.reserve_slowly(units, timeout)
+        Ok((self.position - self.lap) as usize)
     }
 
     #[cold]
     #[inline(never)]
     fn reserve_slowly(&mut self, units: usize, timeout: Duration) -> Result<(), Reason> {
-        let (shared, position) = (&*self.shared, self.place.position);
+        let (shared, position) = (&*self.shared, self.position);
         let attempt = || self.room.finds(shared, position, units).then_some(());
-        wait_for(shared, units, timeout, attempt)
+        wait_for(shared, units, timeout, attempt)?;
+        self.lap = position - position % shared.units as u64;
+        self.clear_until = self.room.free_until().min(self.lap + shared.units as u64);
+        Ok(())
     }
 
-    /// Publishes the events `from..to`, which fill `units`.
+    /// Publishes the events `from..to`, which end at `position`.
     #[inline(always)]
-    fn commit(&mut self, from: u64, to: u64, units: usize) -> Result<(), Reason> {
-        // After a refusal the pipeline is closed, and the place no longer matters.
-        self.place.advance(units, self.ring.units());
+    fn commit(&mut self, from: u64, to: u64, position: u64) -> Result<(), Reason> {
+        // After a refusal the pipeline is closed, and the position no longer matters.
+        self.position = position;
         self.room.stamp(&self.shared, from, to);
         if self.shared.inlet.try_commit(to) {
             return Ok(());
@@ -126,11 +137,10 @@ impl<T: Send + Sync + 'static> Publisher<T> {
         timeout: Duration,
         fill: impl FnOnce(&mut T),
     ) -> Result<(), Reason> {
-        self.reserve(1, timeout)?;
-        let Place { position, index } = self.place;
+        let (index, from) = (self.reserve(1, timeout)?, self.position);
         // SAFETY: the slot is reserved.
         unsafe { self.ring.write(index, fill) };
-        self.commit(position, position + 1, 1)
+        self.commit(from, from + 1, from + 1)
     }
 
     /// Like [`try_publish_many`](Self::try_publish_many), but waits as
@@ -142,11 +152,10 @@ impl<T: Send + Sync + 'static> Publisher<T> {
         timeout: Duration,
         fill: impl FnMut(usize, &mut T),
     ) -> Result<(), Reason> {
-        self.reserve(count, timeout)?;
-        let Place { position, index } = self.place;
+        let (index, from) = (self.reserve(count, timeout)?, self.position);
         // SAFETY: the slots are reserved.
         unsafe { self.ring.write_many(index, count, fill) };
-        self.commit(position, position + count as u64, count)
+        self.commit(from, from + count as u64, from + count as u64)
     }
 }
 
@@ -185,8 +194,7 @@ impl Publisher<[u8]> {
         timeout: Duration,
         fill: impl FnOnce(&mut [u8]) -> Result<usize, E>,
     ) -> Result<Result<usize, E>, Reason> {
-        self.reserve(Records::units_for(most), timeout)?;
-        let index = self.place.index;
+        let index = self.reserve(Records::units_for(most), timeout)?;
         // SAFETY: the units for `most` bytes are reserved.
         let len = match unsafe { self.ring.write(index, most, fill) } {
             Ok(len) if len <= most => len,
@@ -199,10 +207,10 @@ impl Publisher<[u8]> {
             unsafe { self.ring.write(index, len, |_| {}) };
         }
         let (from, units) = (self.shared.inlet.next_claim(), Records::units_for(len));
-        self.commit(from, from + 1, units)?;
+        self.commit(from, from + 1, self.position + units as u64)?;
         self.ring.prefetch_ahead(index, units);
         if let Some(written) = &self.shared.written {
-            written.store(self.place.position, Relaxed);
+            written.store(self.position, Relaxed);
         }
         Ok(Ok(len))
     }

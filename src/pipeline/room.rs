@@ -19,6 +19,10 @@ pub(super) struct Room {
 }
 
 impl Room {
+    pub(super) fn free_until(&self) -> u64 {
+        self.free_until
+    }
+
     /// Whether `units` from `position` are known to be free.
     #[inline(always)]
     pub(super) fn has(&self, position: u64, units: usize) -> bool {

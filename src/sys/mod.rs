@@ -22,13 +22,13 @@ pub(crate) fn prefetch<T>(value: &T) {
     _ = value;
 }
 
-/// Hints that `value` will soon be overwritten.
+/// Hints that `value` will soon be overwritten. Any address will do.
 #[inline(always)]
 #[allow(unsafe_code)]
-pub(crate) fn prefetch_for_write<T>(value: &T) {
+pub(crate) fn prefetch_for_write<T>(value: *const T) {
     #[cfg(all(target_arch = "x86_64", not(miri)))]
     for offset in (0..size_of::<T>().min(512)).step_by(64) {
-        let line = std::ptr::from_ref(value).addr() + offset;
+        let line = value.addr().wrapping_add(offset);
         // SAFETY: it cannot fault or change memory, and a CPU that lacks it treats it as a no-op.
         unsafe {
             std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, nomem, preserves_flags))

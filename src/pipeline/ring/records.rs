@@ -89,11 +89,8 @@ impl Records {
     /// last, and a store that waits for one holds up all behind it.
     #[inline(always)]
     pub(crate) fn prefetch_ahead(&self, index: usize, units: usize) {
-        let mut line = index + WRITE_AHEAD;
-        let end = (line + units.min(WRITE_AHEAD)).min(self.units());
-        while line < end {
-            prefetch_for_write(&self.words[line]);
-            line += WORDS_IN_LINE;
+        for line in (0..units.min(WRITE_AHEAD)).step_by(WORDS_IN_LINE) {
+            prefetch_for_write(self.header(index + WRITE_AHEAD + line));
         }
     }
 }

@@ -65,13 +65,8 @@ impl<T> Slots<T> {
     /// Nobody else may touch that slot meanwhile.
     #[inline(always)]
     pub(crate) unsafe fn write(&self, index: usize, fill: impl FnOnce(&mut T)) {
-        let cells = self.cells();
-        // A stage had these lines last, and a store that waits for one holds up all behind it.
-        if let Some(ahead) = cells.get(index + Self::AHEAD) {
-            prefetch_for_write(ahead);
-        }
         // SAFETY: the caller's promise.
-        cells[index].with_mut(|slot| fill(unsafe { &mut *slot }));
+        unsafe { Self::lend(&self.cells()[index], fill) };
     }
 
     /// Lends `count` slots from `index` to `fill`, one after another.
@@ -82,15 +77,30 @@ impl<T> Slots<T> {
     #[inline(always)]
     pub(crate) unsafe fn write_many(
         &self,
-        mut index: usize,
+        index: usize,
         count: usize,
         mut fill: impl FnMut(usize, &mut T),
     ) {
-        for nth in 0..count {
-            // SAFETY: the caller's promise.
-            unsafe { self.write(index, |slot| fill(nth, slot)) };
-            index = if index + 1 == self.len { 0 } else { index + 1 };
+        let (mut onward, mut nth) = (&self.cells()[index..], 0);
+        while nth < count {
+            for cell in &onward[..onward.len().min(count - nth)] {
+                // SAFETY: the caller's promise.
+                unsafe { Self::lend(cell, |slot| fill(nth, slot)) };
+                nth += 1;
+            }
+            onward = self.cells();
         }
+    }
+
+    /// # Safety
+    ///
+    /// Nobody else may touch the cell meanwhile.
+    #[inline(always)]
+    unsafe fn lend(cell: &UnsafeCell<T>, fill: impl FnOnce(&mut T)) {
+        // A stage had these lines last, and a store that waits for one holds up all behind it.
+        prefetch_for_write(ptr::from_ref(cell).wrapping_add(Self::AHEAD));
+        // SAFETY: the caller's promise.
+        cell.with_mut(|slot| fill(unsafe { &mut *slot }));
     }
 }
 
