@@ -13,7 +13,7 @@ use ringpool::policy::{
     Abort, Backoff, Block, Breaker, Compose, Discard, DiscardOldest, KeepsOrder, Policy, Retry,
     Sample,
 };
-use ringpool::{Lanes, Reason, Wait, WorkerInfo};
+use ringpool::{AfterPanic, Lanes, Reason, Wait, WorkerInfo};
 
 use crate::book::{Ending, Tally, Ticket};
 use crate::coverage::{Action, Actions};
@@ -69,6 +69,7 @@ where
     let tasks = pace.tasks(share) / PRODUCERS as u32;
     let builder = Lanes::builder("stress", rng.usize(1..=MOST_WORKERS))
         .capacity(capacity)
+        .after_panic(AfterPanic::Replace)
         .wait(pick(rng, [Wait::Park, Wait::default()]));
     let builder = match rng.u32(..6) {
         0 if capacity > 0 => builder.max_capacity(2 * capacity),

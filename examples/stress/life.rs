@@ -14,41 +14,29 @@ use crate::book::{Ending, Tally, planned_panic};
 use crate::cargo::{Cargo, STAND_IN};
 use crate::operator::close;
 use crate::producer::Producer;
-use crate::scenario::{Close, MOST_WORKERS, Rule, Scenario};
+use crate::scenario::{Close, MOST_WORKERS, Scenario};
 use crate::sink::Failures;
 
-/// How often `on_loss` was called, by the counters that should account for it.
+/// How often `on_loss` was called, for each reason.
 #[derive(Default)]
-struct Heard {
-    evicted: AtomicU64,
-    superseded: AtomicU64,
-    drained: AtomicU64,
-    shed: AtomicU64,
-    discarded_or_expired: AtomicU64,
-    sink_down: AtomicU64,
-    undeliverable: AtomicU64,
-    given_up: AtomicU64,
-}
+struct Heard([AtomicU64; 16]);
 
 impl Heard {
     fn note(&self, why: Loss) {
-        let count = match why {
-            Loss::Evicted => &self.evicted,
-            Loss::Superseded => &self.superseded,
-            Loss::Drained => &self.drained,
-            Loss::Shed => &self.shed,
-            Loss::Discarded | Loss::Expired => &self.discarded_or_expired,
-            Loss::SinkDown => &self.sink_down,
-            Loss::Undeliverable => &self.undeliverable,
-            _ => &self.given_up,
-        };
-        count.fetch_add(1, Relaxed);
+        self.0[why as usize].fetch_add(1, Relaxed);
+    }
+
+    fn of(&self, reasons: &[Loss]) -> u64 {
+        let counts = reasons.iter().map(|&why| &self.0[why as usize]);
+        counts.map(|count| count.load(Relaxed)).sum()
     }
 }
 
 pub(crate) fn live<T: Cargo>(scenario: &Scenario, rng: &mut Rng) -> Result<Tally> {
     let fallback = Pool::single("fallback", 16).lazy_start(true);
-    let fallback = fallback.build_with(|_| T::run)?;
+    let fallback = fallback
+        .after_panic(AfterPanic::Replace)
+        .build_with(|_| T::run)?;
     let (heard, flaky) = (Arc::<Heard>::default(), scenario.flaky);
     let sometimes_panic = move || {
         if flaky && fastrand::u32(..3) == 0 {
@@ -107,19 +95,9 @@ pub(crate) fn live<T: Cargo>(scenario: &Scenario, rng: &mut Rng) -> Result<Tally
     }
     let stops = scenario.after_panic == AfterPanic::Stop;
     let (down, sink_panicked) = (failures.down.load(Relaxed), failures.panicked.load(Relaxed));
-    // A batch whose panic stops the pool is lost as `Closing`, but counts as `panicked`.
-    let stopped = if stops { sink_panicked } else { 0 };
-    let failed = down + heard.undeliverable.load(Relaxed) + stopped;
+    let failed = down + heard.of(&[Loss::Undeliverable]);
     let begun = tally[Ending::Ran] + tally[Ending::Panicked] + tally[Ending::Degraded] + failed;
-    let handled = s.completed + s.panicked + spare.completed + spare.panicked;
-    let dropped = heard.discarded_or_expired.load(Relaxed);
-    let given_up = heard.given_up.load(Relaxed);
-    // A task that passes its deadline in the timer is `Expired`, but counts as `deferred_lost`.
-    let expired_in_timer = if scenario.deadlines && scenario.uses(Rule::RetryLater) {
-        dropped.saturating_sub(s.discarded + s.expired)
-    } else {
-        0
-    };
+    let handled = s.completed + s.panicked + s.failed + spare.completed + spare.panicked;
     let sums = [
         ("submitted", tally.tasks(), s.submitted),
         ("returned", tally[Ending::Returned], s.rejected),
@@ -127,29 +105,33 @@ pub(crate) fn live<T: Cargo>(scenario: &Scenario, rng: &mut Rng) -> Result<Tally
         ("forwarded", spare.accepted, s.forwarded),
         (
             "deferred or retried",
-            s.replayed + s.deferred_lost + heard.sink_down.load(Relaxed),
+            s.replayed + s.deferred_lost + heard.of(&[Loss::SinkDown]),
             s.deferred + down,
         ),
-        ("drained", drained + heard.drained.load(Relaxed), s.drained),
+        ("drained", drained + heard.of(&[Loss::Drained]), s.drained),
         (
             "evicted",
-            heard.evicted.load(Relaxed),
+            heard.of(&[Loss::Evicted]),
             s.evicted - s.superseded,
         ),
-        ("superseded", heard.superseded.load(Relaxed), s.superseded),
-        ("shed", heard.shed.load(Relaxed), s.shed),
+        ("superseded", heard.of(&[Loss::Superseded]), s.superseded),
+        ("shed", heard.of(&[Loss::Shed]), s.shed),
         (
             "dropped",
-            dropped - expired_in_timer,
+            heard.of(&[Loss::Discarded, Loss::Expired]),
             s.discarded + s.expired,
         ),
         (
             "given up",
-            given_up + expired_in_timer,
-            s.abandoned + s.deferred_lost + stopped,
+            heard.of(&[Loss::Closing, Loss::NoWorker, Loss::RetriesExhausted]),
+            s.abandoned + s.deferred_lost,
         ),
     ];
     check_sums(&sums, &s)?;
+    let losses = s
+        .losses()
+        .map(|(why, count)| (why.as_str(), heard.of(&[why]), count));
+    check_sums(&Vec::from_iter(losses), &s)?;
     let panicked = scenario.batching.map_or(s.panicked, |_| sink_panicked);
     let (stops, most) = (
         stops && panicked > 0,
@@ -185,7 +167,7 @@ pub(crate) fn final_stats(pool: &Remote) -> Result<Stats> {
         pool.state() == State::Terminated && empty,
         "it is still at work: {s:?}"
     );
-    let taken = s.completed + s.panicked + s.cancelled;
+    let taken = s.completed + s.panicked + s.failed + s.cancelled;
     let lost = s.evicted + s.expired + s.shed + s.abandoned + s.drained;
     ensure!(
         s.accepted + s.replayed == taken + lost,

@@ -107,7 +107,7 @@ impl<'a, T> Operator<'a, T> {
         self.pool.resume();
         // Each worker may end the one task or batch that it had taken.
         let most = after.largest_workers * self.scenario.most_in_hand();
-        let ended = |s: &Stats| s.completed + s.panicked;
+        let ended = |s: &Stats| s.completed + s.panicked + s.failed;
         assert!(
             ended(&after) - ended(&before) <= most as u64,
             "tasks ran in a pause, from {before:?} to {after:?}"
@@ -127,8 +127,9 @@ impl<'a, T> Operator<'a, T> {
         } else {
             scenario.max
         };
-        // A task that a held worker has been handed counts as queued.
-        let is_held = scenario.pauses || scenario.after_panic == AfterPanic::Stop;
+        // A task that a worker has been handed counts as queued if it is held, or is outranked.
+        let is_held =
+            scenario.pauses || scenario.after_panic == AfterPanic::Stop || scenario.levels > 1;
         let shared = (now.queued - now.feed_queued).saturating_sub(if is_held { max } else { 0 });
         let capacity = scenario.limits.max_capacity.or(scenario.capacity);
         assert!(

@@ -249,6 +249,7 @@ impl Scenario {
             close: pick(rng, [Close::Shutdown, Close::ShutdownNow, Close::Drop]),
             closes_early: rng.bool(),
         };
+        scenario.limits.conflates &= !scenario.uses(Rule::RetryLater);
         scenario.tasks = pace.tasks(share) / scenario.producers;
         scenario
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use arbitrary::Arbitrary;
-use ringpool::{Builder, Pool, Wait};
+use ringpool::{AfterPanic, Builder, Pool, Wait};
 
 #[derive(Arbitrary, Debug)]
 pub(crate) struct Setup {
@@ -20,6 +20,7 @@ impl Setup {
     pub(crate) fn builder<T: 'static>(&self) -> Builder<T> {
         let mut builder = Pool::single("fuzz", 0)
             .unbounded()
+            .after_panic(AfterPanic::Replace)
             .wait(Wait::Park)
             .stack_size(256 << 10)
             .max_batch(1 + usize::from(self.max_batch))

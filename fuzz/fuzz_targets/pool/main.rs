@@ -235,12 +235,16 @@ impl Session {
             ),
             ("hook_panics", 0, s.hook_panics),
         ];
-        let taken = s.completed + s.panicked + s.cancelled;
+        let taken = s.completed + s.panicked + s.failed + s.cancelled;
         let gone = s.evicted + s.expired + s.shed + s.abandoned + s.drained;
         let held = (s.queued + s.running) as u64;
         let not_due = tasks(|task| task.delayed && !task.handle.is_finished());
         let terminated = self.pool.state() == State::Terminated;
         let rules = [
+            (
+                "the losses",
+                s.losses().all(|(why, count)| lost(why) as u64 == count),
+            ),
             ("the ledger", s.accepted == taken + gone + held),
             (
                 "the capacity",

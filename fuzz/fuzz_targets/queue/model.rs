@@ -67,9 +67,15 @@ impl Model {
         } else if item.key >= Some(KEYS) {
             return Err(Reason::KeyOutOfRange);
         }
-        let mut ready = self.levels.iter_mut().flatten();
-        if let Some(older) = ready.find(|older| item.key.is_some() && older.key == item.key) {
-            let older = std::mem::replace(older, item);
+        let line = &mut self.levels[0];
+        let is_older = |older: &Item| item.key.is_some() && older.key == item.key;
+        if let Some(place) = line.iter().position(is_older) {
+            let older = std::mem::replace(&mut line[place], item);
+            // Nothing overtakes a keyless task.
+            if line.range(place..).any(|later| later.key.is_none()) {
+                line.remove(place);
+                line.push_back(item);
+            }
             self.endings.push((older.id, Some(Loss::Superseded)));
         } else if self.busy_until.is_none() && !self.is_paused && item.ready <= self.now {
             self.start(item);
