@@ -140,7 +140,7 @@ fn on_a_pipeline() -> Result<Outcome> {
             for_screen.lock().unwrap().screen[symbol] = top;
         })?;
     let (mut book, to_screen) = (Book::default(), screen.submitter());
-    let book = move |message: &[u8]| _ = to_screen.try_submit(book.apply(message)).unwrap();
+    let book = move |message: &[u8]| to_screen.try_submit(book.apply(message)).unwrap();
 
     let (pipeline, mut publisher) = Pipeline::bytes("md", 1 << 20)
         .stage(Stage::editing("decode", decode).on_thread("hot"))
