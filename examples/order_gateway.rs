@@ -1,230 +1,339 @@
-//! An order gateway of three stages: decode, risk and send.
+//! An order gateway: several strategies share one session with a venue that allows 200 messages a
+//! second.
 //!
-//! The link to the venue goes down for a while. New orders then expire or are refused, since a late
-//! order is worse than none. But every cancel fits, since the send queue reserves a slot for each
-//! order that may be open. At the end the stages shut down in order, and the program checks that
-//! each order had one outcome and that none is left at the venue.
+//! Heartbeats go first, then cancels, then new orders. Only new orders are bounded, and they expire,
+//! since a late order is worse than none. A kill switch shuts them out and cancels what is at the
+//! venue. Each order has a reply that says what became of it.
 //!
-//! Run it with `cargo run --example order_gateway`.
+//! Run it with `cargo run --example order_gateway`, and its tests with `cargo test` in place of `run`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use ringpool::policy::Block;
-use ringpool::{Finished, Handler, Loss, Options, Pool, Submitter};
+use ringpool::{
+    Builder, Finished, Handler, JoinError, JoinHandle, Loss, Options, Periodic, Pool, Reason,
+    Reply, Submitter,
+};
 
-const ORDERS: u32 = 1_000;
-/// The client cancels each order once it has sent this many more.
-const LIFETIME: u32 = 40;
-const MOST_SHARES: u32 = 900;
-const MOST_OPEN: usize = 128;
-const MOST_QUEUED_ORDERS: usize = 32;
-const MAX_WAIT: Duration = Duration::from_millis(20);
-/// The priority of a cancel. New orders have 0.
+const LIMIT: usize = 200;
+const SECOND: Duration = Duration::from_secs(1);
+const HEARTBEAT_EVERY: Duration = Duration::from_millis(500);
+const MOST_WAITING_ORDERS: usize = 100;
+const STALE_AFTER: Duration = Duration::from_millis(750);
+
+/// The priorities.
+const NEW: u8 = 0;
 const CANCEL: u8 = 1;
-const PATIENCE: Duration = Duration::from_secs(30);
+const HEARTBEAT: u8 = 2;
 
-enum Request {
-    New { id: u32, shares: u32 },
-    Cancel { id: u32 },
+/// A strategy, and its own number for the order.
+type OrderId = (usize, usize);
+
+/// What goes to the venue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Wire {
+    New(OrderId),
+    Cancel(OrderId),
+    CancelAll,
+    Heartbeat,
 }
 
-/// An order has one from its risk check until its cancel is sent. They are counted by reference.
-type Permit = Arc<()>;
-
-enum Message {
-    New { id: u32 },
-    Cancel { id: u32, _permit: Permit },
-}
-
-/// What the client is told of an order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Outcome {
     Sent,
-    CancelledUnsent,
+    /// Its strategy cancelled it while it waited.
+    Withdrawn,
     Expired,
+    /// Too many orders were waiting.
     Busy,
-    OverLimit,
-    Lost,
+    Killed,
 }
 
-type Reports = Sender<(u32, Outcome)>;
-
-fn report(reports: &Reports, id: u32, outcome: Outcome) {
-    // Nobody listens if `main` has already failed.
-    _ = reports.send((id, outcome));
+enum Message {
+    Order(OrderId, Reply<Outcome>),
+    Other(Wire),
 }
 
-fn decode(line: &str) -> Option<Request> {
-    let mut words = line.split(' ');
-    let (verb, id) = (words.next()?, words.next()?.parse().ok()?);
-    match (verb, words.next()) {
-        ("new", Some(shares)) => shares
-            .parse()
-            .ok()
-            .map(|shares| Request::New { id, shares }),
-        ("cancel", None) => Some(Request::Cancel { id }),
-        _ => None,
-    }
-}
-
-struct Risk {
-    permits: Permit,
-    open: BTreeMap<u32, Permit>,
-    send: Submitter<Message>,
-    reports: Reports,
-}
-
-impl Handler<Request> for Risk {
-    fn handle(&mut self, request: Request) {
-        match request {
-            Request::New { id, shares } => {
-                if shares > MOST_SHARES || Arc::strong_count(&self.permits) > MOST_OPEN {
-                    report(&self.reports, id, Outcome::OverLimit);
-                } else if self.send.try_submit(Message::New { id }).is_err() {
-                    report(&self.reports, id, Outcome::Busy);
-                } else {
-                    self.open.insert(id, Arc::clone(&self.permits));
-                }
-            }
-            Request::Cancel { id } => {
-                if let Some(permit) = self.open.remove(&id) {
-                    let cancel = Message::Cancel {
-                        id,
-                        _permit: permit,
-                    };
-                    let urgent = Options::new().priority(CANCEL);
-                    let queued = self.send.try_submit_with(cancel, urgent);
-                    queued.expect("a slot is reserved for each permit");
-                }
-            }
+impl Message {
+    fn answer(self, outcome: Outcome) {
+        if let Self::Order(_, reply) = self {
+            reply.send(outcome);
         }
     }
 }
 
-/// The connection to the venue.
+/// The connection. A log of what it sent, and when, stands in for the socket.
+#[derive(Default)]
 struct Session {
-    at_venue: BTreeSet<u32>,
-    /// A cancel runs ahead of queued orders, its own among them.
-    cancelled_early: BTreeSet<u32>,
-    reports: Reports,
+    sent: Vec<(Instant, Wire)>,
+    at_venue: BTreeSet<OrderId>,
+}
+
+impl Session {
+    fn send(&mut self, wire: Wire) {
+        match wire {
+            Wire::New(id) => _ = self.at_venue.insert(id),
+            // It has overtaken its order, or the order has expired.
+            Wire::Cancel(id) if !self.at_venue.remove(&id) => return,
+            Wire::CancelAll => self.at_venue.clear(),
+            Wire::Cancel(_) | Wire::Heartbeat => {}
+        }
+        self.sent.push((ringpool::now(), wire));
+    }
+
+    /// The most messages that the venue saw in any one second.
+    fn peak(&self) -> usize {
+        let from = |(first, &(start, _)): (usize, &(Instant, Wire))| {
+            self.sent[first..].partition_point(|&(time, _)| time < start + SECOND)
+        };
+        self.sent.iter().enumerate().map(from).max().unwrap_or(0)
+    }
 }
 
 impl Handler<Message> for Session {
     fn handle(&mut self, message: Message) {
         match message {
-            Message::New { id } if self.cancelled_early.remove(&id) => {
-                report(&self.reports, id, Outcome::CancelledUnsent);
+            Message::Order(_, reply) if reply.is_cancelled() => reply.send(Outcome::Withdrawn),
+            Message::Order(id, reply) => {
+                self.send(Wire::New(id));
+                reply.send(Outcome::Sent);
             }
-            Message::New { id } => {
-                self.at_venue.insert(id);
-                report(&self.reports, id, Outcome::Sent);
-            }
-            Message::Cancel { id, .. } => {
-                if !self.at_venue.remove(&id) {
-                    self.cancelled_early.insert(id);
-                }
-            }
+            Message::Other(wire) => self.send(wire),
         }
     }
 }
 
-fn main() -> Result<()> {
-    let (reports, outcomes) = mpsc::channel();
-    let (finished, losses) = (Finished::new(), reports.clone());
+struct Gateway {
+    pool: Pool<Message>,
+    session: Finished<Session>,
+    _heartbeat: Periodic,
+}
 
-    // Each stage is built after the one that it submits to. A handler that is given to the pool is
-    // never replaced: if it panics, its stage stops rather than go on without its state.
-    let send = Pool::single("send", MOST_QUEUED_ORDERS + MOST_OPEN)
-        .priorities(2)
-        .reserve(CANCEL, MOST_OPEN)
-        .max_wait_for(0, MAX_WAIT)
-        .on_loss(move |message, why| match (message, why) {
-            (Message::New { id }, Loss::Expired) => report(&losses, id, Outcome::Expired),
-            (Message::New { id } | Message::Cancel { id, .. }, _) => {
-                report(&losses, id, Outcome::Lost)
-            }
+impl Gateway {
+    /// A test passes a builder that has a driver.
+    fn open(builder: Builder<Message>) -> Result<Self> {
+        let session = Finished::new();
+        let pool = builder
+            .rate_limit(LIMIT as u32, SECOND)
+            .priorities(3)
+            .unbounded()
+            .capacity_for(NEW, MOST_WAITING_ORDERS)
+            .max_wait_for(NEW, STALE_AFTER)
+            .delays(true)
+            .build_with_handler(session.track(Session::default()))?;
+        let beat = || Message::Other(Wire::Heartbeat);
+        let heartbeat = pool.every(HEARTBEAT_EVERY, Options::new().priority(HEARTBEAT), beat)?;
+        Ok(Self {
+            pool,
+            session,
+            _heartbeat: heartbeat,
         })
-        .build_with_handler(finished.track(Session {
-            at_venue: BTreeSet::new(),
-            cancelled_early: BTreeSet::new(),
-            reports: reports.clone(),
-        }))?;
-    let risk = Pool::single("risk", 256)
-        .policy(Block::up_to(PATIENCE))
-        .build_with_handler(Risk {
-            permits: Permit::default(),
-            open: BTreeMap::new(),
-            send: send.submitter(),
-            reports,
-        })?;
-    let to_risk = risk.submitter();
-    let decoder = Pool::single("decode", 256)
-        .policy(Block::up_to(PATIENCE))
-        .build_with_handler(move |line: String| match decode(&line) {
-            Some(request) => _ = to_risk.submit(request).expect("the risk stage is at work"),
-            None => eprintln!("not a request: {line:?}"),
-        })?;
-
-    for turn in 0..ORDERS + LIFETIME {
-        if turn < ORDERS {
-            decoder.submit(format!("new {turn} {}", 100 * (1 + turn % 10)))?;
-        }
-        if let Some(id) = turn.checked_sub(LIFETIME) {
-            decoder.submit(format!("cancel {id}"))?;
-        }
-        if turn.is_multiple_of(10) {
-            thread::sleep(Duration::from_millis(1));
-        }
-        if turn == 400 {
-            ensure!(decoder.flush(PATIENCE) && risk.flush(PATIENCE) && send.flush(PATIENCE));
-            send.pause();
-            println!("the link is down");
-        } else if turn == 500 {
-            ensure!(decoder.flush(PATIENCE) && risk.flush(PATIENCE));
-            thread::sleep(2 * MAX_WAIT);
-            println!(
-                "the link is back, with {} messages queued",
-                send.stats().queued
-            );
-            send.resume();
-        }
     }
 
-    // Dropping a stage waits for its queue, which goes on to the stages that are still open.
-    let stages = [decoder.remote(), risk.remote(), send.remote()];
-    drop(decoder);
-    drop(risk);
-    drop(send);
-    for stage in &stages {
-        let cause = stage.stop_cause();
-        ensure!(cause.is_none(), "{} stopped: {cause:?}", stage.name());
+    fn desk(&self) -> Desk {
+        Desk(self.pool.submitter())
     }
 
-    let (mut ids, mut counts) = (Vec::new(), BTreeMap::<_, u32>::new());
-    for (id, outcome) in outcomes.try_iter() {
-        ids.push(id);
-        *counts.entry(outcome).or_default() += 1;
+    /// Sends what still waits, at the venue's pace.
+    fn close(self) -> Session {
+        drop(self.pool);
+        self.session.take().remove(0)
     }
-    println!("{counts:?}");
-    ids.sort_unstable();
-    ensure!(
-        ids.into_iter().eq(0..ORDERS),
-        "an order had no outcome, or two"
-    );
-    ensure!(!counts.contains_key(&Outcome::Lost), "a message was lost");
-    ensure!(
-        counts.contains_key(&Outcome::Expired),
-        "stale orders were sent"
-    );
-    ensure!(
-        finished.take()[0].at_venue.is_empty(),
-        "an order is still at the venue"
-    );
-    println!("each of {ORDERS} orders had one outcome, and every cancel got through");
+}
+
+/// What a strategy, or a risk manager, holds on its own thread.
+struct Desk(Submitter<Message>);
+
+struct Order(OrderId, JoinHandle<Outcome>);
+
+impl Desk {
+    /// Waits for room for as long as `patience`.
+    fn place(&self, id: OrderId, patience: Duration) -> Order {
+        let (reply, outcome) = ringpool::reply();
+        if let Err(refused) = self.0.submit_timeout(Message::Order(id, reply), patience) {
+            let outcome = match refused.reason() {
+                Reason::Saturated => Outcome::Busy,
+                _ => Outcome::Killed,
+            };
+            refused.into_inner().answer(outcome);
+        }
+        Order(id, outcome)
+    }
+
+    /// Withdraws the order if it still waits, and else cancels it at the venue.
+    fn cancel(&self, Order(id, outcome): &Order) -> Result<()> {
+        outcome.cancel();
+        self.urge(Wire::Cancel(*id))
+    }
+
+    /// The kill switch. Cancels and heartbeats go on, so the session stays up.
+    fn kill(&self) -> Result<()> {
+        for unsent in self.0.close_level(NEW) {
+            unsent.answer(Outcome::Killed);
+        }
+        self.urge(Wire::CancelAll)
+    }
+
+    fn urge(&self, wire: Wire) -> Result<()> {
+        let options = Options::new().priority(CANCEL);
+        Ok(self.0.try_submit_with(Message::Other(wire), options)?)
+    }
+}
+
+impl Order {
+    fn outcome(self) -> Result<Outcome> {
+        match self.1.join() {
+            Err(JoinError::Lost(Loss::Expired)) => Ok(Outcome::Expired),
+            other => Ok(other?),
+        }
+    }
+}
+
+/// Counts the orders by outcome.
+fn tally(orders: impl IntoIterator<Item = Order>) -> Result<BTreeMap<Outcome, usize>> {
+    let mut counts = BTreeMap::new();
+    for order in orders {
+        *counts.entry(order.outcome()?).or_default() += 1;
+    }
+    Ok(counts)
+}
+
+/// Places orders as fast as there is room, and cancels every fourth a little later.
+fn trade(desk: &Desk, strategy: usize, count: usize) -> Result<Vec<Order>> {
+    let mut orders = Vec::new();
+    for number in 0..count {
+        orders.push(desk.place((strategy, number), 2 * SECOND));
+        if number % 4 == 3 {
+            desk.cancel(&orders[number - 3])?;
+        }
+    }
+    Ok(orders)
+}
+
+fn main() -> Result<()> {
+    let gateway = Gateway::open(Pool::builder("venue"))?;
+    let strategies = [0, 1, 2].map(|strategy| {
+        let desk = gateway.desk();
+        thread::spawn(move || {
+            let orders = trade(&desk, strategy, 200)?;
+            // The last strategy ends by breaching its risk limit.
+            if strategy == 2 {
+                desk.kill()?;
+            }
+            anyhow::Ok(orders)
+        })
+    });
+    let mut orders = Vec::new();
+    for strategy in strategies {
+        orders.extend(strategy.join().expect("a strategy has panicked")?);
+    }
+    let outcomes = tally(orders)?;
+    let throttled = gateway.pool.stats().throttled;
+    let session = gateway.close();
+
+    let (messages, peak) = (session.sent.len(), session.peak());
+    println!("{outcomes:?}");
+    println!("{messages} messages, at most {peak} in a second; throttled for {throttled:.1?}");
+    let is_order = |(_, wire): &&(Instant, Wire)| matches!(wire, Wire::New(_));
+    let sent = session.sent.iter().filter(is_order).count();
+    ensure!(outcomes[&Outcome::Sent] == sent, "a reply was wrong");
+    ensure!(peak <= LIMIT, "the venue's limit was passed");
+    ensure!(session.at_venue.is_empty(), "an order is still open");
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use ringpool::Driver;
+
+    use super::Outcome::{Busy, Expired, Killed, Sent, Withdrawn};
+    use super::*;
+
+    const MS: Duration = Duration::from_millis(1);
+
+    fn open() -> (Driver, Gateway, Desk) {
+        let driver = Driver::new();
+        let gateway = Gateway::open(Pool::builder("venue").driver(&driver)).unwrap();
+        let desk = gateway.desk();
+        (driver, gateway, desk)
+    }
+
+    /// A gateway whose strategy 0 has used up the budget at time 0.
+    fn throttled() -> (Driver, Gateway, Desk, Vec<Order>) {
+        let (driver, gateway, desk) = open();
+        let sent = Vec::from_iter((0..LIMIT).map(|number| desk.place((0, number), SECOND)));
+        driver.run_until_idle();
+        assert_eq!(driver.elapsed(), Duration::ZERO);
+        (driver, gateway, desk, sent)
+    }
+
+    fn place(desk: &Desk, count: usize) -> Vec<Order> {
+        Vec::from_iter((0..count).map(|number| desk.place((1, number), Duration::ZERO)))
+    }
+
+    fn wires_after_the_first_burst(gateway: Gateway) -> Vec<Wire> {
+        Vec::from_iter(gateway.close().sent[LIMIT..].iter().map(|&(_, wire)| wire))
+    }
+
+    #[test]
+    fn three_strategies_use_the_whole_limit_and_never_pass_it() {
+        let (driver, gateway, desk) = open();
+        let mut orders = Vec::new();
+        for number in 0..1_000 {
+            orders.extend((0..3).map(|strategy| desk.place((strategy, number), Duration::ZERO)));
+            driver.advance(10 * MS);
+        }
+        let outcomes = tally(orders).unwrap();
+        let session = gateway.close();
+        assert_eq!(session.peak(), LIMIT);
+        assert_eq!(outcomes[&Sent], session.at_venue.len());
+        assert!(outcomes[&Sent] > 1_950, "{outcomes:?}");
+    }
+
+    #[test]
+    fn a_quiet_session_beats_on_time() {
+        let (driver, gateway, _) = open();
+        let start = driver.now();
+        driver.advance(10 * HEARTBEAT_EVERY);
+        let beats = (1..=10).map(|beat| (start + beat * HEARTBEAT_EVERY, Wire::Heartbeat));
+        assert_eq!(gateway.close().sent, Vec::from_iter(beats));
+    }
+
+    #[test]
+    fn a_heartbeat_and_a_cancel_go_before_orders_that_have_filled_their_room() {
+        let (driver, gateway, desk, sent) = throttled();
+        driver.advance(400 * MS);
+        let orders = place(&desk, MOST_WAITING_ORDERS + 1);
+        desk.cancel(&sent[7]).unwrap();
+        let outcomes = tally(orders).unwrap();
+        assert_eq!(outcomes, [(Sent, MOST_WAITING_ORDERS), (Busy, 1)].into());
+        let first = [Wire::Heartbeat, Wire::Cancel((0, 7)), Wire::New((1, 0))];
+        assert_eq!(wires_after_the_first_burst(gateway)[..3], first);
+    }
+
+    #[test]
+    fn an_order_that_is_stale_or_cancelled_is_never_sent() {
+        let (driver, gateway, desk, _) = throttled();
+        let stale = desk.place((1, 0), SECOND);
+        driver.advance(400 * MS);
+        let cancelled = desk.place((1, 1), SECOND);
+        desk.cancel(&cancelled).unwrap();
+        assert_eq!(stale.outcome().unwrap(), Expired);
+        assert_eq!(cancelled.outcome().unwrap(), Withdrawn);
+        let wires = wires_after_the_first_burst(gateway);
+        assert!(wires.iter().all(|&wire| wire == Wire::Heartbeat));
+    }
+
+    #[test]
+    fn the_kill_switch_accounts_for_every_order_and_clears_the_venue() {
+        let (_driver, gateway, desk, mut orders) = throttled();
+        orders.extend(place(&desk, 30));
+        let risk = gateway.desk();
+        thread::spawn(move || risk.kill()).join().unwrap().unwrap();
+        orders.push(desk.place((2, 0), SECOND));
+        assert_eq!(tally(orders).unwrap(), [(Sent, LIMIT), (Killed, 31)].into());
+        assert_eq!(wires_after_the_first_burst(gateway), [Wire::CancelAll]);
+    }
 }

@@ -43,7 +43,7 @@ const NAP: Duration = Duration::from_micros(200);
 /// ```
 ///
 /// A call that blocks runs the driver and moves its time until the call can return: a waiting
-/// submit, `flush`, `await_termination`, dropping the pool, and `join` on a handle from `spawn`. If
+/// submit, `flush`, `await_termination`, dropping the pool, and [`join`](crate::JoinHandle::join). If
 /// nothing more can happen, such a call times out, even with no limit.
 ///
 /// Handlers need not be `Send`, so all steps are taken on one thread: the first to take any. Other
@@ -316,11 +316,12 @@ impl Shared {
             let (launch, outer) = (schedule.actor(id).launch.take(), schedule.spent.replace(0));
             drop(schedule);
 
+            let is_first = launch.is_some();
             let step = self.poll(id, launch);
 
             let mut schedule = self.lock();
             let spent = std::mem::replace(&mut schedule.spent, outer).unwrap_or(0);
-            let has_worked = !matches!(step, Some(Step::Yield(_)));
+            let has_worked = is_first || !matches!(step, Some(Step::Yield(_)));
             if has_worked {
                 schedule.wake_pollers();
             }

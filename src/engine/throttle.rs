@@ -1,6 +1,7 @@
 //! The rate limit: a sliding window of the times at which tasks began.
 //!
-//! A task is noted no earlier than it begins, so the window can only err on the safe side.
+//! A task does its work some time after it is let through, and the limit must hold for that moment
+//! too. So its time in the window is that of its end, or for a slow task a little after its start.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -12,6 +13,8 @@ use crate::sys::time::nanos;
 
 /// So many times are kept exactly. Past that, those within this share of the period are merged.
 const EXACT_TIMES: usize = 4096;
+/// A slow task is noted this share of the period after its start, which is what it costs in rate.
+const LATEST_NOTE: u64 = 20;
 const LONGEST_LEASE: usize = 1024;
 /// In nanoseconds: a lease that is used up this quickly may be longer the next time.
 const BRIEF: u64 = 100_000;
@@ -24,6 +27,8 @@ pub(super) struct Throttled;
 pub(super) struct Lease {
     pub(super) tasks: usize,
     granted_at: u64,
+    /// Whether the tasks begin together, and so are in the window already.
+    is_noted: bool,
 }
 
 #[derive(Default)]
@@ -62,7 +67,7 @@ impl Window {
     /// The budget, for a task that is waiting.
     fn ask(&mut self) -> Result<usize, Throttled> {
         if self.budget() > 0 {
-            self.held.1 = self.held.1.min(self.now);
+            self.end_hold();
             return Ok(self.budget());
         }
         self.held_earlier = self.held_for();
@@ -88,19 +93,49 @@ impl Window {
         self.noted += tasks;
     }
 
-    /// Takes back a task that was noted at `time`, and did not begin.
-    fn forget(&mut self, time: u64) {
+    /// Like [`Window::note`], for a `time` that may have later ones after it.
+    fn note_at(&mut self, time: u64, tasks: usize) {
+        if time == self.now || tasks == 0 {
+            return self.note(tasks);
+        }
         let index = self.begun.partition_point(|entry| entry.0 < time);
-        if let Some(entry) = self
-            .begun
-            .get_mut(index)
-            .filter(|_| self.now - time < self.per)
-        {
-            (entry.1, self.noted) = (entry.1 - 1, self.noted - 1);
+        let is_crowded = self.begun.len() >= EXACT_TIMES;
+        match self.begun.get_mut(index) {
+            Some(next) if is_crowded || next.0 == time => next.1 += tasks,
+            None if is_crowded => return self.note(tasks),
+            _ => self.begun.insert(index, (time, tasks)),
+        }
+        self.noted += tasks;
+    }
+
+    /// Takes back tasks that were noted at `time`, if they are still in the window.
+    fn forget(&mut self, time: u64, tasks: usize) {
+        let index = self.begun.partition_point(|entry| entry.0 < time);
+        let is_recent = self.now - time < self.per;
+        if let Some(entry) = self.begun.get_mut(index).filter(|_| is_recent) {
+            let tasks = tasks.min(entry.1);
+            (entry.1, self.noted) = (entry.1 - tasks, self.noted - tasks);
             if entry.1 == 0 {
                 self.begun.remove(index);
             }
         }
+    }
+
+    fn grant(&mut self, tasks: usize, is_noted: bool) -> Lease {
+        match is_noted {
+            true => self.note(tasks),
+            false => self.leased += tasks,
+        }
+        Lease {
+            tasks,
+            granted_at: self.now,
+            is_noted,
+        }
+    }
+
+    /// No task is being held back, until one asks again.
+    fn end_hold(&mut self) {
+        self.held.1 = self.held.1.min(self.now);
     }
 }
 
@@ -154,40 +189,37 @@ impl Throttle {
         self.window().ask()
     }
 
-    /// Lets up to `most` tasks begin at once, and says how many.
-    pub(super) fn begin(&self, most: usize) -> Result<usize, Throttled> {
+    /// Says that the waiting tasks may have gone, or may wait for something else now.
+    pub(super) fn end_hold(&self) {
+        self.window().end_hold();
+    }
+
+    /// Lets up to `most` tasks begin at once.
+    pub(super) fn begin(&self, most: usize) -> Result<Lease, Throttled> {
         let mut window = self.window();
         let tasks = window.ask()?.min(most);
-        window.note(tasks);
-        Ok(tasks)
+        Ok(window.grant(tasks, true))
     }
 
     /// Lets up to `most` tasks begin one after another, with no look at the clock between them. They
-    /// are noted when the last has ended, so only a small share of the budget is leased. A single
-    /// task is noted now.
+    /// are noted when the last has ended, so only a small share of the budget is leased.
     pub(super) fn lease(&self, most: usize) -> Result<Lease, Throttled> {
         let mut window = self.window();
         let tasks = (window.ask()? / 8).clamp(1, most);
-        match tasks {
-            1 => window.note(1),
-            _ => window.leased += tasks,
-        }
-        Ok(Lease {
-            tasks,
-            granted_at: window.now,
-        })
+        Ok(window.grant(tasks, tasks == 1))
     }
 
     /// Ends a lease under which `begun` tasks began, and says how long the next may be.
     pub(super) fn settle(&self, lease: Lease, begun: usize) -> usize {
         let mut window = self.window();
-        match (lease.tasks, begun) {
-            (1, 0) => window.forget(lease.granted_at),
-            (1, _) => {}
-            (tasks, _) => {
-                window.leased -= tasks;
-                window.note(begun);
-            }
+        if lease.is_noted {
+            let latest = lease.granted_at.saturating_add(window.per / LATEST_NOTE);
+            let time = window.now.min(latest);
+            window.forget(lease.granted_at, lease.tasks);
+            window.note_at(time, begun);
+        } else {
+            window.leased -= lease.tasks;
+            window.note(begun);
         }
         // As many as would take that long at this pace.
         let brief = BRIEF.min(window.per / 1024) * begun as u64;

@@ -56,7 +56,7 @@ impl<R: 'static> Policy<Job> for Degrade<R> {
             self.missed.bump();
             return Err(job);
         };
-        job.run(|job| {
+        job.answer(|job| {
             self.answered.bump();
             job.complete(value);
         })

@@ -263,6 +263,17 @@ impl<'a, T> Pending<'a, T> {
         settled.map(|_| Settled::new(admission))
     }
 
+    /// Like [`run`](Self::run), for a stand-in that does none of the task's work.
+    pub(super) fn answer(self, answer: impl FnOnce(T)) -> Verdict<'a, T> {
+        if self.engine.has_expired(self.options) {
+            return self.run(answer);
+        }
+        self.settle(Admission::RanInCaller, |engine, task, _| {
+            engine.answer_in_caller(task, answer);
+            Ok(())
+        })
+    }
+
     /// Offers it to another pool, whose own policy is not asked, so a task cannot go round in a
     /// circle. A priority that `target` lacks is lowered to its highest; a deadline or a delay that
     /// it cannot honour hands the task back.

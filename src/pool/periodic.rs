@@ -197,6 +197,11 @@ impl<'e, T> Timer<'e, T> {
         recurring.due = (now - (now - due) % recurring.period).saturating_add(recurring.period);
         self.alarms.pop_first();
         self.alarms.insert((recurring.due, id));
+        // With a very short period the timer never rests, and so would never offer it again.
+        if let Some((entry, waiter)) = self.blocked.remove(&id) {
+            self.offer(id, entry, waiter, stepper);
+            return Step::Again;
+        }
         let is_wanted = Arc::strong_count(&recurring.waiting) == 1
             && !engine.lifecycle.is_level_closed(recurring.options.priority);
         let make = || engine.lifecycle.host.enter(false, &mut recurring.make);

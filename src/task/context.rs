@@ -2,11 +2,11 @@
 
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicIsize};
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use super::{JoinError, Loss};
@@ -15,7 +15,7 @@ use crate::sys::sync::thread_local;
 
 /// A pool, as its tasks see it.
 pub(crate) struct Host {
-    clock: Runtime,
+    clock: Arc<Runtime>,
     stopped: AtomicBool,
     /// How many workers are not [`Joining`].
     free_workers: Arc<AtomicIsize>,
@@ -23,6 +23,14 @@ pub(crate) struct Host {
 
 impl Host {
     pub(crate) fn new(clock: Runtime) -> Self {
+        let clock = Arc::new(clock);
+        _ = BUILT.try_with(|built| {
+            let mut built = built.borrow_mut();
+            if built.len() == built.capacity() {
+                built.retain(|clock| clock.strong_count() > 0);
+            }
+            built.push(Arc::downgrade(&clock));
+        });
         Self {
             clock,
             stopped: AtomicBool::new(false),
@@ -101,6 +109,23 @@ impl Context {
 
 thread_local! {
     static CONTEXT: Cell<Context> = const { Cell::new(Context::NONE) };
+}
+
+std::thread_local! {
+    /// The clocks of the pools that this thread has built.
+    static BUILT: RefCell<Vec<Weak<Runtime>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// The clock for a wait whose pool is not known. If this thread's pools all run on virtual clocks,
+/// as in a test, it is the newest pool's: nobody else would step that driver.
+pub(super) fn virtual_clock() -> Option<Runtime> {
+    let newest = BUILT.try_with(|built| {
+        let built = built.borrow();
+        let mut clocks = built.iter().rev().filter_map(Weak::upgrade);
+        let newest = clocks.next().filter(|clock| clock.is_virtual())?;
+        (clocks.all(|clock| clock.is_virtual())).then(|| Runtime::clone(&newest))
+    });
+    newest.ok().flatten()
 }
 
 /// Whether the task that is running on this thread should give up: its handle has

@@ -300,10 +300,14 @@ impl<R> JoinHandle<R> {
     /// Blocks until the task has ended. A worker that joins a job of its own pool gets
     /// [`WouldDeadlock`](JoinError::WouldDeadlock) if every other worker is doing the same.
     ///
+    /// It runs the pool's [`Driver`](crate::Driver), if there is one. A handle that is not from
+    /// `spawn` does not know its pool: it runs the driver of the newest pool that this thread has
+    /// built, if all of those are on virtual clocks.
+    ///
     /// # Panics
     ///
-    /// If `.await` on a borrow of this handle has taken the result already, or if the pool's
-    /// [`Driver`](crate::Driver) has nothing left to run and the task has not ended.
+    /// If `.await` on a borrow of this handle has taken the result already, or if the handle is from
+    /// `spawn` and its pool's driver has nothing left to run.
     pub fn join(self) -> Result<R, JoinError> {
         if !self.0.block() {
             return Err(JoinError::WouldDeadlock);
@@ -325,14 +329,20 @@ impl<R> JoinHandle<R> {
                 return Some(result);
             }
             let (runtime, deadline) = clock.get_or_insert_with(|| {
-                let runtime = self.1.as_deref().cloned().unwrap_or_else(Runtime::system);
+                let driven = self.1.as_deref().cloned().or_else(context::virtual_clock);
+                let runtime = driven.unwrap_or_else(Runtime::system);
                 let deadline = timeout.map_or(NEVER, |timeout| runtime.after(timeout));
                 (runtime, deadline)
             });
             // The poll may have dropped an earlier waker, which is user code.
-            if !self.0.is_resolved() && !runtime.park(&parker, *deadline) {
+            if self.0.is_resolved() || runtime.park(&parker, *deadline) {
+                continue;
+            } else if timeout.is_some() || self.1.is_some() {
                 return None;
             }
+            // The driver has run dry, but this task may be in another thread's hands.
+            let system = Runtime::system();
+            _ = system.park(&parker, system.after(Duration::from_millis(1)));
         }
     }
 

@@ -24,6 +24,13 @@ impl Drop for Nested {
 }
 
 impl<T> Engine<T> {
+    /// Has `answer` end the task with a stand-in. No work begins, so a pause or the rate limit
+    /// does not keep it back.
+    pub(crate) fn answer_in_caller(&self, task: T, answer: impl FnOnce(T)) {
+        self.ledger.count(Event::RanInCaller);
+        answer(task);
+    }
+
     /// Runs the task or finds it expired. It comes back if it may not begin now.
     #[inline]
     pub(crate) fn run_in_caller(
@@ -47,11 +54,15 @@ impl<T> Engine<T> {
             self.discard(task, Loss::Expired);
             return Ok(Admission::Discarded);
         }
-        if (self.throttle.as_ref()).is_some_and(|throttle| throttle.begin(1).is_err()) {
+        let throttle = self.throttle.as_ref();
+        let Ok(lease) = throttle.map(|throttle| throttle.begin(1)).transpose() else {
             return Err(task);
-        }
+        };
         self.ledger.count(Event::RanInCaller);
         self.lifecycle.host.enter(false, || run(task));
+        if let Some((throttle, lease)) = throttle.zip(lease) {
+            throttle.settle(lease, 1);
+        }
         Ok(Admission::RanInCaller)
     }
 }

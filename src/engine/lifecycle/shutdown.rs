@@ -209,6 +209,9 @@ impl<T> Engine<T> {
 
     /// Has all who sleep or wait look again at ctl.
     pub(in crate::engine) fn wake_everyone(&self) {
+        if let Some(throttle) = &self.throttle {
+            throttle.end_hold();
+        }
         self.wake_all_workers();
         self.wake_all_waiters();
         self.wake_watchers();

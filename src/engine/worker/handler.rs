@@ -62,7 +62,7 @@ pub trait Handler<T> {
     /// Do not leave writes for it: by then their tasks count as completed, and a spill has deleted them.
     fn tick(&mut self) {}
 
-    /// Called on each poll that finds no task, for work such as reading a socket. Its answer can keep
+    /// Called on each poll that finds no task to begin, for work such as reading a socket. Its answer can keep
     /// the worker awake. A task that comes meanwhile waits for it, so it should be brief. It is not
     /// called while the pool is paused.
     fn idle(&mut self) -> Idle {

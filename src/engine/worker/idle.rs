@@ -45,6 +45,12 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
             return Err(Interrupt::Ctl(ctl));
         } else if let Some(Found::Mailbox) = self.look(polls) {
             return self.run_ready(1);
+        } else if let Some(throttle) = &engine.throttle
+            && engine.settings.runtime.is_driven()
+            && !(self.mailbox.is_open() || ctl.interrupts())
+        {
+            // A driver takes each `Again` for progress, and would never move its clock.
+            throttle.budget()?;
         }
         match self.mailbox.is_open() {
             true => self.between_polls(yields),

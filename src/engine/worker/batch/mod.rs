@@ -304,12 +304,17 @@ impl<'e, T: 'static, H: Consumer<T>> Worker<'e, T, H> {
             let now = engine.settings.runtime.now();
             *dead = lent.extract_map(|task, meta| engine.verdict(task, meta, now));
         }
-        if let Some(throttle) = engine.throttle.as_ref().filter(|_| lent.len() > 0) {
-            lent.give_back(&mut held, throttle.begin(lent.len()).unwrap_or(0));
+        let throttle = engine.throttle.as_ref().filter(|_| lent.len() > 0);
+        let lease = throttle.and_then(|throttle| throttle.begin(lent.len()).ok());
+        if throttle.is_some() {
+            lent.give_back(&mut held, lease.as_ref().map_or(0, |lease| lease.tasks));
         }
         drop(held);
         if lent.len() > 0 {
             self.sender.answer = Some(self.runner.call_sink(taking, lent.tasks()));
+            if let Some((throttle, lease)) = throttle.zip(lease) {
+                throttle.settle(lease, self.sender.lent.len());
+            }
         } else {
             drop(taking);
             self.count_batch(0, 0);

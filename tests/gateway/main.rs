@@ -1,0 +1,14 @@
+//! What an order gateway needs: a throttle, levels, a kill switch, heartbeats and replies.
+
+#[path = "../common/mod.rs"]
+mod common;
+#[path = "../common/recorder.rs"]
+mod recorder;
+
+mod heap;
+mod levels;
+mod periodic;
+mod replies;
+mod sinks;
+mod throttle;
+mod timed;
