@@ -12,7 +12,7 @@ use std::error::Error;
 use std::thread;
 use std::time::Duration;
 
-use ringpool::{AfterPanic, Finished, Handler, Lanes, LanesFeed, Reason, Rejected};
+use ringpool::{Finished, Handler, Lanes, LanesFeed, Reason, Rejected};
 
 const LINES: u16 = 2;
 const LANES: usize = 4;
@@ -122,10 +122,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let keepers = finished.clone();
     // On a machine with CPUs to spare, add `.pin([2, 3, 4, 5]).wait(Wait::Spin)`.
     let lanes = Lanes::builder("books", LANES)
-        // Every update comes through a feed, so the shared queue needs no room.
-        .capacity(0)
-        // A new keeper would start from empty books.
-        .after_panic(AfterPanic::Stop)
+        .feeds_only()
         .build_with(move |_| keepers.track(Keeper(Books::new())))?;
 
     let mut lines = Vec::new();

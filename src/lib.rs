@@ -25,8 +25,15 @@
 //! Tasks leave the queue in order, but several workers finish them in any order. Work that must
 //! stay in order needs one worker, or one lane to a key, and a policy that drops nothing.
 //!
-//! Start with [`Pool`] and its [`Builder`]. A [`Feed`] is the fastest way in, [`Stats`] is the
-//! ledger, and a [`Driver`] runs a pool in tests. The manual is in the crate's `docs` folder.
+//! | You have | Use |
+//! |---|---|
+//! | Tasks from any thread | A [`Pool`], from its [`Builder`] |
+//! | A thread that is the only source of a fast stream | A [`Feed`] |
+//! | State by key | [`Lanes`] |
+//! | Events that several stages must each see | A [`Pipeline`] |
+//!
+//! [`Stats`] is the ledger, and a [`Driver`] runs any of them in tests. The manual is in the crate's
+//! `docs` folder.
 //!
 //! # Cargo features
 //!

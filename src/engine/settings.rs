@@ -65,6 +65,8 @@ pub(crate) struct Settings {
     pub(crate) runtime: Runtime,
     /// What the pool starts with. `None` is unbounded.
     pub(crate) capacity: Option<usize>,
+    /// Whether every submit is refused. The queue is then a ring of one slot, which stays empty.
+    pub(crate) feeds_only: bool,
     pub(crate) max_capacity: Option<usize>,
     pub(crate) max_bytes: Option<usize>,
     /// Slots by the lowest level that may use them.
@@ -109,6 +111,8 @@ pub(crate) struct Settings {
 /// Answers that are needed for every task, worked out once by [`Settings::finish`].
 #[derive(Clone, Copy, Debug, Default)]
 struct Derived {
+    /// How many levels a submit may choose from.
+    queued_levels: usize,
     sampler: Option<Sampler>,
     stamps_all: bool,
     takes_deadlines: bool,
@@ -122,6 +126,7 @@ impl Settings {
             name,
             runtime: Runtime::system(),
             capacity: None,
+            feeds_only: false,
             max_capacity: None,
             max_bytes: None,
             reserved: BTreeMap::new(),
@@ -162,10 +167,11 @@ impl Settings {
         let one_in = self.sample_latency.or(self.record_latency.then_some(1));
         let stamps_all = limits_waiting || self.shed.is_some() || one_in == Some(1);
         self.derived = Derived {
+            queued_levels: if self.feeds_only { 0 } else { self.levels },
             sampler: one_in.map(Sampler),
             stamps_all,
             takes_deadlines: self.deadlines || limits_waiting,
-            inspects_tasks: stamps_all || self.max_bytes.is_some() || self.spans,
+            inspects_tasks: stamps_all || self.max_bytes.is_some() || self.spans || self.feeds_only,
             seeks_idle_worker: self.capacity == Some(0) || self.eager_growth,
         };
         self
@@ -179,7 +185,7 @@ impl Settings {
 
     #[inline]
     pub(crate) fn supports(&self, options: &Options) -> bool {
-        usize::from(options.priority) < self.levels
+        usize::from(options.priority) < self.derived.queued_levels
             && (options.deadline.is_none() || self.takes_deadlines())
             && (options.at.is_none() || self.delays)
     }

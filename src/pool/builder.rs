@@ -11,7 +11,7 @@ use crate::policy::Abort;
 use crate::{AfterPanic, Driver, Failure, Loss, Panic, Wait};
 
 /// The settings of a pool, from [`Pool::builder`]. Only the [`capacity`](Self::capacity) is
-/// required. A bad setting is an error from the build that names it.
+/// required, or what takes its place. A bad setting is an error from the build that names it.
 ///
 /// `K` tells it from a [`LanesBuilder`](crate::LanesBuilder). Leave that parameter out.
 #[must_use]
@@ -93,6 +93,14 @@ impl<T, P, K> Builder<T, P, K> {
         self
     }
 
+    /// Takes tasks only through [feeds](crate::Submitter::feed), in place of a
+    /// [`capacity`](Self::capacity). The pool has one worker, and a submit comes back as
+    /// [`Unsupported`](crate::Reason::Unsupported).
+    pub fn feeds_only(mut self) -> Self {
+        self.draft.settings.feeds_only = true;
+        self
+    }
+
     /// Lets [`set_capacity`](crate::Remote::set_capacity) change the capacity, up to this ceiling. The ring is allocated
     /// for the ceiling.
     pub fn max_capacity(mut self, tasks: usize) -> Self {
@@ -135,6 +143,9 @@ impl<T, P, K> Builder<T, P, K> {
     /// Lets no more than `tasks` begin in any span of `per`, over all workers and feeds. The others
     /// wait in the queue, where priorities, deadlines and drains reach them, and a sink's batch is
     /// cut to the budget. A shutdown finishes at that pace.
+    ///
+    /// A task holds its budget from its end, so that the limit is also true of what it sends. A slow
+    /// one holds it from a twentieth of `per` after its start.
     ///
     /// [`set_rate_limit`](crate::Remote::set_rate_limit) changes it.
     pub fn rate_limit(mut self, tasks: u32, per: Duration) -> Self {
@@ -198,9 +209,8 @@ impl<T, P, K> Builder<T, P, K> {
         self
     }
 
-    /// What the pool does when a handler panics. By default a pool of one worker stops, unless its tasks
-    /// are closures, and other pools replace the handler. A panic
-    /// that stops a lane leaves the other lanes running.
+    /// What the pool does when a handler panics. By default a pool of one worker stops, and so does
+    /// a lane, alone. Pools of several workers, of closures, of sinks or with a spill replace the handler.
     pub fn after_panic(mut self, action: AfterPanic) -> Self {
         self.draft.after_panic = Some(action);
         self
@@ -227,7 +237,7 @@ impl<T, P, K> Builder<T, P, K> {
         self
     }
 
-    /// A task that has waited longer than this is not run, but lost as [`Loss::Expired`] when a
+    /// A task that has waited longer than this since its submit is not run, but lost as [`Loss::Expired`] when a
     /// worker reaches it or a submit needs its room. It also allows [`deadlines`](Self::deadlines).
     pub fn max_wait(mut self, wait: Duration) -> Self {
         self.draft.settings.max_wait = Some(wait);

@@ -98,11 +98,39 @@ impl Draft {
         }
     }
 
-    pub(super) fn check(self) -> Result<(Settings, Sizes), BuildError> {
+    /// Gives a pool that only has feeds its one worker and its unused queue.
+    fn size_for_feeds(&mut self) -> Result<(), BuildError> {
+        let settings = &self.settings;
+        let conflicts = [
+            ("capacity", matches!(self.capacity, Some(Some(_)))),
+            ("unbounded", self.capacity == Some(None)),
+            ("max_capacity", settings.max_capacity.is_some()),
+            ("capacity_for", !settings.level_capacities.is_empty()),
+            ("reserve", !settings.reserved.is_empty()),
+            ("max_bytes", settings.max_bytes.is_some()),
+            ("conflate", settings.keys.is_some()),
+            ("delays", settings.delays),
+            ("propagate_spans", settings.spans),
+            ("policy", settings.receipts),
+        ];
+        if let Some((setting, _)) = conflicts.into_iter().find(|&(_, is_set)| is_set) {
+            let problem = format!("the pool has no queue for this `{setting}`; remove one of them");
+            return Err(BuildError::new("feeds_only", true, problem));
+        }
+        (self.settings.single).get_or_insert("a pool that is `feeds_only` has exactly 1 worker");
+        (self.core, self.max) = (self.core.or(Some(1)), self.max.or(Some(1)));
+        self.capacity = Some(Some(1));
+        Ok(())
+    }
+
+    pub(super) fn check(mut self) -> Result<(Settings, Sizes), BuildError> {
+        if self.settings.feeds_only {
+            self.size_for_feeds()?;
+        }
         let sizes = self.sizes()?;
         let mut settings = self.settings;
         settings.capacity = self.capacity.ok_or_else(|| {
-            let problem = "say how many tasks may wait, or call `unbounded`";
+            let problem = "say how many tasks may wait, or call `unbounded` or `feeds_only`";
             BuildError::new("capacity", "not set", problem)
         })?;
         // The default number of workers is the machine's, and must not decide what a panic does.

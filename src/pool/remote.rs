@@ -144,8 +144,8 @@ impl Remote {
         self.0.set_max_wait(wait)
     }
 
-    /// Keeps every further task from beginning, until [`resume`](Self::resume). Those that workers
-    /// have taken already, at most one each, run to their end; it does not wait for them.
+    /// Keeps every further task from beginning, until [`resume`](Self::resume). Those that have
+    /// begun run to their end; it does not wait for them.
     ///
     /// Submits queue as usual, tasks go on ageing and handlers go on ticking. The pool does not grow
     /// past `core`. A pool that is both paused and shut down, in either order, runs none of its
@@ -192,8 +192,8 @@ impl Remote {
     }
 
     /// Waits until every task accepted before the call has ended and its `end_of_batch` has run,
-    /// however many more arrive meanwhile. That includes delayed tasks, but not those that a policy
-    /// still holds. It does not wait for `on_loss`: that may still be running for a task that was
+    /// however many more arrive meanwhile. That includes delayed tasks, and those that a policy
+    /// holds. It does not wait for `on_loss`: that may still be running for a task that was
     /// evicted or found no worker.
     ///
     /// Returns `false` if `timeout` passes first, and at once on one of the pool's own workers.
@@ -203,8 +203,9 @@ impl Remote {
 
     /// Refuses new tasks and lets the queued ones finish, without waiting for them.
     ///
-    /// Delayed tasks that are not yet due are reported as [`Loss::Closing`](crate::Loss::Closing).
-    /// So is every queued task if the pool is [paused](Self::pause).
+    /// Delayed tasks that are not yet due go to `on_loss` as [`Loss::Closing`](crate::Loss::Closing).
+    /// With no such hook and no spill, those due within 30 s run. A [paused](Self::pause) pool
+    /// reports every waiting task so.
     pub fn shutdown(&self) {
         self.0.shutdown();
     }

@@ -99,17 +99,16 @@ impl<T, P> Submitter<T, P> {
         self.remote.clone()
     }
 
-    /// Takes out the queued tasks and leaves the pool open. They come in running order: the shared
-    /// queue's, then each feed's, then the delayed ones. They count in `drained`.
+    /// Takes out every task that has not begun, and leaves the pool open. They come in running order,
+    /// then the delayed ones, then those that the policy held. They count in `drained`.
     ///
-    /// It does not reach tasks that a policy holds, or that are waiting for room. A task that a
-    /// spill has replayed is returned, but also stays stored and runs later.
+    /// A submit that is waiting for room still has its task, and gets in afterwards.
     #[must_use = "these tasks have not run; `Remote::drain` reports them as lost"]
     pub fn drain(&self) -> Vec<T> {
         self.engine.hand_back(Removal::Drain)
     }
 
-    /// Refuses new tasks and returns the queued ones, in the order in which they would have run.
+    /// Refuses new tasks and returns the waiting ones, as [`drain`](Self::drain) does.
     /// Running tasks finish, and can learn of it from [`cancelled`](crate::cancelled).
     #[must_use = "these tasks have not run; `shutdown` lets them finish"]
     pub fn shutdown_now(&self) -> Vec<T> {

@@ -29,7 +29,8 @@ pub enum Reason {
     Closing,
     /// `spawn-failed`: no worker is alive, and the system refused a new thread.
     SpawnFailed,
-    /// `option-unsupported`: the pool was not built for the task's priority, deadline or delay.
+    /// `option-unsupported`: the pool was not built for the task's priority, deadline or delay, or
+    /// takes tasks [only from feeds](crate::Builder::feeds_only).
     Unsupported,
     /// `breaker-open`: a circuit breaker is refusing tasks.
     BreakerOpen,
@@ -105,8 +106,8 @@ pub enum Loss {
     Shed,
     /// `no-worker`: no thread or handler could be made to run it.
     NoWorker,
-    /// `closing`: the pool shut down before it was due, while it was paused or while a policy held
-    /// it; or a panic [stopped](crate::AfterPanic::Stop) the pool.
+    /// `closing`: the pool shut down before it was due or while it was paused;
+    /// or a panic [stopped](crate::AfterPanic::Stop) the pool.
     Closing,
     /// `retries-exhausted`: a policy held it, and the pool was full at every retry.
     RetriesExhausted,

@@ -5,6 +5,7 @@ mod common;
 #[path = "../common/recorder.rs"]
 mod recorder;
 
+mod feeds_only;
 mod heap;
 mod levels;
 mod periodic;

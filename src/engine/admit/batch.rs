@@ -18,7 +18,8 @@ impl<T> Engine<T> {
             settings, hooks, ..
         } = self;
         // These need a look at each task, and may run user code, which the gate cannot allow.
-        if hooks.weigh.is_some() || hooks.key.is_some() || settings.spans || self.is_own_job() {
+        let inspects = hooks.weigh.is_some() || hooks.key.is_some() || settings.spans;
+        if inspects || settings.feeds_only || self.is_own_job() {
             return 0;
         }
         dispatch!(&self.queue, queue => self.push_many(queue, tasks, most))

@@ -76,7 +76,10 @@ impl<T> Engine<T> {
             largest_workers: workers.largest(),
             core: ctl.core(),
             max: ctl.max(),
-            capacity: (settings.capacity).map(|first| limits.map_or(first, Limits::capacity)),
+            capacity: match settings.feeds_only {
+                true => Some(0),
+                false => (settings.capacity).map(|first| limits.map_or(first, Limits::capacity)),
+            },
             max_capacity: settings.max_capacity,
             feed_capacity: feeds.capacity,
             max_bytes: settings.max_bytes,

@@ -191,7 +191,10 @@ impl<T> AnyQueue<T> {
                 Self::Conflating(Conflating::new(settings, keys)?)
             }
             (_, Some(keys)) => Self::ConflatingWithMeta(Conflating::new(settings, keys)?),
-            (Some(capacity), _) if settings.fits_a_ring() && settings.uses_stamps() => {
+            // A submit to a plain ring is never asked whether it is supported.
+            (Some(capacity), _)
+                if settings.fits_a_ring() && (settings.uses_stamps() || settings.feeds_only) =>
+            {
                 Self::Stamped(Ring::new(capacity)?)
             }
             (Some(capacity), _) if settings.fits_a_ring() => Self::Plain(Ring::new(capacity)?),
