@@ -31,10 +31,9 @@ tests:
       - { series: 'ringpool_tasks_lost_total{pool="ill", reason="evicted"}', values: 0x9 1x30 }
       - { series: 'ringpool_tasks_lost_total{pool="ill", reason="shed"}', values: 0x40 }
       - { series: 'ringpool_tasks_lost_total{pool="restarted", reason="shed"}', values: 7x9 0x30 }
-      - { series: 'ringpool_tasks_lost_total{pool="conflating", reason="evicted"}', values: 0+1000x40 }
-      - { series: 'ringpool_tasks_superseded_total{pool="conflating"}', values: 0+1000x40 }
-      - { series: 'ringpool_tasks_lost_total{pool="both", reason="evicted"}', values: 0+1000x9 10001+1000x30 }
-      - { series: 'ringpool_tasks_superseded_total{pool="both"}', values: 0+1000x40 }
+      - { series: 'ringpool_tasks_lost_total{pool="spilling", reason="duplicate"}', values: 0+10x40 }
+      - { series: 'ringpool_tasks_lost_total{pool="both", reason="superseded"}', values: 0+1000x40 }
+      - { series: 'ringpool_tasks_lost_total{pool="both", reason="evicted"}', values: 0x9 1x30 }
     alert_rule_test:
       - { alertname: RingpoolLosingTasks, eval_time: 9m, exp_alerts: [] }
       - alertname: RingpoolLosingTasks
@@ -134,6 +133,20 @@ tests:
 
   - interval: 1m
     input_series:
+      - { series: 'ringpool_throttled_seconds_total{pool="ill"}', values: 0+55x20 1100x20 }
+      - { series: 'ringpool_throttled_seconds_total{pool="bursty"}', values: 0+10x40 }
+    alert_rule_test:
+      - { alertname: RingpoolThrottled, eval_time: 9m, exp_alerts: [] }
+      - alertname: RingpoolThrottled
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { pool: ill, severity: warning }
+            exp_annotations:
+              summary: "The rate limit of pool ill holds tasks back over half the time."
+      - { alertname: RingpoolThrottled, eval_time: 30m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
       - { series: 'ringpool_tasks_cancelled_total{pool="ill"}', values: 0+910x20 18200x20 }
       - { series: 'ringpool_tasks_accepted_total{pool="ill"}', values: 0+1000x40 }
       - { series: 'ringpool_tasks_cancelled_total{pool="well"}', values: 0+50x40 }
@@ -147,6 +160,37 @@ tests:
             exp_annotations:
               summary: "Over 10% of the tasks of pool ill are cancelled while they wait. Its clients are giving up."
       - { alertname: RingpoolCancelling, eval_time: 30m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'ringpool_sinks_down{pool="ill"}', values: 1x10 0x10 }
+      - { series: 'ringpool_tasks_failed_total{pool="ill"}', values: 0+500x20 }
+      - { series: 'ringpool_tasks_running{pool="ill"}', values: 0x20 }
+      - { series: 'ringpool_tasks_completed_total{pool="ill"}', values: 0+9x20 }
+      - { series: 'ringpool_sinks_down{pool="told-to-wait"}', values: 1x10 0x10 }
+      - { series: 'ringpool_tasks_failed_total{pool="told-to-wait"}', values: 500x20 }
+      - { series: 'ringpool_tasks_running{pool="told-to-wait"}', values: 500x20 }
+      - { series: 'ringpool_tasks_completed_total{pool="told-to-wait"}', values: 9x20 }
+      - { series: 'ringpool_sinks_down{pool="one-429"}', values: 0x2 1 0x17 }
+      - { series: 'ringpool_tasks_failed_total{pool="one-429"}', values: 0x2 500x18 }
+      - { series: 'ringpool_tasks_running{pool="one-429"}', values: 500x20 }
+      - { series: 'ringpool_tasks_completed_total{pool="one-429"}', values: 0+9x20 }
+      - { series: 'ringpool_sinks_down{pool="idle-since"}', values: 0 1x19 }
+      - { series: 'ringpool_tasks_failed_total{pool="idle-since"}', values: 0 500x19 }
+      - { series: 'ringpool_tasks_running{pool="idle-since"}', values: 1x20 }
+      - { series: 'ringpool_tasks_completed_total{pool="idle-since"}', values: 0+9x20 }
+    alert_rule_test:
+      - { alertname: RingpoolSinkDown, eval_time: 2m, exp_alerts: [] }
+      - alertname: RingpoolSinkDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { pool: ill, severity: critical }
+            exp_annotations:
+              summary: "The sink of pool ill is down, and tasks are piling up or being lost."
+          - exp_labels: { pool: told-to-wait, severity: critical }
+            exp_annotations:
+              summary: "The sink of pool told-to-wait is down, and tasks are piling up or being lost."
+      - { alertname: RingpoolSinkDown, eval_time: 12m, exp_alerts: [] }
 
   - interval: 1m
     input_series:
@@ -251,10 +295,10 @@ tests:
         exp_alerts:
           - exp_labels: { pool: task, severity: warning }
             exp_annotations:
-              summary: "Tasks or hooks of pool task are panicking or failing."
+              summary: "Tasks or hooks of pool task are panicking."
           - exp_labels: { pool: hook, severity: warning }
             exp_annotations:
-              summary: "Tasks or hooks of pool hook are panicking or failing."
+              summary: "Tasks or hooks of pool hook are panicking."
       - { alertname: RingpoolPanicking, eval_time: 20m, exp_alerts: [] }
 
   - interval: 1m

@@ -9,9 +9,9 @@ groups:
         annotations:
           summary: "Over 1% of submits find pool {{ $labels.pool }} full. Add workers or cut the load."
 
-      # Conflation counts as eviction, and is no loss to alert on.
+      # A superseded task or a duplicate has another in its place.
       - alert: RingpoolLosingTasks
-        expr: increase(ringpool_tasks_lost_total[5m]) > 0 unless increase(ringpool_tasks_lost_total{reason="evicted"}[5m]) <= ignoring(reason) group_left() increase(ringpool_tasks_superseded_total[5m])
+        expr: increase(ringpool_tasks_lost_total{reason!="superseded", reason!="duplicate"}[5m]) > 0
         labels: { severity: warning }
         annotations:
           summary: "Pool {{ $labels.pool }} is losing tasks: {{ $labels.reason }}."
@@ -45,12 +45,27 @@ groups:
         annotations:
           summary: "Over 1% of tasks wait more than 1 s in pool {{ $labels.pool }}. Add workers or shorten the queue."
 
+      - alert: RingpoolThrottled
+        expr: rate(ringpool_throttled_seconds_total[5m]) > 0.5
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The rate limit of pool {{ $labels.pool }} holds tasks back over half the time."
+
       - alert: RingpoolCancelling
         expr: rate(ringpool_tasks_cancelled_total[5m]) / (rate(ringpool_tasks_accepted_total[5m]) > 0) > 0.1
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: "Over 10% of the tasks of pool {{ $labels.pool }} are cancelled while they wait. Its clients are giving up."
+
+      # An idle worker keeps its sink's last answer, so tasks must also be failing or held back.
+      - alert: RingpoolSinkDown
+        expr: ringpool_sinks_down > 0 and (increase(ringpool_tasks_failed_total[2m]) > 0 or ringpool_tasks_running > 0 and increase(ringpool_tasks_completed_total[2m]) == 0)
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: "The sink of pool {{ $labels.pool }} is down, and tasks are piling up or being lost."
 
       # A pool grows past its core size only when its queue is full, so it can stall below its maximum.
       - alert: RingpoolStalled
@@ -76,7 +91,7 @@ groups:
         expr: increase(ringpool_tasks_panicked_total[5m]) + increase(ringpool_hook_panics_total[5m]) > 0
         labels: { severity: warning }
         annotations:
-          summary: "Tasks or hooks of pool {{ $labels.pool }} are panicking or failing."
+          summary: "Tasks or hooks of pool {{ $labels.pool }} are panicking."
 
       # An overloaded breaker passes through half-open between its cool-downs.
       - alert: RingpoolBreakerOpen

@@ -52,7 +52,8 @@ impl Sample {
 
     /// How many tasks have ever started.
     pub(super) fn started(&self) -> u64 {
-        self.stats.completed + self.stats.panicked + self.stats.running as u64
+        let stats = &self.stats;
+        stats.completed + stats.panicked + stats.failed + stats.running as u64
     }
 }
 

@@ -44,6 +44,7 @@ impl Fleet {
             .or(Degrade::to(0))
             .or(Sample::one_in(2));
         let chained = Pool::single("chained", 4).max_bytes(100, |_| 1);
+        let chained = chained.rate_limit(100, Duration::from_secs(1));
         let chained = chained.policy(chain).build().unwrap();
 
         let directory = tempfile::tempdir().unwrap();

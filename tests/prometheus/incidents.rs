@@ -72,9 +72,7 @@ fn working<P: Policy<u32>>(builder: Builder<u32, P>) -> Pool<u32, P> {
 }
 
 fn paused<P: Policy<u32>>(builder: Builder<u32, P>) -> Pool<u32, P> {
-    let pool = working(builder);
-    pool.pause();
-    pool
+    working(builder.start_paused(true))
 }
 
 fn with_sink<P: Policy<u32>>(
@@ -208,6 +206,48 @@ fn faults() -> Vec<Incident> {
     ]
 }
 
+fn sinks() -> Vec<Incident> {
+    static HAS_REFUSED: AtomicBool = AtomicBool::new(false);
+    let busy_once = |_: &[u32]| match HAS_REFUSED.swap(true, Relaxed) {
+        false => Err(Failure::retry_after(MS * 500, "429")),
+        true => Ok(()),
+    };
+    let batch = Batch::new(500);
+    vec![
+        incident(
+            with_sink(Pool::single("one 429", 65_536), batch, busy_once),
+            &[],
+            steadily(0),
+        ),
+        incident(
+            with_sink(Pool::single("down", 65_536), batch, down),
+            &["SinkDown"],
+            steadily(0),
+        ),
+        incident(
+            with_sink(
+                Pool::single("giving up", 65_536),
+                batch.retry_for(MS * 500),
+                down,
+            ),
+            &["LosingTasks", "SinkDown"],
+            steadily(0),
+        ),
+        incident(
+            working(Pool::single("throttled", 65_536).rate_limit(1, MS * 200)),
+            &["Throttled"],
+            |pool, _| (pool.stats().queued..10).for_each(|_| drop(pool.submit(0))),
+        ),
+    ]
+}
+
+fn down(_: &[u32]) -> Result<(), Failure> {
+    match IS_OVER.load(Relaxed) {
+        false => Err(Failure::retry("503")),
+        true => Ok(()),
+    }
+}
+
 fn spilling(name: &str, store: impl Store, quota: u64) -> Builder<u32, Spill<u32>> {
     let spill = Spill::keyless(store).mode(Mode::Always).quota(quota);
     Pool::single(name, 65_536).policy(spill)
@@ -237,8 +277,13 @@ fn spills(folder: &std::path::Path) -> Vec<Incident> {
         ),
         incident(
             with_sink(on_file("bad-row", 1 << 30), Batch::new(1), refusing),
-            &["Panicking", "SpillDeadLetters"],
+            &["SpillDeadLetters"],
             at_first(vec![0]),
+        ),
+        incident(
+            with_sink(on_file("down-spilled", 1 << 30), Batch::new(500), down),
+            &["SinkDown", "SpillBacklogGrowing"],
+            steadily(0),
         ),
         incident(on_dying, &["SpillStoreFailing"], move |_, n| {
             if n == 0 {
@@ -277,7 +322,7 @@ fn pipeline(
         .stage(Stage::new("first", |(): &()| {}))
         .stage(Stage::new("middle", handle).after(["first"]))
         .stage(Stage::new("last", |(): &()| {}).after(["middle"]));
-    // Histograms are most of a scrape's work, and a scrape has only 250 ms here.
+    // Histograms are most of a scrape's work, and a scrape has only 500 ms here.
     if fires.contains(&"StageLongWait") {
         builder = builder.sample_latency(1);
     }
@@ -316,7 +361,13 @@ fn hurried_rules() -> String {
 #[ignore = "needs Prometheus and Redis servers: run .ci/prometheus"]
 fn each_incident_fires_its_own_alerts_and_no_others() {
     let folder = tempfile::tempdir().unwrap();
-    let all = [overloads(), faults(), spills(folder.path()), pipelines()];
+    let all = [
+        overloads(),
+        faults(),
+        sinks(),
+        spills(folder.path()),
+        pipelines(),
+    ];
     let mut incidents = Vec::from_iter(all.into_iter().flatten());
     let expected = BTreeSet::from_iter(incidents.iter().flat_map(|incident| {
         (incident.fires.iter()).map(|alert| (incident.name.clone(), format!("Ringpool{alert}")))
@@ -329,7 +380,7 @@ fn each_incident_fires_its_own_alerts_and_no_others() {
     let metrics = Metrics::new();
     incidents.iter().for_each(|it| (it.export)(&metrics));
     let exporter = Exporter::start(metrics);
-    let server = Prometheus::scraping(&exporter, &["text"], &rules, "250ms");
+    let server = Prometheus::scraping(&exporter, &["text"], &rules, "500ms");
     wait_until("the quiet pools have been scraped", || {
         !server.query("up == 1").is_empty()
     });

@@ -78,7 +78,6 @@ fn every_counter_of_the_ledger_is_exported_under_its_own_name() {
     for (field, count) in pool.stats().counters() {
         let found = [
             scrape.get(&format!("tasks_{field}_total"), "io", &[]),
-            scrape.get("tasks_lost_total", "io", &[("reason", field)]),
             match field {
                 "saturated" => scrape.get("saturations_total", "io", &[]),
                 _ => scrape.get(&format!("{field}_total"), "io", &[]),
@@ -88,6 +87,11 @@ fn every_counter_of_the_ledger_is_exported_under_its_own_name() {
         assert_eq!(found, [count as f64], "{field}");
         assert!(count == 0 || nonzero.insert(count), "{field} is not unique");
     }
+    let lost = |reason| scrape.get("tasks_lost_total", "io", &[("reason", reason)]);
+    assert_eq!(
+        ["discarded", "evicted", "expired", "sink-down"].map(lost),
+        [3.0, 6.0, 8.0, 0.0].map(Some)
+    );
     assert_eq!(nonzero.len(), 14, "{:#?}", pool.stats());
 }
 

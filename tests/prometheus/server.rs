@@ -50,17 +50,22 @@ impl Exporter {
     pub(crate) fn start(metrics: Metrics) -> Self {
         let server = Arc::new(Server::http("127.0.0.1:0").unwrap());
         let exporter = Self(Arc::clone(&server));
+        // Each answer is made after the last, since on a busy machine making it in a debug build
+        // outlasts a scrape, and a failed scrape restarts every alert's `for`.
         thread::spawn(move || {
+            let (mut text, mut open) = (metrics.render(), open_metrics(&metrics));
             for request in server.incoming_requests() {
-                let (text, content_type) = match request.url() {
-                    "/text" => (metrics.render(), Metrics::CONTENT_TYPE),
-                    _ => (
-                        open_metrics(&metrics),
-                        "application/openmetrics-text; version=1.0.0",
-                    ),
+                let is_text = request.url() == "/text";
+                let (body, content_type) = match is_text {
+                    true => (&text, Metrics::CONTENT_TYPE),
+                    false => (&open, "application/openmetrics-text; version=1.0.0"),
                 };
                 let header = Header::from_bytes("Content-Type", content_type).unwrap();
-                drop(request.respond(Response::from_string(text).with_header(header)));
+                drop(request.respond(Response::from_string(body).with_header(header)));
+                match is_text {
+                    true => text = metrics.render(),
+                    false => open = open_metrics(&metrics),
+                }
             }
         });
         exporter
@@ -165,7 +170,9 @@ fn a_server_stores_every_series_and_answers_every_query() {
         );
     }
     for query in dashboard_queries("1m") {
-        assert!(!server.query(&query).is_empty(), "no data for {query}");
+        wait_until(&format!("there is data for {query}"), || {
+            !server.query(&query).is_empty()
+        });
     }
 
     let expected = ["BreakerOpen", "QueueNearlyFull"].map(|a| format!("Ringpool{a}"));

@@ -1,12 +1,11 @@
 //! The series that tell of bytes, conflation, feeds, pauses, refusals and hangs.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread;
 use std::time::{Duration, Instant};
 
-use ringpool::{Batch, Driver, Handler, Pool, Remote};
+use ringpool::policy::DiscardOldest;
+use ringpool::{Batch, Driver, Failure, Handler, Loss, Pool, Remote};
 
-use crate::common::{Latch, wait_until};
+use crate::common::{Latch, Log, wait_until};
 use crate::exposition::Scrape;
 use crate::ledger::metrics_of;
 
@@ -59,28 +58,68 @@ fn a_feeds_tasks_are_in_the_depth_and_not_in_the_capacity() {
     assert_eq!(get(&pool.remote(), "queue_bytes", &[]), None);
 }
 
-/// `RingpoolLosingTasks` takes any difference between the two for a real eviction.
 #[test]
-fn conflation_alone_keeps_evicted_equal_to_superseded_in_every_reading() {
+fn a_superseded_task_is_lost_under_its_own_reason_alone() {
     let builder = Pool::single("quotes", 4).conflate(1, |_| Some(0));
-    let pool = builder.build_with(|_| drop::<u32>).unwrap();
-    pool.pause();
-    let done = AtomicBool::new(false);
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            (0..=20_000).for_each(|n| drop(pool.submit(n)));
-            done.store(true, Relaxed);
-        });
-        while !done.load(Relaxed) {
-            let stats = pool.stats();
-            assert_eq!(stats.evicted, stats.superseded);
-        }
-    });
-    let remote = pool.remote();
-    assert_eq!(get(&remote, "tasks_superseded_total", &[]), Some(20_000.0));
+    let pool = builder
+        .start_paused(true)
+        .build_with(|_| drop::<u32>)
+        .unwrap();
+    (0..=20).for_each(|n| drop(pool.submit(n)));
+    let lost = |reason| get(&pool, "tasks_lost_total", &[("reason", reason)]);
+    assert_eq!(["superseded", "evicted"].map(lost), [20.0, 0.0].map(Some));
+    assert_eq!(get(&pool, "tasks_superseded_total", &[]), Some(20.0));
+}
+
+#[test]
+fn every_loss_of_a_long_outage_is_in_the_series_and_none_is_a_panic() {
+    let (driver, heard) = (Driver::new(), Log::new());
+    let hear = heard.clone();
+    let builder = Pool::single("log", 100)
+        .policy(DiscardOldest)
+        .driver(&driver);
+    let builder = builder.on_loss(move |_, why| hear.push(why));
+    let batch = Batch::new(50).retry_for(Duration::from_secs(30));
+    let pool = builder.build_batched(batch, |_| |_: &[u32]| Err(Failure::retry("503")));
+    let pool = pool.unwrap();
+    for second in 0..16 * 60 {
+        (0..10).for_each(|_| _ = pool.submit(second).unwrap());
+        driver.advance(Duration::from_secs(1));
+    }
+    let heard = heard.items();
+    let reasons = [Loss::SinkDown, Loss::Evicted];
+    assert!(heard.iter().all(|why| reasons.contains(why)));
+    for why in reasons {
+        let count = heard.iter().filter(|heard| **heard == why).count();
+        assert!(count > 1000, "{why}: {count}");
+        let exported = get(&pool, "tasks_lost_total", &[("reason", why.as_str())]);
+        assert_eq!(exported, Some(count as f64), "{why}");
+    }
+    let found = ["sinks_down", "tasks_panicked_total", "hook_panics_total"];
     assert_eq!(
-        get(&remote, "tasks_lost_total", &[("reason", "evicted")]),
-        Some(20_000.0)
+        found.map(|name| get(&pool, name, &[])),
+        [1.0, 0.0, 0.0].map(Some)
+    );
+    assert!(get(&pool, "tasks_failed_total", &[]) > Some(1000.0));
+}
+
+#[test]
+fn a_rate_limit_its_hold_and_a_closed_level_are_exported() {
+    let driver = Driver::new();
+    let builder = Pool::single("orders", 64).priorities(3).driver(&driver);
+    let builder = builder.rate_limit(5, Duration::from_secs(2));
+    let pool = builder.build_with(|_| drop::<u32>).unwrap();
+    (0..20).for_each(|n| _ = pool.submit(n).unwrap());
+    driver.advance(Duration::from_secs(60));
+    assert_eq!(pool.close_level(2), [0; 0]);
+    let found = [
+        "rate_limit_per_second",
+        "throttled_seconds_total",
+        "closed_levels",
+    ];
+    assert_eq!(
+        found.map(|name| get(&pool, name, &[])),
+        [2.5, 6.0, 1.0].map(Some)
     );
 }
 

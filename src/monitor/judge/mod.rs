@@ -118,6 +118,9 @@ impl Judge {
         }
         let short = stats.saturated > before.saturated
             || now.has_backlog() && (waits_long || stats.queued >= before.queued);
+        // More workers cannot pass a rate limit, or help a sink that is down.
+        let is_throttled = (stats.throttled - before.throttled) * 2 > now.at - self.last.at;
+        let short = short && !is_throttled && stats.sinks_down == 0;
         let unchanged = scaler.clone();
         let (from, to) = (stats.max, scaler.step(now, short));
         if (to, to) == (stats.core, from) {

@@ -264,6 +264,22 @@ fn a_size_set_from_outside_is_kept_within_the_bounds() {
 }
 
 #[test]
+fn a_pool_does_not_grow_against_its_rate_limit_or_a_sink_that_is_down() {
+    let resizes = |throttled: Duration, sinks_down| {
+        let mut pool = Model::new(2, Watch::new().scale(2..=8));
+        let full = |Sample { stats, .. }: &mut Sample| {
+            stats.saturated += 10;
+            stats.throttled += throttled;
+            stats.sinks_down = sinks_down;
+        };
+        (0..4).flat_map(|_| pool.tick(full)).count()
+    };
+    assert_eq!(resizes(SECOND / 10, 0), 2);
+    assert_eq!(resizes(SECOND, 0), 0);
+    assert_eq!(resizes(Duration::ZERO, 1), 0);
+}
+
+#[test]
 fn a_closing_pool_is_not_resized() {
     let mut pool = Model::new(2, Watch::new().scale(1..=16));
     pool.now.closing = true;
