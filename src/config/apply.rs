@@ -2,15 +2,16 @@
 
 use std::{fmt::Debug, time::Duration};
 
-use super::{Capacity, Config};
+use super::{Capacity, Config, RateLimit};
+use crate::engine::settings::check_rate_limit;
 use crate::{BuildError, Remote, Stats};
 
 impl Config {
     /// Applies this config to a live pool that was built from `current`, or last given it.
     ///
     /// `workers`, `core`, `max` and `keep_alive` can change. So can `capacity` in a pool that was
-    /// built with `max_capacity`, and `max_wait` in one that was built with a `max_wait`. A key that
-    /// is left out returns to its default, so the pool ends as if it had been built from this config.
+    /// built with `max_capacity`, and `max_wait` or `rate_limit` in one that was built with that. A key
+    /// that is left out returns to its default, except `rate_limit`, which cannot be removed.
     ///
     /// # Errors
     ///
@@ -24,17 +25,23 @@ impl Config {
             };
         }
         keys! {
-            live: workers core max keep_alive capacity max_wait;
+            live: workers core max keep_alive capacity max_wait rate_limit;
             fixed: name max_capacity max_bytes lazy_start eager_growth wait pin stack_size max_batch
                 tick_every record_latency sample_latency after_panic priorities reserve delays
-                deadlines max_wait_for shed policy batch;
+                deadlines max_wait_for shed policy batch capacity_for start_paused;
         }
         // The rest is checked against the pool itself, which catches the wrong `current`.
         unchanged("name", &self.name.as_str(), &pool.name(), NEW_POOL)?;
         let before = pool.stats();
         let capacity = self.capacity_to_set(current, &before)?;
         let max_wait = self.max_wait_to_set(current, &before)?;
-        let (core, max) = self.sizes()?;
+        let rate_limit = self.rate_limit_to_set(current, &before)?;
+        let names_sizes = |config: &Self| config.workers.or(config.core).or(config.max).is_some();
+        let (core, max) = match names_sizes(self) || names_sizes(current) {
+            true => self.sizes()?,
+            // The default is not always the CPUs: a pool that conflates has one worker.
+            false => (before.core, before.max),
+        };
 
         // A pool that cannot be resized refuses even the sizes that it has.
         if (core, max) != (before.core, before.max) {
@@ -49,6 +56,7 @@ impl Config {
             return Err(error);
         }
         pool.set_keep_alive(self.keep_alive);
+        rate_limit.map_or(Ok(()), |limit| pool.set_rate_limit(limit.tasks, limit.per))?;
         max_wait.map_or(Ok(()), |wait| pool.set_max_wait(wait))
     }
 
@@ -72,6 +80,30 @@ impl Config {
         };
         let problem = format!("it must be at least {floor} and at most `max_capacity`, {most}");
         Err(BuildError::new("capacity", value, problem))
+    }
+
+    fn rate_limit_to_set(
+        &self,
+        current: &Self,
+        pool: &Stats,
+    ) -> Result<Option<RateLimit>, BuildError> {
+        // While the key stays as it is, a limit that the program has set stays too.
+        if self.rate_limit == current.rate_limit {
+            return Ok(None);
+        }
+        let Some(limit @ RateLimit { tasks, per }) = self.rate_limit else {
+            let problem = "a live pool cannot lose its rate limit; raise it instead";
+            return Err(BuildError::new("rate_limit", "not set", problem));
+        };
+        if pool.rate_limit.is_none() {
+            let problem = "it can change only in a pool that was built with a `rate_limit`";
+            return Err(BuildError::new(
+                "rate_limit",
+                format!("{tasks} per {per:?}"),
+                problem,
+            ));
+        }
+        check_rate_limit(tasks, per).map(|()| Some(limit))
     }
 
     fn max_wait_to_set(

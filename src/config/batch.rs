@@ -30,6 +30,13 @@ pub struct BatchConfig {
     /// How long a batch is retried.
     #[serde(default, with = "key::retry_for", skip_serializing_if = "is_default")]
     pub retry_for: Option<Duration>,
+    /// How long a batch is retried whole, before it is halved.
+    #[serde(
+        default,
+        with = "key::isolate_after",
+        skip_serializing_if = "is_default"
+    )]
+    pub isolate_after: Option<Duration>,
     /// The pause before each retry, or before the first if there is a `max_pause`.
     #[serde(default, with = "key::pause", skip_serializing_if = "is_default")]
     pub pause: Option<Duration>,
@@ -94,6 +101,7 @@ impl BatchConfig {
         let b = Batch::new(self.size);
         let b = with(b, self.linger, Batch::linger);
         let b = with(b, self.retry_for, Batch::retry_for);
+        let b = with(b, self.isolate_after, Batch::isolate_after);
         Ok(with(b, self.pause, |b, first| {
             b.backoff(backoff(first, self.max_pause))
         }))

@@ -57,19 +57,21 @@ impl Config {
         in_caller: Option<InCaller<T>>,
         weigh: Option<impl Fn(&T) -> usize + Send + Sync + 'static>,
     ) -> Result<Builder<T, Box<dyn Policy<T>>>, BuildError> {
-        let (core, max) = self.sizes()?;
+        self.sizes()?;
         let b = Pool::builder(self.name.as_str())
             .keep_alive(self.keep_alive)
             .lazy_start(self.lazy_start)
+            .start_paused(self.start_paused)
             .eager_growth(self.eager_growth)
             .wait(self.wait)
             .record_latency(self.record_latency)
             .delays(self.delays)
             .deadlines(self.deadlines);
-        let b = match self.workers {
-            Some(workers) => b.workers(workers),
-            None => b.core(core).max(max),
-        };
+        // Only the sizes that are set, since other defaults depend on whether they are.
+        let b = with(b, self.workers, Builder::workers);
+        let b = with(b, self.core, Builder::core);
+        let b = with(b, self.max, Builder::max);
+        let b = with(b, self.batch, |b, _| b.for_sinks_only());
         let b = match self.capacity {
             Capacity::Bounded(capacity) => b.capacity(capacity),
             Capacity::Unbounded => b.unbounded(),
@@ -89,6 +91,12 @@ impl Config {
         let b = with(b, &self.reserve, |b, (&level, &n)| b.reserve(level, n));
         let b = with(b, &self.max_wait_for, |b, (&level, &wait)| {
             b.max_wait_for(level, wait)
+        });
+        let b = with(b, &self.capacity_for, |b, (&level, &n)| {
+            b.capacity_for(level, n)
+        });
+        let b = with(b, self.rate_limit, |b, limit| {
+            b.rate_limit(limit.tasks, limit.per)
         });
         let b = with(b, self.pin.clone(), Builder::pin);
         let b = with(b, self.stack_size, Builder::stack_size);

@@ -8,7 +8,7 @@ use serde::{
     de::{self, Error, IntoDeserializer, Unexpected, Visitor, value::MapAccessDeserializer},
 };
 
-use super::{BatchConfig, Capacity, PolicyConfig, Shed};
+use super::{BatchConfig, Capacity, PolicyConfig, RateLimit, Shed};
 use crate::{AfterPanic, Wait};
 
 /// Makes a `#[serde(with)]` module for each key. It puts the key's name in every error, which
@@ -36,7 +36,7 @@ keys! {
     tick_every record_latency priorities delays deadlines max_wait shed target interval policy
     spin_then_park timeout attempts pause max_pause one_in threshold window cool_down min_submits
     probes max_capacity max_bytes sample_latency after_panic reserve max_wait_for at_random
-    batch size linger retry_for
+    batch size linger retry_for isolate_after start_paused capacity_for rate_limit tasks per
 }
 
 pub(super) fn read<'de, T: Value, D: Deserializer<'de>>(
@@ -84,7 +84,8 @@ plain_values!(
     String,
     Vec<usize>,
     Shed,
-    BatchConfig
+    BatchConfig,
+    RateLimit
 );
 
 /// Gives a [`Value`] to code that wants `Deserialize`.

@@ -66,6 +66,13 @@ pub struct Config {
     /// The tasks that may wait.
     #[serde(with = "key::capacity")]
     pub capacity: Capacity,
+    /// By priority level, the most tasks of that level that may wait.
+    #[serde(
+        default,
+        with = "key::capacity_for",
+        skip_serializing_if = "is_default"
+    )]
+    pub capacity_for: BTreeMap<u8, usize>,
     /// The most that [`apply`](Self::apply) can raise `capacity` to.
     #[serde(
         default,
@@ -83,6 +90,13 @@ pub struct Config {
     /// Start core workers as tasks arrive.
     #[serde(default, with = "key::lazy_start", skip_serializing_if = "is_default")]
     pub lazy_start: bool,
+    /// Begin nothing before `resume`.
+    #[serde(
+        default,
+        with = "key::start_paused",
+        skip_serializing_if = "is_default"
+    )]
+    pub start_paused: bool,
     /// Start workers up to `max` before queueing.
     #[serde(
         default,
@@ -147,6 +161,9 @@ pub struct Config {
     /// Shed tasks while the queue stays slow.
     #[serde(default, with = "key::shed", skip_serializing_if = "is_default")]
     pub shed: Option<Shed>,
+    /// The most tasks that begin in any span of a period.
+    #[serde(default, with = "key::rate_limit", skip_serializing_if = "is_default")]
+    pub rate_limit: Option<RateLimit>,
     /// The policies for a full pool. Each gets what the one before it hands back.
     #[serde(default = "default_policy", with = "key::policy")]
     pub policy: Vec<PolicyConfig>,
@@ -164,10 +181,12 @@ impl Config {
             core: None,
             max: None,
             capacity,
+            capacity_for: BTreeMap::new(),
             max_capacity: None,
             max_bytes: None,
             keep_alive: default_keep_alive(),
             lazy_start: false,
+            start_paused: false,
             eager_growth: false,
             wait: Wait::default(),
             pin: None,
@@ -184,6 +203,7 @@ impl Config {
             max_wait: None,
             max_wait_for: BTreeMap::new(),
             shed: None,
+            rate_limit: None,
             policy: default_policy(),
             batch: None,
         }
@@ -210,6 +230,26 @@ pub enum Capacity {
     Bounded(usize),
     /// As many as memory holds.
     Unbounded,
+}
+
+/// The arguments of [`Builder::rate_limit`](crate::Builder::rate_limit).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct RateLimit {
+    /// The most tasks that begin.
+    #[serde(with = "key::tasks")]
+    pub tasks: u32,
+    /// The period.
+    #[serde(with = "key::per")]
+    pub per: Duration,
+}
+
+impl RateLimit {
+    /// No more than `tasks` begin in any span of `per`.
+    pub fn new(tasks: u32, per: Duration) -> Self {
+        Self { tasks, per }
+    }
 }
 
 /// The arguments of [`Builder::shed`](crate::Builder::shed).

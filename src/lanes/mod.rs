@@ -200,6 +200,12 @@ impl<T, P> Lanes<T, P> {
         self.pools().try_for_each(|pool| pool.set_max_wait(wait))
     }
 
+    /// [`Remote::set_rate_limit`] for every lane, each of which has that limit to itself.
+    pub fn set_rate_limit(&self, tasks: u32, per: Duration) -> Result<(), BuildError> {
+        self.pools()
+            .try_for_each(|pool| pool.set_rate_limit(tasks, per))
+    }
+
     /// The [`stop_cause`](Remote::stop_cause) of the first lane that has one. A panic stops only its
     /// own lane.
     pub fn stop_cause(&self) -> Option<&str> {

@@ -53,6 +53,10 @@ impl<T: Send + 'static, P: Policy<T>> Builder<T, P> {
         H: Handler<T>,
         E: Into<Box<dyn Error + Send + Sync>>,
     {
+        if self.draft.needs_sinks {
+            let problem = "it is for the sinks of `build_batched`, and this pool has handlers";
+            return Err(BuildError::new("batch", "a table", problem));
+        }
         self.start(move |worker| factory(worker).map(OneByOne).map_err(E::into))
     }
 

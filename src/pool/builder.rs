@@ -274,6 +274,13 @@ impl<T, P, K> Builder<T, P, K> {
         self
     }
 
+    /// Refuses a build for handlers, which would ignore a config's `batch`.
+    #[cfg(feature = "config")]
+    pub(crate) fn for_sinks_only(mut self) -> Self {
+        self.draft.needs_sinks = true;
+        self
+    }
+
     pub(crate) fn with_policy<Q>(self, policy: Q) -> Builder<T, Q, K> {
         Builder {
             draft: self.draft,

@@ -19,6 +19,8 @@ pub(super) struct Draft {
     pub(super) keep_alive: Duration,
     pub(super) after_panic: Option<AfterPanic>,
     pub(super) max_batch: Option<usize>,
+    /// Whether it comes from a config that has a `batch`.
+    pub(super) needs_sinks: bool,
     /// Kept so that an error can name the setting that the user wrote.
     workers: Option<usize>,
     pins: Option<Vec<usize>>,
@@ -34,6 +36,7 @@ impl Draft {
             keep_alive: Duration::from_secs(60),
             after_panic: None,
             max_batch: None,
+            needs_sinks: false,
             workers: None,
             pins: None,
         }

@@ -199,3 +199,31 @@ fn a_pool_that_cannot_be_resized_still_takes_new_limits() {
     apply("workers = 1\ncapacity = 8").unwrap();
     assert_eq!(pool.stats().capacity, Some(8));
 }
+
+#[test]
+fn a_rate_limit_that_cannot_apply_changes_nothing() {
+    let limit = |tasks| format!("rate_limit = {{ tasks = {tasks}, per = '1s' }}");
+    for (before, after, cause) in [
+        (String::new(), limit(5), "built with"),
+        (limit(5), String::new(), "raise it"),
+        (limit(5), limit(0), "at least 1"),
+    ] {
+        let current = config(&format!("{CURRENT}\n{before}"));
+        let pool = current.builder().unwrap().build().unwrap();
+        let limit = pool.stats().rate_limit;
+        let new = config(&format!("workers = 3\ncapacity = 8\n{after}"));
+        let error = new.apply(&pool, &current).unwrap_err();
+        assert_eq!(error.setting(), "rate_limit");
+        assert!(error.to_string().contains(cause), "{error}");
+        assert_eq!((pool.stats().max, pool.stats().rate_limit), (2, limit));
+    }
+}
+
+#[test]
+fn a_conflating_pool_keeps_its_one_worker_if_the_file_names_no_size() {
+    let config = config("capacity = 8");
+    let builder = config.builder().unwrap().conflate(4, |_: &u8| Some(0));
+    let pool = builder.build_with(|_| drop).unwrap();
+    config.apply(&pool, &config).unwrap();
+    assert_eq!(pool.stats().max, 1);
+}

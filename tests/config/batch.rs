@@ -72,3 +72,16 @@ fn what_a_batch_lacks_is_named() {
         assert_eq!(error.setting(), key);
     }
 }
+
+#[test]
+fn a_task_that_always_draws_a_retry_is_isolated() {
+    let sent_alone = |keys| calls(keys, &[0, 1]).iter().any(|call| call.1 == [1]);
+    assert!(sent_alone("size = 2, isolate_after = '5s'"));
+    assert!(!sent_alone("size = 2"));
+}
+
+#[test]
+fn a_pool_of_handlers_does_not_ignore_a_batch() {
+    let builder = config("capacity = 1\nbatch.size = 2").builder().unwrap();
+    assert_eq!(builder.build().unwrap_err().setting(), "batch");
+}

@@ -14,6 +14,9 @@ pub(crate) const EVERY_KEY: &str = r#"
     capacity = "unbounded"
     keep_alive = "1m 30s"
     lazy_start = true
+    start_paused = true
+    capacity_for = { 0 = 100 }
+    rate_limit = { tasks = 100, per = "1s" }
     eager_growth = true
     wait = { spin_then_park = "50us" }
     pin = [0]
@@ -33,7 +36,7 @@ pub(crate) const EVERY_KEY: &str = r#"
     max_wait = "1.5s"
     shed = { target = "5ms", interval = "100ms" }
     policy = ["abort", "discard_oldest"]
-    batch = { size = 9, max_bytes = 99, linger = "1s", retry_for = "never", pause = "1ms", max_pause = "1s" }
+    batch = { size = 9, max_bytes = 99, linger = "1s", retry_for = "never", isolate_after = "1m", pause = "1ms", max_pause = "1s" }
 "#;
 
 #[test]
@@ -118,6 +121,9 @@ fn an_error_names_the_key_and_the_value_in_any_format() {
         ("batch = { linger = '1s' }", "batch", "size"),
         ("batch = { size = 1, linger = 200 }", "linger", "200"),
         ("batch = { size = 1, lingre = '1s' }", "lingre", "linger"),
+        ("rate_limit = { tasks = 100 }", "rate_limit", "per"),
+        ("rate_limit = { tasks = -1, per = '1s' }", "tasks", "-1"),
+        ("rate_limit = '100/s'", "rate_limit", "100/s"),
         ("policy = 'dorp'", "policy", "dorp"),
         ("policy = ['abort', 7]", "policy", "7"),
     ] {

@@ -2,7 +2,7 @@
 
 use ringpool::Driver;
 
-use crate::{config, format::EVERY_KEY};
+use crate::{common::PATIENCE, config, format::EVERY_KEY};
 
 const PAGE: &str = include_str!("../../docs/configuration.md");
 
@@ -13,7 +13,14 @@ fn every_toml_block_builds_a_pool() {
     for block in blocks {
         let (text, _) = block.split_once("```").unwrap();
         // On a clock that stands still, so that a short `max_wait` cannot pass.
-        let builder = config(text).builder().unwrap();
+        let config = config(text);
+        let builder = config.builder().unwrap();
+        if let Ok(batch) = config.batch() {
+            let pool = builder.build_batched(batch, |_| |_: &[_]| Ok(())).unwrap();
+            pool.execute(|| ()).unwrap();
+            assert!(pool.flush(PATIENCE));
+            continue;
+        }
         let pool = builder.driver(&Driver::new()).build().unwrap();
         assert_eq!(pool.spawn(|| 42).unwrap().join().unwrap(), 42);
     }

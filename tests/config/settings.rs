@@ -18,14 +18,15 @@ struct Paused {
 fn paused(text: &str) -> Paused {
     let (driver, lost) = (Driver::new(), Log::new());
     let log = lost.clone();
-    let builder = config(&format!("workers = 1\n{text}")).builder().unwrap();
+    let builder = config(&format!("workers = 1\nstart_paused = true\n{text}"))
+        .builder()
+        .unwrap();
     let builder = builder
         .driver(&driver)
         .on_loss(move |task, why| log.push((task, why)));
     let pool = builder
         .build_with(|_| |task| assert_ne!(task, u32::MAX))
         .unwrap();
-    pool.pause();
     Paused { pool, driver, lost }
 }
 
@@ -41,6 +42,31 @@ fn a_reserve_keeps_room_and_evict_lower_takes_only_a_lower_task() {
         .map(|(task, priority)| pool.submit_with(task, level(priority)).is_ok());
     assert_eq!(got_in, [true, false, true, true, true, false]);
     assert_eq!(lost.items(), [(1, Loss::Evicted)]);
+}
+
+#[test]
+fn a_level_has_a_capacity_of_its_own() {
+    let Paused { pool, .. } =
+        paused("capacity = 'unbounded'\npriorities = 2\ncapacity_for = { 0 = 2 }");
+    let got_in = [0, 0, 0, 1, 1, 1].map(|priority| pool.submit_with(0, level(priority)).is_ok());
+    assert_eq!(got_in, [true, true, false, true, true, true]);
+}
+
+#[test]
+fn a_rate_limit_paces_the_pool_and_changes_live() {
+    let text = |tasks| format!("capacity = 100\nrate_limit = {{ tasks = {tasks}, per = '1s' }}");
+    let Paused { pool, driver, .. } = paused(&text(3));
+    (0..100).for_each(|n| _ = pool.submit(n).unwrap());
+    pool.resume();
+    driver.advance(Duration::from_millis(1500));
+    assert_eq!(pool.stats().completed, 6);
+
+    let [current, new] = [3, 10].map(|tasks| config(&format!("workers = 1\n{}", text(tasks))));
+    new.apply(&pool, &current).unwrap();
+    driver.advance(Duration::from_secs(2));
+    let before = pool.stats().completed;
+    driver.advance(Duration::from_secs(2));
+    assert_eq!(pool.stats().completed - before, 20);
 }
 
 #[test]

@@ -3,7 +3,7 @@ use std::thread;
 use std::time::Duration;
 
 use ringpool::policy::{Block, Discard};
-use ringpool::{Admission, Job, Lanes, Loss, Reason, State};
+use ringpool::{Admission, Driver, Job, Lanes, Loss, Reason, State};
 
 use crate::common::{Log, PATIENCE, assert_ledger, wait_until};
 use crate::{hold, key_of};
@@ -131,4 +131,29 @@ fn a_worker_does_not_wait_for_the_other_lanes() {
         Ok((false, false))
     );
     latch.open();
+}
+
+#[test]
+fn lanes_start_paused_and_each_has_a_rate_limit_that_can_change() {
+    let (driver, second) = (Driver::new(), Duration::from_secs(1));
+    let builder = Lanes::builder("paced", 2).capacity(100).driver(&driver);
+    let lanes = builder
+        .start_paused(true)
+        .rate_limit(3, second)
+        .build()
+        .unwrap();
+    for lane in (0..200).map(|n| lanes.lane_at(n % 2)) {
+        lane.execute(|| ()).unwrap();
+    }
+    let ran_in = |span| {
+        let before = lanes.stats().completed;
+        driver.advance(span);
+        lanes.stats().completed - before
+    };
+    assert_eq!(ran_in(second), 0);
+    lanes.resume();
+    assert_eq!(ran_in(second / 2), 6);
+    lanes.set_rate_limit(10, second).unwrap();
+    driver.advance(2 * second);
+    assert_eq!(ran_in(second), 20);
 }
