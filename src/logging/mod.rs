@@ -96,7 +96,10 @@ impl<T: Send + 'static, P: Policy<T>> LogWriter<T, P> {
     #[inline]
     fn send(&self, line: T) {
         let pool = &self.pool.0;
-        if DOING.get() != Doing::Nothing || pool.is_called_from_within() {
+        if DOING.get() != Doing::Nothing
+            || SERVED.get() == pool.id()
+            || pool.is_called_from_within()
+        {
             return self.divert(&line);
         }
         let _outer = Doing::Serving.begin();
@@ -138,6 +141,12 @@ impl<T, P> fmt::Debug for LogWriter<T, P> {
 /// sink's own thread. It is for a thread that works for a sink, such as one of its HTTP client.
 pub fn divert_this_thread() {
     DOING.set(Doing::Serving);
+}
+
+/// Like [`divert_this_thread`], but only for the writers of one pool, which must outlive the thread.
+#[cfg(feature = "spill")]
+pub(crate) fn divert_this_thread_from(pool: &crate::Remote) {
+    SERVED.set(pool.id());
 }
 
 /// One event on its way to a [`LogWriter`]. However many writes it takes, it is submitted whole when
@@ -204,6 +213,8 @@ enum Doing {
 
 thread_local! {
     static DOING: Cell<Doing> = const { Cell::new(Doing::Nothing) };
+    /// The pool whose spill this thread runs, if any.
+    static SERVED: Cell<usize> = const { Cell::new(0) };
 }
 
 impl Doing {

@@ -88,6 +88,13 @@ impl Remote {
         self.1.longest(workers, self.now())
     }
 
+    /// Unique among the pools that exist.
+    #[cfg(feature = "tracing")]
+    #[inline]
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     /// The name that the pool was built with.
     pub fn name(&self) -> &str {
         &self.0.settings().name

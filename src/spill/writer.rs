@@ -33,6 +33,8 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Writer<T> {
     /// Drops the link last, so that the store is closed before the pool terminates.
     pub(super) fn run(mut self, link: Link<T>) {
         self.shared.parker.register();
+        #[cfg(feature = "tracing")]
+        crate::logging::divert_this_thread_from(&link.remote());
         let error = self.serve(&link).err();
         let cause = error.as_ref().map(Error::to_string).unwrap_or_default();
         if error.is_some() {

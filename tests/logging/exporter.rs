@@ -20,9 +20,14 @@ async fn post(request: reqwest::RequestBuilder, lines: &[String]) -> Result<(), 
         .body(lines.concat());
     let response = request.send().await.map_err(Failure::retry)?;
     let status = response.status();
+    let wait = response.headers().get("retry-after");
+    let wait = wait.and_then(|seconds| seconds.to_str().ok()?.parse().ok());
     match status.as_u16() {
         200..300 => Ok(()),
         400 | 413 | 422 => Err(Failure::permanent(status)),
-        _ => Err(Failure::retry(status)),
+        _ => Err(Failure::retry_after(
+            Duration::from_secs(wait.unwrap_or(0)),
+            status,
+        )),
     }
 }

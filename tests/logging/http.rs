@@ -28,7 +28,8 @@ fn the_manuals_exporter_retries_splits_and_does_not_send_its_clients_events() {
                 if status == 204 {
                     body.lines().for_each(|line| store.push(line.to_owned()));
                 }
-                let wait = Header::from_bytes("Retry-After", "0").unwrap();
+                let wait =
+                    Header::from_bytes("Retry-After", if nth == 0 { "1" } else { "0" }).unwrap();
                 request
                     .respond(Response::empty(status).with_header(wait))
                     .unwrap();
@@ -38,10 +39,12 @@ fn the_manuals_exporter_retries_splits_and_does_not_send_its_clients_events() {
         let pool = exporter(format!("http://127.0.0.1:{port}")).unwrap();
         let writer = ringpool::logging::LogWriter::new(&pool).divert_to(|_| ());
         tracing::dispatcher::set_global_default(crate::bare(&writer)).unwrap();
+        let start = std::time::Instant::now();
         for line in ["one", "bad", "two"] {
             tracing::info!("{line}");
         }
         assert!(pool.flush(PATIENCE));
+        assert!(start.elapsed() >= Duration::from_secs(1));
         assert_eq!(stored.items(), ["one", "two"]);
         assert_eq!(pool.stats().submitted, 3);
         assert!(writer.diverted() > 0, "the client logs its connections");

@@ -157,6 +157,25 @@ fn a_thread_that_works_for_a_sink_is_diverted_alone() {
 }
 
 #[test]
+#[cfg(feature = "spill")]
+fn a_dead_letter_hook_that_logs_makes_no_more_dead_letters() {
+    use ringpool::spill::{RedbStore, Spill};
+
+    alone(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let store = RedbStore::open(folder.path().join("spill")).unwrap();
+        let spill = Spill::keyless(store)
+            .max_attempts(1)
+            .on_dead_letter(|_| info!("dead"));
+        let rig = Rig::install(Pool::single("log", 8).policy(spill), || panic!("bad"));
+        info!("one");
+        wait_until("the hook has logged", || rig.diverted.len() > 0);
+        assert_eq!(rig.diverted.items(), ["dead\n"]);
+        assert_eq!(rig.pool.stats().submitted, 1);
+    });
+}
+
+#[test]
 fn an_event_of_several_writes_is_one_task() {
     let pool = Pool::single("log", 8)
         .build_with(|_| drop::<Vec<u8>>)
