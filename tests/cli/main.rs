@@ -9,6 +9,7 @@ mod replay;
 mod report;
 mod spill;
 mod sweep;
+mod throttle;
 mod times;
 mod tools;
 mod traces;

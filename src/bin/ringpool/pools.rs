@@ -9,10 +9,10 @@ use std::{
 use encoding_rs_io::DecodeReaderBytes;
 use ringpool::{
     BuildError,
-    config::{Capacity, Config, PolicyConfig},
+    config::{Capacity, Config, PolicyConfig, RateLimit},
 };
 
-use crate::failure::Failure;
+use crate::{failure::Failure, units};
 
 const POLICIES: &str = "abort, block, caller-runs, discard, discard-oldest";
 
@@ -46,6 +46,9 @@ pub(crate) struct Pools {
     #[arg(help = format!("{POLICIES}; others need --config [default: abort]"))]
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = policy)]
     policy: Vec<PolicyConfig>,
+    /// The most tasks that begin in any span of a period, such as 100/s or 50/200ms
+    #[arg(long, value_name = "N/TIME", value_delimiter = ',', value_parser = units::rate_limit)]
+    rate_limit: Vec<RateLimit>,
 }
 
 impl Pools {
@@ -98,6 +101,9 @@ impl Pools {
         let all = vary(all, &self.capacity, |c, &n| {
             c.capacity = Capacity::Bounded(n)
         });
+        let all = vary(all, &self.rate_limit, |c, &limit| {
+            c.rate_limit = Some(limit)
+        });
         vary(all, &self.policy, |c, policy| {
             c.policy = vec![policy.clone()]
         })
@@ -149,6 +155,21 @@ pub(crate) fn workers(count: usize) -> String {
     format!("{count} worker{}", if count == 1 { "" } else { "s" })
 }
 
+/// The tasks a second that the rate limit allows in the long run.
+pub(crate) fn most_rate(config: &Config) -> f64 {
+    // The build refuses a limit with a zero in it, and says why.
+    let limit = config.rate_limit.filter(|limit| limit.tasks > 0);
+    limit.map_or(f64::INFINITY, |limit| {
+        f64::from(limit.tasks) / limit.per.as_secs_f64()
+    })
+}
+
+/// The rate limit, to follow the other parts of a pool's name.
+pub(crate) fn rate_limit(config: &Config) -> String {
+    let text = |limit: RateLimit| format!(", {} per {}", limit.tasks, units::time(limit.per));
+    config.rate_limit.map(text).unwrap_or_default()
+}
+
 fn describe(config: &Config) -> Result<String, BuildError> {
     let workers = match config.sizes()? {
         (core, max) if core == max => workers(max),
@@ -164,7 +185,8 @@ fn describe(config: &Config) -> Result<String, BuildError> {
     } else {
         policies.join(" or ")
     };
-    Ok(format!("{workers}, {capacity}, {policy}"))
+    let limit = rate_limit(config);
+    Ok(format!("{workers}, {capacity}{limit}, {policy}"))
 }
 
 #[cfg(test)]

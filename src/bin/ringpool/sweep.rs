@@ -16,7 +16,7 @@ use crate::{
     units,
 };
 
-/// The rate rises in this many equal steps to what the workers can serve.
+/// The rate rises in this many equal steps to what the pool can serve.
 const STEPS: f64 = 8.0;
 /// The search ends when the rates on either side of the knee are within this factor.
 const RESOLUTION: f64 = 1.03;
@@ -82,7 +82,7 @@ struct Sweep<'a> {
     args: &'a Args,
     config: Config,
     goals: Goals,
-    /// The rate at which every worker is always busy.
+    /// The rate at which every worker is always busy, or else the rate limit.
     ceiling: f64,
     tasks: usize,
 }
@@ -96,6 +96,7 @@ impl<'a> Sweep<'a> {
             )));
         }
         let workers = pools::most_workers(&config)?;
+        let ceiling = (workers as f64 / args.service.as_secs_f64()).min(pools::most_rate(&config));
         Ok(Self {
             args,
             config,
@@ -103,7 +104,7 @@ impl<'a> Sweep<'a> {
                 loss: Some(args.max_loss),
                 p99_wait: Some(args.max_p99.unwrap_or(args.service * 10)),
             },
-            ceiling: workers as f64 / args.service.as_secs_f64(),
+            ceiling,
             tasks: args
                 .tasks
                 .map_or(workers.saturating_mul(200).clamp(5_000, 200_000), |n| {
@@ -191,7 +192,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer, Failure> {
     );
     let finding = match knee {
         Some(rate) => format!(
-            "The knee is at {}/s, {} of the {}/s that the workers can serve. {beyond}",
+            "The knee is at {}/s, {} of the {}/s that the pool can serve. {beyond}",
             units::figure(rate),
             units::percent(rate / sweep.ceiling),
             units::figure(sweep.ceiling)

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::fmt::friendly::SpanParser;
+use ringpool::config::RateLimit;
 
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     SpanParser::new()
@@ -16,6 +17,26 @@ pub(crate) fn positive(text: &str) -> Result<f64, String> {
         .ok()
         .filter(|n: &f64| n.is_finite() && *n > 0.0);
     number.ok_or_else(|| "give a number above 0".to_owned())
+}
+
+/// Tasks in a period, as `100/s` or `50/200ms`.
+pub(crate) fn rate_limit(text: &str) -> Result<RateLimit, String> {
+    let limit = text.split_once('/').and_then(|(tasks, per)| {
+        let (tasks, per) = (tasks.trim().parse().ok()?, per.trim());
+        let one = if per.starts_with(char::is_alphabetic) {
+            "1"
+        } else {
+            ""
+        };
+        Some(RateLimit::new(
+            tasks,
+            duration(&format!("{one}{per}")).ok()?,
+        ))
+    });
+    let limit = limit.filter(|limit| limit.tasks > 0 && !limit.per.is_zero());
+    limit.ok_or_else(|| {
+        "give whole tasks and a period, both above 0, such as 100/s or 50/200ms".to_owned()
+    })
 }
 
 /// A share of the arrivals, as `0.01` or `1%`.

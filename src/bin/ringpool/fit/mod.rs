@@ -4,7 +4,7 @@ mod search;
 
 use std::{collections::BTreeSet, time::Duration};
 
-use ringpool::config::{Capacity, Config};
+use ringpool::config::{Capacity, Config, RateLimit};
 use serde_json::json;
 
 use crate::{
@@ -34,6 +34,9 @@ pub(crate) struct Args {
     /// The most capacity allowed [default: any]
     #[arg(long, value_name = "N")]
     max_capacity: Option<usize>,
+    /// The most tasks that may begin in any span of a period, such as 100/s or 50/200ms
+    #[arg(long, value_name = "N/TIME", value_parser = units::rate_limit)]
+    rate_limit: Option<RateLimit>,
     /// The pool's name in the printed config
     #[arg(long, default_value = "pool")]
     name: String,
@@ -53,10 +56,12 @@ impl Fit<'_> {
     fn run(&self, size: Size) -> Result<Run<'_>, Failure> {
         let mut config = Config::new(&self.args.name, Capacity::Bounded(size.capacity));
         (config.core, config.max) = (Some(size.workers), Some(size.workers));
+        config.rate_limit = self.args.rate_limit;
         let name = format!(
-            "{}, capacity {}",
+            "{}, capacity {}{}",
             pools::workers(size.workers),
-            size.capacity
+            size.capacity,
+            pools::rate_limit(&config)
         );
         Run::new(name, config, &self.trace.arrivals)
     }

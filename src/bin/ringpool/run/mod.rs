@@ -120,7 +120,12 @@ fn estimate_length(config: &Config, workers: usize, arrivals: &[Arrival]) -> Dur
         Capacity::Bounded(n) if !keeps_all => (n as f64 / arrivals.len() as f64).min(1.0),
         _ => 1.0,
     };
+    let paced = units::divide(
+        Duration::from_secs(arrivals.len() as u64),
+        pools::most_rate(config) / kept,
+    );
     end.max(units::divide(work, workers as f64 / kept))
+        .max(paced)
         .saturating_add(longest_pause)
 }
 

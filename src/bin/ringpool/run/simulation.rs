@@ -58,6 +58,7 @@ impl Simulation {
         let mut config = run.config.clone();
         (config.wait, config.pin, config.stack_size) = (Wait::Park, None, None);
         (config.tick_every, config.record_latency) = (None, false);
+        config.start_paused = false;
         let pool = config
             .builder_with_inline(in_caller)
             .and_then(|pool| pool.driver(&driver).build_with(move |_| in_worker.clone()))
