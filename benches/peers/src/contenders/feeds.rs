@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use ringpool::{Feed, Pool, Wait};
+use ringpool::policy::{Abort, Policy};
+use ringpool::{Batch, Feed, Pool, Wait};
 
 use super::{CAPACITY, Contender, Sender, ours};
 use crate::measures::Measure;
@@ -26,6 +27,34 @@ pub fn feeds<M: Measure>(
         let feeds = (0..measure.threads().producers).map(|_| pool.feed(capacity).map(Staged::new));
         measure.run(feeds.collect::<Result<Vec<_>, _>>()?, span)
     })
+}
+
+/// A feed in a pool with other settings, each beside a bare one.
+pub fn configured<M: Measure>(measure: M) -> [Contender<M::Output>; 4] {
+    let spinning = || ours::builder::<M::Task>(1).wait(Wait::Spin);
+    let run = move |feed: Feed<M::Task>, span| measure.run(vec![Staged::new(feed)], span);
+    [
+        Contender::new("under a boxed policy", move |span| {
+            let pool = ours::start(spinning().policy(Box::new(Abort) as Box<dyn Policy<M::Task>>))?;
+            run(pool.feed(CAPACITY)?, span)
+        }),
+        Contender::new("into `build_batched`, of 512", move |span| {
+            let sink = |tasks: &[M::Task]| {
+                tasks.iter().for_each(|task| task.run());
+                Ok(())
+            };
+            let pool = spinning().build_batched(Batch::new(512), move |_| sink)?;
+            run(pool.feed(CAPACITY)?, span)
+        }),
+        Contender::new("`priorities(2)`, at the top level", move |span| {
+            let pool = ours::start(spinning().priorities(2))?;
+            run(pool.feed_at(1, CAPACITY)?, span)
+        }),
+        Contender::new("`priorities(2)`, at the lower level", move |span| {
+            let pool = ours::start(spinning().priorities(2))?;
+            run(pool.feed(CAPACITY)?, span)
+        }),
+    ]
 }
 
 /// `submit_from` on the shared ring of a spinning pool.

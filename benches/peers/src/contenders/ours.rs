@@ -1,11 +1,12 @@
 //! ringpool itself.
 
 use std::ops::Range;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
 use ringpool::policy::Policy;
-use ringpool::{Builder, Executor, Job, Pool, Wait};
+use ringpool::{Builder, Driver, Executor, Job, Pool, State, Wait};
 
 use super::{CAPACITY, Contender, Sender};
 use crate::measures::Measure;
@@ -33,6 +34,20 @@ pub fn typed<M: Measure, P: Policy<M::Task>>(
 
 pub fn spinning<M: Measure>(measure: M) -> Contender<M::Output> {
     typed("ringpool, spinning", measure, |pool| pool.wait(Wait::Spin))
+}
+
+/// A pool whose worker is stepped by a thread of the program's own.
+pub fn driven<M: Measure>(measure: M) -> Contender<M::Output> {
+    Contender::new("ringpool, `Driver::real_time`", move |span| {
+        let driver = Driver::real_time();
+        let pool = start(builder(1).driver(&driver))?;
+        thread::scope(|scope| {
+            scope.spawn(|| while driver.step() || pool.state() != State::Terminated {});
+            let result = measure.run_shared(&pool, span);
+            pool.shutdown();
+            result
+        })
+    })
 }
 
 pub fn defaults<M: Measure>(measure: M) -> Contender<M::Output> {

@@ -11,6 +11,7 @@ use disruptor::wait_strategies::WaitStrategy;
 use disruptor::{
     BusySpin, BusySpinWithSpinLoopHint, Producer, SingleConsumerBarrier, SingleProducer,
 };
+use nexus_queue::spsc;
 use rtrb::{Consumer, RingBuffer};
 
 use super::{CAPACITY, Contender, Sender, queues};
@@ -19,11 +20,14 @@ use crate::tasks::Task;
 use crate::threads;
 
 /// The beginnings of their names.
-pub const NAMES: &[&str] = &["single-producer disruptor", "rtrb"];
+pub const NAMES: &[&str] = &["single-producer disruptor", "rtrb", "nexus-queue"];
 
 /// Each of them in each of its forms. Which is best depends on the measure and the CPU.
 pub fn all<M: Measure>(measure: M) -> impl Iterator<Item = Contender<M::Output>> {
-    disruptor(measure).into_iter().chain(rtrb(measure))
+    disruptor(measure)
+        .into_iter()
+        .chain(rtrb(measure))
+        .chain(nexus(measure))
 }
 
 /// The single-producer Disruptor under each of its busy spins.
@@ -62,23 +66,42 @@ impl<T: Task> Sender<T> for SingleProducer<T, SingleConsumerBarrier> {
 
 /// rtrb, read a task or a chunk at a time, with and without a pause instruction between polls.
 pub fn rtrb<M: Measure>(measure: M) -> [Contender<M::Output>; 4] {
+    let ring = RingBuffer::new;
     [
-        polling("rtrb, pop", run_one, false, measure),
-        polling("rtrb, pop, pausing", run_one, true, measure),
-        polling("rtrb, chunks", run_chunk, false, measure),
-        polling("rtrb, chunks, pausing", run_chunk, true, measure),
+        polling("rtrb, pop", ring, run_one, false, measure),
+        polling("rtrb, pop, pausing", ring, run_one, true, measure),
+        polling("rtrb, chunks", ring, run_chunk, false, measure),
+        polling("rtrb, chunks, pausing", ring, run_chunk, true, measure),
     ]
 }
 
+/// nexus-queue's single-producer ring, likewise. It has no batches.
+pub fn nexus<M: Measure>(measure: M) -> [Contender<M::Output>; 2] {
+    let ring = spsc::ring_buffer;
+    let run = |consumer: &mut spsc::Consumer<M::Task>| consumer.pop().map(M::Task::run).is_some();
+    [
+        polling("nexus-queue", ring, run, false, measure),
+        polling("nexus-queue, pausing", ring, run, true, measure),
+    ]
+}
+
+impl<T: Task> Sender<T> for spsc::Producer<T> {
+    #[inline]
+    fn offer(&mut self, task: T) -> bool {
+        self.push(task).is_ok()
+    }
+}
+
 /// `poll` says whether it found a task.
-fn polling<M: Measure>(
+fn polling<M: Measure, P: Sender<M::Task> + 'static, C: Send + 'static>(
     name: &'static str,
-    poll: impl Fn(&mut Consumer<M::Task>) -> bool + Copy + Send + 'static,
+    ring: fn(usize) -> (P, C),
+    poll: impl Fn(&mut C) -> bool + Copy + Send + 'static,
     pause: bool,
     measure: M,
 ) -> Contender<M::Output> {
     let contender = Contender::new(name, move |span| {
-        let (producer, consumer) = RingBuffer::new(CAPACITY);
+        let (producer, consumer) = ring(CAPACITY);
         let stop = &CachePadded::new(AtomicBool::new(false));
         let work = move || {
             // Out of the boxed closure, so that its cached indices can stay in registers.

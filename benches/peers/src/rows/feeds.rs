@@ -22,6 +22,13 @@ pub fn rows() -> Vec<Row> {
             Nanoseconds,
             singly(HandOff::<1>(Duration::from_micros(10))),
         ),
+        row(
+            "hand-off-64-bytes",
+            "Median hand-off of a 64-byte task, one every 10 µs",
+            Nanoseconds,
+            singly(HandOff::<8>(Duration::from_micros(10))),
+        ),
+        settings(),
         throughput::<5>("40-bytes", "40-byte"),
         throughput::<32>("256-bytes", "256-byte"),
     ]
@@ -31,6 +38,19 @@ fn throughput<const WORDS: usize>(id: &str, size: &str) -> Row {
     let measure = Throughput::<Words<WORDS>, Retrying>::new(Threads::PAIR);
     let title = format!("Throughput of {size} tasks");
     row(id, &title, MillionsPerSecond, singly(measure))
+}
+
+fn settings() -> Row {
+    let measure = Throughput::<Words<1>, Retrying>::new(Threads::PAIR);
+    let bare = feeds::feed(measure).named("a bare feed");
+    let title = "Throughput of `u64` tasks through a feed, with one setting added.";
+    Comparison::new(
+        title,
+        MillionsPerSecond,
+        [bare].into_iter().chain(feeds::configured(measure)),
+    )
+    .against(&["a bare feed"])
+    .row("feeds/settings")
 }
 
 fn singly<M: Measure>(measure: M) -> impl Iterator<Item = Contender<M::Output>> {

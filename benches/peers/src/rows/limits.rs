@@ -30,6 +30,9 @@ pub fn rows() -> Vec<Row> {
         with("`priorities(2)` and `reserve(1, 64)`", |pool| {
             pool.priorities(2).reserve(1, 64)
         }),
+        with("`priorities(2)` and `capacity_for(0, ..)`", |pool| {
+            pool.priorities(2).capacity_for(0, CAPACITY - 64)
+        }),
         with("`max_capacity`, of twice the capacity", |pool| {
             pool.max_capacity(2 * CAPACITY)
         }),

@@ -45,6 +45,9 @@ fn row<M: Measure<Output = f64>>(id: &str, what: &str, unit: Unit, measure: M) -
         with("`deadlines`", |pool| pool.deadlines(true)),
         with("`max_wait`", |pool| pool.max_wait(NEVER)),
         with("`shed`", |pool| pool.shed(NEVER, NEVER)),
+        with("`rate_limit`, not reached", |pool| {
+            pool.rate_limit(u32::MAX, Duration::from_secs(1))
+        }),
         with("`eager_growth`", |pool| pool.eager_growth(true)),
         with("`unbounded`", |pool| pool.unbounded()),
         carrying(

@@ -37,6 +37,13 @@ pub fn rows() -> Vec<Row> {
         .against(single::NAMES)
         .row("spinning/round-trip"),
         Comparison::new(
+            "Median round trip of a `u64`, to a worker's own thread and to a loop that steps a driver.",
+            Nanoseconds,
+            [ours::spinning(RoundTrip), ours::driven(RoundTrip)],
+        )
+        .against(&["ringpool, spinning"])
+        .row("spinning/driver"),
+        Comparison::new(
             "An accepted submit, while the worker is busy.",
             Nanoseconds,
             submitting(Accepted),
