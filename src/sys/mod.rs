@@ -1,6 +1,7 @@
 //! What the engine needs from the system: atomics, time, threads, CPUs, and catching panics.
 
 pub(crate) mod affinity;
+pub(crate) mod aligned;
 pub(crate) mod fork;
 pub(crate) mod panic;
 pub(crate) mod runtime;

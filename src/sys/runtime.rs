@@ -139,6 +139,7 @@ impl Runtime {
         self.virtual_now().unwrap_or_else(|| self.time_of(now()))
     }
 
+    #[inline(always)]
     pub(crate) fn has_come(&self, time: u64) -> bool {
         time != NEVER && self.now() >= time
     }

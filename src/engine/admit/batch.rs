@@ -49,10 +49,14 @@ impl<T> Engine<T> {
             }
             permit.accepted.bump();
             pushed += 1;
+            if Q::RING && permit.may_be_near_full() {
+                break;
+            }
         }
         // Pace here. Left to `offer`, the next task would find a slot that a worker has freed
         // meanwhile, so the submitter would never see a full queue there and spin.
-        let has_caught_up = pushed < most && permit.ends_long_run() && !ctl.can_grow();
+        let has_caught_up =
+            pushed < most && !(Q::RING && pushed > 0) && permit.ends_long_run() && !ctl.can_grow();
         let spin = has_caught_up.then(|| self.end_run(&permit));
         drop(permit);
         self.wake_workers(pushed);

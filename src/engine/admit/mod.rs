@@ -19,6 +19,7 @@ use super::ledger::counters::{Admissions, Counter};
 use super::lifecycle::ctl::Snapshot;
 use super::lifecycle::gate;
 use super::lifecycle::shutdown::TerminationGuard;
+use super::queue::pacing::LOOK_AHEAD;
 use super::queue::{Aside, Entry, Meta, Placed, Queue, dispatch};
 use super::sleep::Claim;
 use crate::sys::sync::spin_for;
@@ -276,6 +277,11 @@ impl<T> Engine<T> {
                 return Ok(());
             }
             task = match queue.push(task, meta, Aside::NONE) {
+                Ok(Placed::Ready) if Q::RING && permit.may_be_near_full() => {
+                    let placed = self.look_ahead(&permit);
+                    self.finish(permit, attempt, placed);
+                    return Ok(());
+                }
                 Ok(placed) => {
                     self.finish(permit, attempt, placed);
                     return Ok(());
@@ -407,6 +413,25 @@ impl<T> Engine<T> {
         self.report_outside(permit, || {
             _ = self.hooks.end(older, &Ending::Lost(Loss::Superseded))
         });
+    }
+
+    /// Finds out how much room a ring has. Right behind the workers, a submitter waits for each slot
+    /// and so is never refused: it must see that coming.
+    #[cold]
+    fn look_ahead(&self, permit: &Permit<'_>) -> Placed<T> {
+        let capacity = self.settings.capacity.unwrap_or_default();
+        let (pacing, room) = (
+            self.settings.pacing(Some(capacity)),
+            capacity.saturating_sub(self.queue.ready_len()),
+        );
+        // In a smaller ring it would look at every task.
+        let is_worthwhile = pacing.is_close(LOOK_AHEAD as usize);
+        let has_moved = permit.note_room(if is_worthwhile { room as u64 } else { u64::MAX });
+        if is_worthwhile && has_moved && pacing.is_close(room) {
+            Placed::NearlyFull
+        } else {
+            Placed::Ready
+        }
     }
 
     /// Wakes a worker, and lets the workers pull ahead if this submitter has caught up with them.

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::Sampler;
 use crate::engine::queue::Meta;
-use crate::engine::queue::pacing::SHORTEST_RUN;
+use crate::engine::queue::pacing::{LOOK_AHEAD, SHORTEST_RUN};
 use crate::engine::settings::MAX_LEVELS;
 use crate::sys::sync::{AtomicU64, AtomicUsize, Backoff, barrier};
 
@@ -57,6 +57,8 @@ impl ByLevel {
 pub(crate) struct Admissions {
     pub(crate) accepted: Counter,
     pub(crate) saturated: Counter,
+    /// The count of accepted tasks at which a ring would be full if no worker took any, for pacing.
+    full_at: Counter,
     /// Tasks that took another's room, for pacing.
     pub(crate) displacing: Counter,
     /// The count of placed tasks when the submitter last looked at the clock, for pacing.
@@ -82,6 +84,19 @@ impl Admissions {
     #[inline]
     pub(crate) fn ends_long_run(&self) -> bool {
         self.placed() >= self.run_began_at.get() + SHORTEST_RUN
+    }
+
+    /// Whether the submitter may be about to catch up with the workers, on a ring.
+    #[inline(always)]
+    pub(crate) fn may_be_near_full(&self) -> bool {
+        self.accepted.get() + LOOK_AHEAD >= self.full_at.get()
+    }
+
+    /// Notes the room in a ring, and says whether the workers have made some since the last time.
+    pub(crate) fn note_room(&self, room: u64) -> bool {
+        self.full_at
+            .raise_to(self.accepted.get().saturating_add(room))
+            > 0
     }
 
     /// Begins the next run, and returns the tasks and the nanoseconds of this one.

@@ -36,7 +36,7 @@ pub(crate) struct Conflating<S> {
     /// How often each key has moved. It changes under both the key's lock and that of `back`.
     moves: Box<[AtomicU64]>,
     /// How many keyless tasks there have been. It changes under the lock of `back`.
-    keyless: AtomicU64,
+    keyless: CachePadded<AtomicU64>,
     limits: Limits,
 }
 
@@ -52,7 +52,7 @@ impl<S> Conflating<S> {
             back: line(),
             cells: (0..keys).map(|_| SpinLock::new(None)).collect(),
             moves: (0..keys).map(|_| 0.into()).collect(),
-            keyless: 0.into(),
+            keyless: CachePadded::default(),
             limits: Limits::new(settings),
         })
     }
@@ -88,7 +88,7 @@ impl<S> Conflating<S> {
                 return Err(task);
             };
             self.append(|| {
-                self.keyless.fetch_add(1, Relaxed);
+                self.keyless.store(self.keyless.load(Relaxed) + 1, Relaxed);
                 Token::Keyless(S::pack(task, meta))
             });
             return Ok(placed);

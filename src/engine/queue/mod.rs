@@ -66,6 +66,8 @@ pub(crate) enum Placed<T> {
 pub(crate) trait Queue<T> {
     /// Whether it stores no [`Meta`], so that code compiled for it can leave all of that out.
     const BARE: bool = false;
+    /// Whether it is one ring, which knows how full it is only by a look at the workers' end.
+    const RING: bool = false;
     /// Whether it conflates, and so needs each task's key.
     const KEYED: bool = false;
 

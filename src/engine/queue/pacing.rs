@@ -19,6 +19,8 @@ const LONGEST: u64 = 4_000;
 const BACKLOG: usize = 512;
 /// How many tasks a submitter places between two spins, at least.
 pub(crate) const SHORTEST_RUN: u64 = 32;
+/// How many slots short of a ring's last known end a submitter looks again.
+pub(crate) const LOOK_AHEAD: u64 = 64;
 /// How many tasks make a stream, as opposed to a burst.
 const SHORTEST_STREAM: u64 = 64;
 /// A worker that has had no run for this many nanoseconds has seen the end of its stream.

@@ -23,6 +23,7 @@ impl<S> Ring<S> {
 
 impl<T, S: Slot<T>> Queue<T> for Ring<S> {
     const BARE: bool = S::BARE;
+    const RING: bool = true;
 
     #[inline(always)]
     fn push(&self, task: T, meta: &mut Meta, aside: Aside) -> Result<Placed<T>, T> {

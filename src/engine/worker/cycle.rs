@@ -141,7 +141,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
     pub(super) fn take(
         &mut self,
         place: Place,
-        pop: impl FnOnce(&mut Self, Snapshot) -> Option<Entry<T>>,
+        pop: &mut impl FnMut(&mut Self, Snapshot) -> Option<Entry<T>>,
     ) -> Result<Option<Entry<T>>, Interrupt> {
         let (taking, ctl) = self.begin_taking(place)?;
         Ok(pop(self, ctl).inspect(|_| taking.took(1)))

@@ -29,14 +29,19 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         let (polls, yields) = self.polling(ctl);
         if !H::BATCHES && engine.settings.levels == 1 && engine.throttle.is_none() {
             // The first task found may begin, so a hand-off need not wait for the rules.
-            let ran = self.cycle(Place::Any, 1, |this, ctl| match this.look(polls)? {
-                Found::Mailbox => this.pop_mailbox(),
-                // SAFETY: the list has not changed since ctl was read, after the taking began.
-                Found::Feed(index) if !ctl.interrupts() => unsafe {
-                    this.pop_feed(this.feeds.ring(index))
+            let ran = self.cycle(
+                Place::Any,
+                1,
+                #[inline(always)]
+                |this, ctl| match this.look(polls)? {
+                    Found::Mailbox => this.pop_mailbox(),
+                    // SAFETY: the list has not changed since ctl was read, after the taking began.
+                    Found::Feed(index) if !ctl.interrupts() => unsafe {
+                        this.pop_feed(this.feeds.ring(index))
+                    },
+                    _ => None,
                 },
-                _ => None,
-            })?;
+            )?;
             if ran > 0 {
                 self.idle_since = None;
                 return Ok(Step::Again);

@@ -123,7 +123,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
             return Ok(self.watch(ctl, |_| set_up_at));
         }
         for _ in 0..waiting {
-            let Some(entry) = self.take(Place::Any, |this, _| this.pop_best(None))? else {
+            let Some(entry) = self.take(Place::Any, &mut |this, _| this.pop_best(None))? else {
                 return Ok(self.give_way());
             };
             self.pass_on_wake_ups(Place::Any);

@@ -66,7 +66,12 @@ impl<'e, T: 'static, H: Consumer<T>> Worker<'e, T, H> {
 
     #[inline(never)]
     fn run_from(&mut self, queue: &impl Queue<T>, most: usize) -> Result<usize, Interrupt> {
-        self.cycle(Place::Queue, most, |this, _| this.pop_shared(queue))
+        self.cycle(
+            Place::Queue,
+            most,
+            #[inline(always)]
+            |this, _| this.pop_shared(queue),
+        )
     }
 
     /// Runs up to `most` tasks, each the most important of all, while that is `above` a level.

@@ -25,6 +25,7 @@ pub(crate) use self::streak::Streak;
 pub(crate) use self::turns::Turns;
 use super::{Entry, Meta, check_memory};
 use crate::error::BuildError;
+use crate::sys::aligned::Aligned;
 use crate::sys::prefetch;
 use crate::sys::sync::{AtomicBool, AtomicU64, UnsafeCell, barrier};
 
@@ -45,7 +46,7 @@ pub(crate) struct FeedRing<T> {
     bell: usize,
     priority: u8,
     /// A power of two of them, and at least `capacity`.
-    slots: Box<[UnsafeCell<MaybeUninit<T>>]>,
+    slots: Aligned<UnsafeCell<MaybeUninit<T>>>,
     /// When each slot's task was sent, if the pool asks. `tail` and `head` guard them.
     times: Box<[std::sync::atomic::AtomicU64]>,
     capacity: u64,
@@ -95,7 +96,7 @@ impl<T> FeedRing<T> {
         let slots = 0..capacity.next_power_of_two();
         check_memory::<(T, u64)>("feed", slots.len(), 1)?;
         barrier::prepare();
-        let empty = |_| UnsafeCell::new(MaybeUninit::uninit());
+        let empty = || UnsafeCell::new(MaybeUninit::uninit());
         Ok(Self {
             tail: CachePadded::default(),
             cursor: CachePadded::default(),
@@ -106,7 +107,7 @@ impl<T> FeedRing<T> {
             is_polled: AtomicBool::new(true),
             bell,
             priority,
-            slots: slots.clone().map(empty).collect(),
+            slots: Aligned::new(slots.len(), empty),
             times: slots.filter(|_| keeps_times).map(|_| 0.into()).collect(),
             capacity: capacity as u64,
         })
