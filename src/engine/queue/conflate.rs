@@ -8,6 +8,7 @@
 //! so each side has a lock of its own. Locks are taken in the order `front`, a cell, `back`.
 
 use std::collections::VecDeque;
+use std::ptr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -18,6 +19,10 @@ use super::spin_lock::SpinLock;
 use super::{Aside, Entry, IsDead, Limits, Meta, Placed, Queue, Size, Victims, check_memory};
 use crate::engine::settings::Settings;
 use crate::error::BuildError;
+use crate::sys::prefetch_for_write;
+
+/// How many tokens ahead a submitter prefetches.
+const AHEAD: usize = 24;
 
 enum Token<S> {
     Keyless(S),
@@ -61,18 +66,22 @@ impl<S> Conflating<S> {
         matches!(*token, Token::Key(key, moves) if moves != self.moves[key as usize].load(Relaxed))
     }
 
-    /// Adds the token that `make` gives under the lock.
+    /// Adds a token to `back`, which the caller has locked.
     #[inline(always)]
-    fn append(&self, make: impl FnOnce() -> Token<S>) {
-        self.back.with(|back| {
-            let token = make();
-            if back.len() == back.capacity() {
-                back.retain(|token| !self.is_stale(token));
-                // Only an unbounded line can be more than half full now.
-                back.reserve(back.len());
-            }
-            back.push_back(token);
-        });
+    fn append(&self, back: &mut VecDeque<Token<S>>, token: Token<S>) {
+        if back.len() == back.capacity() {
+            self.compact(back);
+        }
+        back.push_back(token);
+        // The next locked instruction waits for this store, so its line must be here already.
+        (back.back()).inspect(|&last| prefetch_for_write(ptr::from_ref(last).wrapping_add(AHEAD)));
+    }
+
+    #[cold]
+    fn compact(&self, back: &mut VecDeque<Token<S>>) {
+        back.retain(|token| !self.is_stale(token));
+        // Only an unbounded line can be more than half full now.
+        back.reserve(back.len());
     }
 
     /// Places a task. If it needs room, it gives up `held` for it.
@@ -81,34 +90,49 @@ impl<S> Conflating<S> {
     where
         S: Slot<T>,
     {
-        let take_room = || self.limits.take(0, Size::of_task(0), held, aside.size());
         let key = meta.key;
         let Some(cell) = self.cells.get(key as usize) else {
-            let Some(placed) = take_room() else {
-                return Err(task);
-            };
-            self.append(|| {
-                self.keyless.store(self.keyless.load(Relaxed) + 1, Relaxed);
-                Token::Keyless(S::pack(task, meta))
-            });
-            return Ok(placed);
+            return self.back.with(
+                #[inline(always)]
+                |back| {
+                    let Some(placed) = self.limits.take_under_lock(held, aside.size()) else {
+                        return Err(task);
+                    };
+                    self.keyless.store(self.keyless.load(Relaxed) + 1, Relaxed);
+                    self.append(back, Token::Keyless(S::pack(task, meta)));
+                    Ok(placed)
+                },
+            );
         };
-        cell.with(|cell| {
-            let (moves, keyless) = (&self.moves[key as usize], self.keyless.load(Relaxed));
-            let Some((older, placed_at)) = cell.take() else {
-                let Some(placed) = take_room() else {
+        cell.with(
+            #[inline(always)]
+            |cell| {
+                let (moves, keyless) = (&self.moves[key as usize], self.keyless.load(Relaxed));
+                let placed = match cell.take() {
+                    None => self.back.with(
+                        #[inline(always)]
+                        |back| {
+                            let placed = self.limits.take_under_lock(held, aside.size())?;
+                            self.append(back, Token::Key(key, moves.load(Relaxed)));
+                            Some(placed)
+                        },
+                    ),
+                    Some((older, placed_at)) => {
+                        if placed_at != keyless {
+                            self.back.with(|back| {
+                                self.append(back, Token::Key(key, moves.fetch_add(1, Relaxed) + 1));
+                            });
+                        }
+                        Some(Placed::Replacing(older.unpack()))
+                    }
+                };
+                let Some(placed) = placed else {
                     return Err(task);
                 };
                 *cell = Some((S::pack(task, meta), keyless));
-                self.append(|| Token::Key(key, moves.load(Relaxed)));
-                return Ok(placed);
-            };
-            *cell = Some((S::pack(task, meta), keyless));
-            if placed_at != keyless {
-                self.append(|| Token::Key(key, moves.fetch_add(1, Relaxed) + 1));
-            }
-            Ok(Placed::Replacing(older.unpack()))
-        })
+                Ok(placed)
+            },
+        )
     }
 
     /// Takes out the first task if it is `wanted`, and leaves its room taken.
@@ -121,24 +145,31 @@ impl<S> Conflating<S> {
             entry if wanted(&entry) => Ok(entry),
             Entry { task, mut meta } => Err(S::pack(task, &mut meta)),
         };
-        self.front.with(|front| {
-            loop {
-                if front.is_empty() {
-                    self.back.with(|back| std::mem::swap(front, back));
+        self.front.with(
+            #[inline(always)]
+            |front| {
+                loop {
+                    if front.is_empty() {
+                        self.back.with(|back| std::mem::swap(front, back));
+                    }
+                    let judged = match front.pop_front()? {
+                        Token::Keyless(slot) => Some(judge(slot).map_err(Token::Keyless)),
+                        token @ Token::Key(key, _) => self.cells[key as usize].with(
+                            #[inline(always)]
+                            |cell| {
+                                let (slot, placed_at) = cell.take_if(|_| !self.is_stale(&token))?;
+                                let kept =
+                                    judge(slot).map_err(|slot| *cell = Some((slot, placed_at)));
+                                Some(kept.map_err(|()| token))
+                            },
+                        ),
+                    };
+                    if let Some(judged) = judged {
+                        return judged.map_err(|token| front.push_front(token)).ok();
+                    }
                 }
-                let judged = match front.pop_front()? {
-                    Token::Keyless(slot) => Some(judge(slot).map_err(Token::Keyless)),
-                    token @ Token::Key(key, _) => self.cells[key as usize].with(|cell| {
-                        let (slot, placed_at) = cell.take_if(|_| !self.is_stale(&token))?;
-                        let kept = judge(slot).map_err(|slot| *cell = Some((slot, placed_at)));
-                        Some(kept.map_err(|()| token))
-                    }),
-                };
-                if let Some(judged) = judged {
-                    return judged.map_err(|token| front.push_front(token)).ok();
-                }
-            }
-        })
+            },
+        )
     }
 }
 

@@ -149,6 +149,30 @@ impl Limits {
         held: Size,
         aside: Size,
     ) -> Option<Placed<T>> {
+        self.take_by(level, wanted, held, aside, |total, old, new| {
+            total.compare_exchange(old, new, SeqCst, Relaxed).is_ok()
+        })
+    }
+
+    /// [`take`](Self::take) for one task, without its locked instruction. Every submitter must call
+    /// it under the same lock.
+    #[inline(always)]
+    pub(super) fn take_under_lock<T>(&self, held: Size, aside: Size) -> Option<Placed<T>> {
+        self.take_by(0, Size::of_task(0), held, aside, |total, _, new| {
+            total.store(new, Release);
+            true
+        })
+    }
+
+    #[inline(always)]
+    fn take_by<T>(
+        &self,
+        level: usize,
+        wanted: Size,
+        held: Size,
+        aside: Size,
+        exchange: impl Fn(&AtomicU64, u64, u64) -> bool,
+    ) -> Option<Placed<T>> {
         let slots = (self.capacity() - self.reserved_above[level % MAX_LEVELS]) as u64;
         let mut looked_full = false;
         let fits = |used: u64, wanted, held, aside, limit| {
@@ -159,7 +183,7 @@ impl Limits {
             known_returned,
         } = &*self.taken;
         loop {
-            // SeqCst: pairs with the exchange below, which makes room if it gives up more than it
+            // SeqCst: pairs with the exchange in `take`, which makes room if it gives up more than it
             // takes. It also makes `known` no older than the value that the last taker went by, so
             // that the difference fits its fields.
             let taken = total.load(SeqCst);
@@ -177,7 +201,7 @@ impl Limits {
             {
                 let next = taken.wrapping_add(self.pack(wanted));
                 let next = next.wrapping_sub(self.pack(held));
-                if total.compare_exchange(taken, next, SeqCst, Relaxed).is_ok() {
+                if exchange(total, taken, next) {
                     let is_crowded = looked_full
                         && self
                             .pacing

@@ -88,10 +88,13 @@ impl<T> Priority<T> {
     /// Stores a task that is in its level's share, if it gets room under the shared limits too.
     #[inline(always)]
     fn place(&self, task: T, meta: &mut Meta, held: Size, aside: Aside) -> Result<Placed<T>, T> {
-        let take = |limits: &Limits| {
-            limits.take(meta.level(), Size::of_task(meta.bytes), held, aside.size())
+        let placed = match &self.limits {
+            Some(limits) => {
+                limits.take(meta.level(), Size::of_task(meta.bytes), held, aside.size())
+            }
+            None => Some(Placed::Ready),
         };
-        let Some(placed) = self.limits.as_ref().map_or(Some(Placed::Ready), take) else {
+        let Some(placed) = placed else {
             return Err(task);
         };
         if meta.is_delayed()

@@ -63,8 +63,10 @@ impl<T: Len> SpinLock<T> {
             return Err(edit);
         }
         // SAFETY: this thread holds the lock.
-        let (result, len) =
-            (self.value).with_mut(|value| unsafe { (edit(&mut *value), (*value).len()) });
+        let (result, len) = (self.value).with_mut(
+            #[inline(always)]
+            |value| unsafe { (edit(&mut *value), (*value).len()) },
+        );
         // Release: pairs with the next exchange.
         self.state.store(len * 2, Release);
         Ok(result)
