@@ -2,8 +2,8 @@
 
 use std::any::Any;
 use std::cell::Cell;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock, Weak};
 use std::{fmt, ptr};
 
@@ -106,6 +106,9 @@ pub(crate) struct Hooks<T> {
     pub(crate) key: Option<Inspect<T, Option<usize>>>,
     pub(crate) batch: Option<BatchRules<T>>,
     pub(crate) deferred_in_memory: Callbacks,
+    /// Whether the policy has a spill, and whether every task goes through that. Set by the build.
+    pub(crate) has_store: AtomicBool,
+    pub(crate) stores_all: AtomicBool,
     /// Weak, since a policy's link owns the engine.
     pub(crate) holders: Mutex<Vec<Weak<dyn Holder<T>>>>,
     /// [`Job::within`], kept here so that code without a `T: 'static` bound can lose a task.
@@ -123,6 +126,8 @@ impl<T: 'static> Hooks<T> {
             key: None,
             batch: None,
             deferred_in_memory: Callbacks::default(),
+            has_store: AtomicBool::new(false),
+            stores_all: AtomicBool::new(false),
             holders: Mutex::default(),
             as_job: Job::within,
             panics: AtomicU64::new(0),
@@ -187,6 +192,14 @@ impl<T> Hooks<T> {
         self.deferred_in_memory
             .iter()
             .for_each(|hook| self.call(hook));
+    }
+
+    pub(crate) fn has_store(&self) -> bool {
+        self.has_store.load(Relaxed)
+    }
+
+    pub(crate) fn stores_all(&self) -> bool {
+        self.stores_all.load(Relaxed)
     }
 
     pub(crate) fn panics(&self) -> u64 {

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::{Compose, Pending, Policy, Verdict};
-use crate::Job;
+use super::{Compose, Link, Pending, Policy, Verdict};
+use crate::{BuildError, Job};
 
 /// Returns the task to the caller. The default.
 ///
@@ -133,6 +133,15 @@ impl<T> Policy<T> for DiscardOldest {
     #[inline]
     fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
         task.evict_oldest().or_else(Pending::discard)
+    }
+
+    fn attach(&mut self, link: &Link<T>) -> Result<(), BuildError> {
+        if link.0.hooks.has_store() {
+            let problem =
+                "after a spill it would drop the newest task; use `Spill::drop_oldest(true)`";
+            return Err(BuildError::new("policy", "DiscardOldest", problem));
+        }
+        Ok(())
     }
 
     fn screens(&self) -> bool {

@@ -16,6 +16,8 @@ mod forward;
 mod link;
 mod order;
 mod pending;
+#[cfg(feature = "spill")]
+mod porch;
 mod retry;
 mod retry_later;
 mod route;
@@ -31,6 +33,8 @@ pub use self::forward::Forward;
 pub use self::link::Link;
 pub use self::order::KeepsOrder;
 pub use self::pending::{Pending, Room, Settled, Verdict};
+#[cfg(feature = "spill")]
+pub(crate) use self::porch::{Porch, Prepared};
 pub use self::retry::Retry;
 pub use self::retry_later::RetryLater;
 pub use self::route::Route;
@@ -72,7 +76,8 @@ pub trait Policy<T>: Send + Sync + 'static {
     /// Can keep a task out of a pool that has room. Runs before every submit, of any kind.
     ///
     /// On `Err`, `submit` passes the task to [`on_full`](Self::on_full) with that reason, and it
-    /// cannot be offered to the pool from there. The methods that never ask the policy refuse it.
+    /// cannot be offered to the pool from there. The other methods refuse it, unless it is kept out
+    /// by a spill that stores every task. They then call `on_full` too, where only that can take it.
     #[inline]
     fn screen(&self, task: &T) -> Result<(), Reason> {
         let _ = task;

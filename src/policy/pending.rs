@@ -3,6 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use super::Policy;
@@ -77,6 +78,12 @@ impl Settled<'_> {
 pub trait Room<T>: Send + Sync {
     /// Defers the task as soon as there is room. Hands it back after `timeout`, or at a shutdown.
     fn wait<'a>(&self, task: Pending<'a, T>, timeout: Duration) -> Verdict<'a, T>;
+
+    /// Has `waker` woken when there may be room for `task`. `false` if it cannot.
+    fn wake_on_room(&self, task: &T, waker: &Waker) -> bool {
+        let _ = (task, waker);
+        false
+    }
 }
 
 /// A task that the pool has not taken.
@@ -110,6 +117,8 @@ pub struct Pending<'a, T> {
     reason: Reason,
     /// Whether a screen has barred it from the pool.
     screened: bool,
+    /// Whether its submit asks no policy, so that only a store may take it.
+    is_for_store: bool,
     room: Option<Arc<dyn Room<T>>>,
 }
 
@@ -133,6 +142,7 @@ impl<'a, T> Pending<'a, T> {
             options: dated.as_ref().unwrap_or(options),
             reason,
             screened,
+            is_for_store: false,
             room: None,
         };
         let asks = reason == Reason::Saturated || screened && reason != Reason::Closing;
@@ -154,6 +164,63 @@ impl<'a, T> Pending<'a, T> {
                 Err(Rejected::new(pending.take(), pending.reason))
             }
         }
+    }
+
+    /// For the submits that ask no policy: has a spill that stores every task take one that it has
+    /// screened. If that is full, `wait` is given the task and the room to wait for. The caller counts
+    /// a refusal.
+    #[inline(never)]
+    pub(crate) fn resolve_by_store(
+        engine: &Engine<T>,
+        policy: &(impl Policy<T> + ?Sized),
+        refused: Rejected<T>,
+        options: &Options,
+        wait: impl for<'b> FnOnce(Pending<'b, T>, &dyn Room<T>) -> Verdict<'b, T>,
+    ) -> Result<(), Rejected<T>> {
+        if refused.reason() != Reason::Backlog || !engine.hooks.stores_all() || is_nested_too_deep()
+        {
+            return Err(refused);
+        }
+        let (task, options) = (refused.into_inner(), &engine.dated(*options));
+        if let Err(reason) = engine.check_fits(&task, options) {
+            return Err(Rejected::new(task, reason));
+        }
+        let pending = Pending {
+            engine,
+            task: Some(task),
+            options,
+            reason: Reason::Backlog,
+            screened: true,
+            is_for_store: true,
+            room: None,
+        };
+        let verdict = policy
+            .on_full(pending)
+            .or_else(|pending| match pending.room.clone() {
+                Some(room) => wait(pending, &*room),
+                None => Err(pending),
+            });
+        match verdict {
+            Ok(_) => {
+                engine.ledger.count(Event::Stored);
+                Ok(())
+            }
+            Err(mut pending) => Err(Rejected::new(pending.take(), pending.reason)),
+        }
+    }
+
+    /// Like [`defer`](Self::defer), for a spill.
+    #[cfg(feature = "spill")]
+    #[inline]
+    pub(crate) fn store(
+        mut self,
+        keep: impl FnOnce(T) -> Result<(), (T, Reason)>,
+    ) -> Verdict<'a, T> {
+        let is_for_store = std::mem::take(&mut self.is_for_store);
+        self.defer(keep).map(Settled::stored).map_err(|mut task| {
+            task.is_for_store = is_for_store;
+            task
+        })
     }
 
     /// The task.
@@ -219,6 +286,7 @@ impl<'a, T> Pending<'a, T> {
     /// on one of the pool's workers, which may be what has to make that room.
     pub fn wait(self, timeout: Duration) -> Verdict<'a, T> {
         if self.screened
+            && !self.is_for_store
             && let Some(room) = self.room.clone()
             && !self.engine.is_own_worker()
         {
@@ -330,7 +398,7 @@ impl<'a, T> Pending<'a, T> {
     ) -> Verdict<'a, T> {
         // The pool may have closed while an earlier policy held the task.
         self.reason = self.engine.unless_closing(self.reason);
-        if self.reason == Reason::Closing {
+        if self.reason == Reason::Closing || self.is_for_store {
             return Err(self);
         }
         match attempt(self.engine, self.take(), self.options) {

@@ -3,11 +3,12 @@
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use crate::engine::Engine;
 use crate::engine::admit::Attempt;
 use crate::engine::admit::wait::{Offered, Waiter};
-use crate::policy::Policy;
+use crate::policy::{Pending, Policy};
 use crate::sys::wake::Wake;
 use crate::{Loss, Options, Reason, Rejected};
 
@@ -60,11 +61,34 @@ impl<'a, T> SubmitFuture<'a, T> {
 }
 
 impl<T: 'static> SubmitFuture<'_, T> {
+    /// Gives a screened task to the spill, if every task goes through one.
+    fn store(&mut self, refused: Rejected<T>, waker: &Waker) -> Poll<Result<(), Rejected<T>>> {
+        let mut waits = false;
+        let stored = Pending::resolve_by_store(
+            self.engine,
+            self.policy,
+            refused,
+            &self.options,
+            |task, room| {
+                waits = room.wake_on_room(task.task(), waker);
+                // Room may have been made before the waker was there.
+                room.wait(task, Duration::ZERO)
+            },
+        );
+        match stored {
+            Err(full) if waits && full.reason() == Reason::SpillFull => {
+                self.task = Some(full.into_inner());
+                Poll::Pending
+            }
+            outcome => Poll::Ready(outcome),
+        }
+    }
+
     fn attempt(&mut self, mut task: T, waker: &Waker) -> Poll<Result<(), Rejected<T>>> {
         let engine = self.engine;
         if !self.waiter.is_waiting() {
             if let Err(reason) = self.policy.screen(&task) {
-                return Poll::Ready(Err(Rejected::new(task, engine.unless_closing(reason))));
+                return self.store(Rejected::new(task, engine.unless_closing(reason)), waker);
             }
             match engine.offer_with(task, &self.options, Attempt::First) {
                 Err(full) if full.reason() == Reason::Saturated => task = full.into_inner(),

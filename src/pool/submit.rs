@@ -221,9 +221,28 @@ impl<T, P: Policy<T>> Submitter<T, P> {
                 let options = options.unwrap_or(&const { Options::new() });
                 self.engine.wait_to_offer(full.into_inner(), options, wait)
             }
-            (Err(Refusal::Screened(refused) | Refusal::ByPool(refused)), _) => Err(refused),
+            (Err(Refusal::Screened(refused)), _) => self.store(refused, options, wait),
+            (Err(Refusal::ByPool(refused)), _) => Err(refused),
         };
         outcome.map_err(|refused| self.hand_back(refused))
+    }
+
+    /// Gives a screened task to the spill, if every task goes through one.
+    #[inline(never)]
+    fn store(
+        &self,
+        refused: Rejected<T>,
+        options: Option<&Options>,
+        wait: Option<Duration>,
+    ) -> Result<(), Rejected<T>> {
+        let (engine, options) = (&*self.engine, options.unwrap_or(&const { Options::new() }));
+        Pending::resolve_by_store(engine, &self.policy.0, refused, options, |task, room| {
+            // A worker may be what has to make that room.
+            match wait.filter(|_| !engine.is_own_worker()) {
+                Some(wait) => room.wait(task, wait),
+                None => Err(task),
+            }
+        })
     }
 
     fn submit_many(&self, tasks: &mut VecDeque<T>) -> Result<(), Reason> {
@@ -243,7 +262,15 @@ impl<T, P: Policy<T>> Submitter<T, P> {
                 }
                 passed -= 1;
             }
-            barred.map_or(Ok(()), |reason| Err(self.engine.unless_closing(reason)))?;
+            if let Some(reason) = barred
+                && let Some(task) = tasks.pop_front()
+                && let refused = Rejected::new(task, self.engine.unless_closing(reason))
+                && let Err(refused) = self.store(refused, None, None)
+            {
+                let reason = refused.reason();
+                tasks.push_front(refused.into_inner());
+                return Err(reason);
+            }
         }
         Ok(())
     }
@@ -397,6 +424,11 @@ impl<T: 'static, P: Policy<T>> Submitter<T, P> {
     /// Opens a [`Feed`] whose tasks all have this [priority](crate::Builder::priorities). A feed of
     /// the highest level is the fastest, since nothing can outrank its tasks.
     pub fn feed_at(&self, level: u8, capacity: usize) -> Result<Feed<T>, BuildError> {
+        if self.engine.hooks.stores_all() {
+            let problem =
+                "its tasks would pass the spill's store by; give the spill `Mode::Overflow`";
+            return Err(BuildError::new("feed", capacity, problem));
+        }
         let screen = self.policy.0.screens().then(|| self.policy.clone() as _);
         let sender = FeedSender::open(&self.engine, level, capacity, screen.is_some())?;
         Ok(Feed::new(sender, screen))

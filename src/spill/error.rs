@@ -73,3 +73,11 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// As much of a task's error as a store keeps.
+pub(super) fn shorten(mut error: String) -> String {
+    const LONGEST: usize = 4096;
+    let end = (0..=LONGEST).rfind(|&at| error.is_char_boundary(at));
+    error.truncate(end.unwrap_or(0));
+    error
+}

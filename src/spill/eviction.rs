@@ -6,10 +6,10 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::codec::{Header, Schema};
-use super::flight::shorten;
+use super::codec::Schema;
+use super::flight::News;
+use super::inbox::Claimed;
 use super::outflow::Outflow;
-use super::store::{Delivery, Outcome};
 use super::{Error, Handle, Usage, backlog};
 use crate::Loss;
 use crate::policy::Link;
@@ -21,6 +21,8 @@ pub(super) struct Eviction<T> {
     pub(super) handle: Handle,
     pub(super) schema: Arc<Schema<T>>,
     pub(super) quota: u64,
+    /// Whether every task in the pool's queue is a stored one.
+    pub(super) owns_queue: bool,
 }
 
 impl<T: Serialize + DeserializeOwned + Send + 'static> Eviction<T> {
@@ -35,8 +37,8 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Eviction<T> {
         }
     }
 
-    /// Gives up records towards `excess`, and says whether there were any. Within a priority, those
-    /// that are claimed already are the older.
+    /// Gives up records towards `excess`, and says whether there were any. Within a priority, the
+    /// oldest are in the pool's queue, the next in the inbox, and the rest in the store.
     fn evict(
         &self,
         mut excess: u64,
@@ -44,47 +46,61 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Eviction<T> {
         outflow: &mut Outflow,
         link: &Link<T>,
     ) -> Result<bool, Error> {
-        let inbox = &self.handle.shared.inbox;
-        let (mut seized, mut found) = (VecDeque::<Delivery>::new(), false);
-        if !inbox.has_priority(0) {
+        let mut waiting = self.handle.shared.inbox.lock();
+        let queued = || link.lowest_queued().filter(|_| self.owns_queue);
+        let (mut seized, mut found) = (VecDeque::<Claimed>::new(), false);
+        let has_lowest = queued() == Some(0) || waiting.lowest_priority() == Some(0);
+        if !has_lowest {
             let average = backlog::stored(usage) / (usage.pending + usage.dead).max(1);
             let count = excess.div_ceil(average.max(1)).min(PAGE);
             seized = outflow.seize(0, count as usize)?.into();
         }
-        let level = match seized.front() {
-            Some(first) => first.record.priority,
-            None if inbox.has_priority(0) => 0,
+        // Past this priority, the store may have a lower one than the others do.
+        let most = match seized.front() {
+            Some(first) => first.rank.priority.0,
+            None if has_lowest => 0,
             None => u8::MAX,
         };
-        while excess > 0
-            && let Some(oldest) = inbox.take_lowest(level).or_else(|| seized.pop_front())
-        {
-            found = true;
-            excess = excess.saturating_sub(self.give_up(&oldest, outflow, link));
+        while excess > 0 {
+            let (claimed, stored) = (waiting.lowest_priority(), seized.front().map(|_| most));
+            let Some(level) = [queued(), claimed, stored]
+                .into_iter()
+                .flatten()
+                .min()
+                .filter(|&level| level <= most)
+            else {
+                break;
+            };
+            let freed = if queued() == Some(level) && link.evict_queued(level) {
+                outflow.read_news()
+            } else if let Some(oldest) = waiting
+                .take(|other| other == level)
+                .or_else(|| seized.pop_front())
+            {
+                outflow.end(&oldest, self.give_up(&oldest, link))
+            } else {
+                0
+            };
+            (excess, found) = (excess.saturating_sub(freed), true);
+            if stored.is_some() && seized.is_empty() {
+                break;
+            }
         }
         for spared in seized {
-            outflow.end(&spared, Outcome::Release);
+            outflow.end(&spared, News::Released);
         }
         Ok(found)
     }
 
-    /// Returns how much of the quota this frees. The loss is reported before the record is deleted,
-    /// so that a crash between the two cannot hide it.
-    fn give_up(&self, delivery: &Delivery, outflow: &mut Outflow, link: &Link<T>) -> u64 {
-        let body = &delivery.record.body;
-        match Header::read(body).and_then(|(header, payload)| self.schema.read(&header, payload)) {
+    /// The loss is reported before the record is deleted, so that a crash between cannot hide it.
+    fn give_up(&self, record: &Claimed, link: &Link<T>) -> News {
+        match self.schema.read_body(&record.delivery.record.body) {
             Ok(task) => {
-                self.handle.shared.counts.dropped.add(1);
                 link.lose(task, Loss::Evicted);
-                outflow.delete(delivery);
-                backlog::stored(Usage::new(1, 0, body.len() as u64))
+                News::Dropped
             }
             // `on_loss` cannot be given it.
-            Err(error) => {
-                let (attempts, error) = (delivery.attempts, shorten(error));
-                outflow.end(delivery, Outcome::Dead { attempts, error });
-                0
-            }
+            Err(error) => News::Dead(error),
         }
     }
 }

@@ -1,6 +1,7 @@
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::shared::{Shared, SharedStore};
@@ -95,7 +96,7 @@ impl Handle {
     /// - [`Lost`](super::ErrorKind::Lost), once: the store has lost tasks that it had confirmed.
     pub fn wait_durable(&self, timeout: Duration) -> Result<(), Error> {
         let mut ticket = 0;
-        if !self.shared.backlog.nothing_staged() {
+        if !self.shared.backlog.nothing_staged() || self.shared.is_evicting.load(SeqCst) {
             if self.shared.parker.wakes_this_thread() {
                 let message = "`wait_durable` was called from a hook on the spill's writer thread, \
                                which cannot wait for itself; call it from another thread";

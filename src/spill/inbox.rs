@@ -1,173 +1,143 @@
-//! Claimed records on their way from the writer to the replayer, and which of them are running.
+//! Claimed records on their way from the writer to the pool, and what the writer tells the replayer.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use super::settings::Settings;
-use super::store::{Delivery, Outcome, Settlement};
+use super::store::Delivery;
+use crate::sys::wake::Wake;
 
-/// How long a task that must run alone is kept apart from a slow one. Without a limit, one task
-/// that hangs would stop the backlog.
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
+/// The writer's name for a record that it holds. It is used again once the record is settled.
+pub(super) type Slot = usize;
+
+#[derive(Debug)]
+pub(super) struct Claimed {
+    pub(super) slot: Slot,
+    /// Without its key, which stays with the writer.
+    pub(super) delivery: Delivery,
+    pub(super) rank: Rank,
+    /// For a record under suspicion, how many like it may be in the pool together. No other stored
+    /// task may be.
+    pub(super) apart: Option<usize>,
+    /// Whether its group has been formed, and whether it is the last of that.
+    pub(super) is_grouped: bool,
+    pub(super) ends_group: bool,
+    /// Whether no more is claimed until some task has ended.
+    pub(super) ends_claim: bool,
+}
+
+/// The least goes first: by priority, and then interrupted records before the others. Among those,
+/// one that was interrupted while it ran alone goes last. If it ends the process, the rest have run;
+/// and if something else keeps ending it, the attempts are not all charged to one task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    pub(super) priority: Reverse<u8>,
+    pub(super) times_alone: Reverse<Option<Reverse<u32>>>,
+}
+
+/// The records that wait, in their order. One stays here until it is in the pool, so whoever has
+/// the lock finds each in one place or the other.
+#[derive(Debug, Default)]
+pub(super) struct Waiting(BTreeMap<Rank, VecDeque<Claimed>>);
+
+impl Waiting {
+    /// The records of the first rank. There is at least one.
+    pub(super) fn first(&mut self) -> Option<&mut VecDeque<Claimed>> {
+        self.0.values_mut().find(|rank| !rank.is_empty())
+    }
+
+    pub(super) fn lowest_priority(&self) -> Option<u8> {
+        let (rank, _) = self.0.iter().rfind(|(_, records)| !records.is_empty())?;
+        Some(rank.priority.0)
+    }
+
+    /// Takes the first record whose priority is `wanted`.
+    pub(super) fn take(&mut self, wanted: impl Fn(u8) -> bool) -> Option<Claimed> {
+        let ranks = self
+            .0
+            .iter_mut()
+            .filter(|(rank, _)| wanted(rank.priority.0));
+        ranks
+            .into_iter()
+            .find_map(|(_, records)| records.pop_front())
+    }
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Inbox {
-    state: Mutex<State>,
-    changed: Condvar,
-    /// Whether `revoked` has any, so that workers seldom take the lock.
+    /// Apart from `waiting`, so that the writer does not wait while a task is decoded.
+    arrivals: Mutex<Vec<Claimed>>,
+    has_arrivals: AtomicBool,
+    waiting: Mutex<Waiting>,
+    /// Slots whose claims the store has revoked, and whether there are any.
+    revoked: Mutex<BTreeSet<Slot>>,
     has_revoked: AtomicBool,
+    /// How many records have gone to the pool, and have no ending in the store.
+    pub(super) running: AtomicUsize,
+    /// How many have ever gone there, and the most that may once the pool is closing.
+    pub(super) offered: AtomicU64,
+    pub(super) most_offered: OnceLock<u64>,
+    /// How many attempts the store has yet to count before they are made.
+    pub(super) uncounted: AtomicUsize,
+    /// The pool is closing, and the store has nothing more that is ready.
+    pub(super) is_exhausted: AtomicBool,
+    /// No more records go to the pool.
+    pub(super) is_finished: AtomicBool,
+    /// The writer has gone.
+    pub(super) is_closed: AtomicBool,
+    pub(super) replayer: OnceLock<Wake>,
 }
 
-#[derive(Debug, Default)]
-struct State {
-    waiting: BTreeMap<(Rank, u64), Delivery>,
-    arrivals: u64,
-    /// Ids that the replayer has taken, and whose ending the store has not recorded.
-    running: BTreeSet<u128>,
-    /// Ids whose claims the store has revoked, until their endings are recorded.
-    revoked: BTreeSet<u128>,
-    /// How many [`Outcome::Started`] the store has yet to record.
-    unrecorded_starts: usize,
-    closed: bool,
-}
-
-/// The least goes first.
-type Rank = (Reverse<u8>, Reverse<Option<Reverse<u32>>>);
-
-/// By priority, and then interrupted records before the others. Among those, one that has been
-/// interrupted while it ran alone goes last: if it ends the process, the rest have run; and if
-/// something else keeps ending it, the attempts are not all charged to one task.
-fn rank(delivery: &Delivery, settings: &Settings) -> Rank {
-    let repeats = Reverse(
-        delivery
-            .attempts
-            .saturating_sub(settings.attempts_until_alone()),
-    );
-    (
-        Reverse(delivery.record.priority),
-        Reverse(delivery.interrupted.then_some(repeats)),
-    )
-}
-
-impl State {
-    fn take_if(&mut self, wanted: impl FnOnce(&Delivery) -> bool) -> Option<Delivery> {
-        let next = self.waiting.first_entry();
-        let delivery = next
-            .filter(|next| !self.closed && wanted(next.get()))?
-            .remove();
-        self.running.insert(delivery.id);
-        Some(delivery)
-    }
-
-    /// The place of the first record whose priority is not above `level`.
-    fn first_at_most(&self, level: u8) -> Option<(Rank, u64)> {
-        let first = ((Reverse(level), Reverse(Some(Reverse(0)))), 0);
-        Some(*self.waiting.range(first..).next()?.0)
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Inbox {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Has the replayer look again. One that has yet to register looks once it has.
+    pub(super) fn wake(&self) {
+        std::sync::atomic::fence(SeqCst);
+        self.replayer.get().inspect(|replayer| replayer.wake());
     }
 
-    fn wait_until(&self, done: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
-        self.changed
-            .wait_while(self.lock(), |state| !state.closed && !done(state))
-            .unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub(super) fn push(&self, deliveries: Vec<Delivery>, settings: &Settings) {
-        if deliveries.is_empty() {
-            return;
+    pub(super) fn push(&self, mut records: Vec<Claimed>) {
+        if !records.is_empty() {
+            let mut arrivals = lock(&self.arrivals);
+            arrivals.append(&mut records);
+            self.has_arrivals.store(true, SeqCst);
         }
-        let mut state = self.lock();
-        for delivery in deliveries {
-            state.arrivals += 1;
-            let place = (rank(&delivery, settings), state.arrivals);
-            state.waiting.insert(place, delivery);
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, Waiting> {
+        let mut waiting = lock(&self.waiting);
+        if self.has_arrivals.load(SeqCst) {
+            let mut arrivals = lock(&self.arrivals);
+            self.has_arrivals.store(false, SeqCst);
+            for record in arrivals.drain(..) {
+                waiting.0.entry(record.rank).or_default().push_back(record);
+            }
         }
-        self.changed.notify_one();
+        waiting
     }
 
-    /// Waits for the next record. `None` once the writer has gone.
-    pub(super) fn take(&self) -> Option<Delivery> {
-        self.wait_until(|state| !state.waiting.is_empty())
-            .take_if(|_| true)
-    }
-
-    /// The next record, if there is one and it is `wanted`.
-    pub(super) fn take_if(&self, wanted: impl FnOnce(&Delivery) -> bool) -> Option<Delivery> {
-        self.lock().take_if(wanted)
-    }
-
-    pub(super) fn has_priority(&self, level: u8) -> bool {
-        self.lock().first_at_most(level).is_some()
-    }
-
-    /// Takes the first record of the lowest priority, unless that is above `level`.
-    pub(super) fn take_lowest(&self, level: u8) -> Option<Delivery> {
-        let mut state = self.lock();
-        let lowest = state.waiting.last_key_value()?.1.record.priority;
-        let place = state.first_at_most(lowest.min(level))?;
-        state.waiting.remove(&place)
-    }
-
-    pub(super) fn revoke(&self, ids: impl Iterator<Item = u128>) {
-        for id in ids {
-            self.lock().revoked.insert(id);
-            self.has_revoked.store(true, Relaxed);
-        }
+    pub(super) fn revoke(&self, slot: Slot) {
+        lock(&self.revoked).insert(slot);
+        self.has_revoked.store(true, Relaxed);
     }
 
     #[inline]
-    pub(super) fn is_revoked(&self, id: u128) -> bool {
-        self.has_revoked.load(Relaxed) && self.lock().revoked.contains(&id)
+    pub(super) fn is_revoked(&self, slot: Slot) -> bool {
+        self.has_revoked.load(Relaxed) && lock(&self.revoked).contains(&slot)
     }
 
-    /// Takes in what the store has recorded, and returns those of the ids that were revoked.
-    pub(super) fn recorded(&self, settlements: &[Settlement]) -> BTreeSet<u128> {
-        let (mut state, mut revoked) = (self.lock(), BTreeSet::new());
-        for settlement in settlements {
-            if let Outcome::Started { .. } = settlement.outcome {
-                state.unrecorded_starts -= 1;
-            } else {
-                state.running.remove(&settlement.id);
-                revoked.extend(state.revoked.take(&settlement.id));
-            }
+    /// Frees a slot for another record, and says whether it was revoked.
+    pub(super) fn forget(&self, slot: Slot) -> bool {
+        self.has_revoked.load(Relaxed) && {
+            let mut revoked = lock(&self.revoked);
+            let was_revoked = revoked.remove(&slot);
+            self.has_revoked.store(!revoked.is_empty(), Relaxed);
+            was_revoked
         }
-        self.has_revoked.store(!state.revoked.is_empty(), Relaxed);
-        self.changed.notify_one();
-        revoked
-    }
-
-    /// Call it before an [`Outcome::Started`] goes to the writer.
-    pub(super) fn expect_start(&self) {
-        self.lock().unrecorded_starts += 1;
-    }
-
-    /// Waits until the store has recorded every start. `false` if the writer went first.
-    pub(super) fn await_starts(&self) -> bool {
-        !self.wait_until(|state| state.unrecorded_starts == 0).closed
-    }
-
-    /// Waits until nothing but `own` is running. What outlasts the wait is not waited for again.
-    pub(super) fn await_quiet(&self, own: &BTreeSet<u128>) {
-        let (mut state, _) = self
-            .changed
-            .wait_timeout_while(self.lock(), LONGEST_WAIT, |state| {
-                !state.closed && !state.running.is_subset(own)
-            })
-            .unwrap_or_else(PoisonError::into_inner);
-        state.running.retain(|id| own.contains(id));
-    }
-
-    pub(super) fn close(&self) {
-        self.lock().closed = true;
-        self.changed.notify_one();
     }
 }

@@ -29,6 +29,9 @@ pub(super) struct Intake<T> {
     tasks: Vec<Staged<T>>,
     /// A ticket that callers wait for, and how many more tasks must leave the ring to reach it.
     awaited: Option<(u64, usize)>,
+    committed_at: Instant,
+    /// The longest delay of the tasks that were stored, until the writer has taken it in.
+    pub(super) longest_delay: Option<Duration>,
 }
 
 impl<T: Serialize + DeserializeOwned + Send + 'static> Intake<T> {
@@ -48,6 +51,8 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Intake<T> {
             records: Vec::new(),
             tasks: Vec::new(),
             awaited: None,
+            committed_at: Instant::now(),
+            longest_delay: None,
         }
     }
 
@@ -55,6 +60,14 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Intake<T> {
         self.tasks.is_empty()
             && self.staging.ring.is_empty()
             && self.handle.shared.progress.awaited().is_none()
+    }
+
+    /// Until when the staged tasks can gather into a larger group, if nobody waits for them.
+    pub(super) fn may_rest_until(&self, longest: Duration) -> Option<Instant> {
+        let (ring, until) = (&self.staging.ring, self.committed_at + longest);
+        let is_calm = ring.len() < ring.capacity() / 4 && self.tasks.is_empty();
+        (is_calm && Instant::now() < until && self.handle.shared.progress.awaited().is_none())
+            .then_some(until)
     }
 
     /// Commits one group.
@@ -150,7 +163,12 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Intake<T> {
             letters.for_each(|letter| shared.dead.push(letter));
             Ok(added)
         })?;
-        self.records.clear();
+        self.committed_at = Instant::now();
+        for record in self.records.drain(..) {
+            if let Arrival::After(delay) = record.arrival {
+                self.longest_delay = self.longest_delay.max(Some(delay));
+            }
+        }
         for (Staged { task, .. }, added) in self.tasks.drain(..).zip(added) {
             if added {
                 shared.guard(|| drop(task));

@@ -3,12 +3,14 @@
 mod backlog;
 mod codec;
 mod contain;
+mod custody;
 mod entry;
 mod error;
 mod eviction;
 mod fallible;
 mod figures;
 mod flight;
+mod flushes;
 mod handle;
 mod inbox;
 mod intake;

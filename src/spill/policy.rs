@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
@@ -6,8 +7,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::codec::Schema;
+use super::custody::{Custody, custody};
+use super::error::shorten;
 use super::eviction::Eviction;
-use super::flight::{Context, shorten};
+use super::flushes::Flushes;
 use super::intake::Intake;
 use super::keys::Keys;
 use super::outflow::{DeadLetterHook, Outflow};
@@ -19,7 +22,7 @@ use super::store::Arrival;
 use super::writer::Writer;
 use super::{DeadLetter, Encoding, Handle, Mode, Store, figures};
 use crate::policy::{Backoff, Compose, Ending, Figure, Link, Pending, Policy, Verdict};
-use crate::{BuildError, Options, Reason};
+use crate::{BuildError, Options, Reason, Remote};
 
 /// Both threads recurse through tasks, which may have been built on a main thread's stack.
 const STACK: usize = 8 << 20;
@@ -39,6 +42,9 @@ pub struct Spill<T> {
     /// Until the pool is built. Then its parts belong to the threads.
     parts: Option<Parts<T>>,
     staging: Option<Arc<Staging<T>>>,
+    /// The pool has only a weak reference to it.
+    custody: Option<Arc<Custody<T>>>,
+    pool: Option<Remote>,
 }
 
 struct Parts<T> {
@@ -89,6 +95,8 @@ impl<T> Spill<T> {
             shared,
             parts: Some(parts),
             staging: None,
+            custody: None,
+            pool: None,
         }
     }
 
@@ -135,10 +143,12 @@ impl<T> Spill<T> {
         self
     }
 
-    /// How many tasks can wait for the writer. The default is 8,192.
+    /// How many tasks can wait for the writer. The default is 8,192, or under [`Mode::Always`] the
+    /// pool's capacity if that is more, up to 1,048,576.
     #[must_use]
     pub fn staging(mut self, tasks: usize) -> Self {
         self.settings.staging = tasks;
+        self.settings.is_staging_set = true;
         self
     }
 
@@ -240,8 +250,15 @@ impl<T> Spill<T> {
     }
 
     fn close(&self) {
+        let inbox = &self.shared.inbox;
+        inbox.most_offered.get_or_init(|| {
+            let stats = self.pool.as_ref().map(Remote::stats);
+            let room = stats.and_then(|stats| Some(stats.capacity?.saturating_sub(stats.queued)));
+            room.map_or(u64::MAX, |room| inbox.offered.load(SeqCst) + room as u64)
+        });
         self.shared.closed_at.get_or_init(Instant::now);
         self.shared.wake_writer();
+        self.shared.inbox.wake();
     }
 }
 
@@ -288,8 +305,10 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
     fn attach(&mut self, link: &Link<T>) -> Result<(), BuildError> {
         let failed =
             |problem: &dyn fmt::Display| BuildError::new("policy", "Spill", problem.to_string());
+        let stats = link.remote().stats();
+        self.settings.fit_queue(stats.capacity.unwrap_or(0));
         if let Some(size) = link.batch_size() {
-            self.settings.fit_batches(size, link.remote().stats().max);
+            self.settings.fit_batches(size, stats.max);
         }
         self.settings.check(size_of::<Slot<T>>())?;
         let Parts {
@@ -315,7 +334,13 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
         link.on_deferred_in_memory(move || shared.progress.record_bypass());
 
         let staging = Arc::new(Staging::new(&self.settings, Arc::clone(&self.shared))?);
+        let (pool, stores_all) = (link.remote(), self.settings.mode == Mode::Always);
+        link.note_store(stores_all);
+        let (custody, drains) = custody(&self.shared, Arc::clone(&schema));
+        let late = link.hold(self.custody.insert(Arc::new(custody)));
         let writer = Writer {
+            drains,
+            flushes: Flushes::default(),
             shared: Arc::clone(&self.shared),
             intake: Intake::new(
                 handle.clone(),
@@ -328,26 +353,21 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
                 handle: handle.clone(),
                 schema: Arc::clone(&schema),
                 quota: self.settings.quota,
+                owns_queue: stores_all,
             }),
-            outflow: Outflow::new(handle, self.settings, on_dead_letter),
+            outflow: Outflow::new(handle, self.settings, pool.clone(), on_dead_letter),
         };
-        let pool = link.remote();
-        let context = Context::new(Arc::clone(&self.shared), self.settings, pool.clone());
-        let replayer = Replayer {
-            context: Arc::new(context),
-            schema,
-            link: link.clone(),
-        };
+        let replayer = Replayer::new(Arc::clone(&self.shared), self.settings, schema, late);
         let named = |job| {
             let name = format!("{}-{job}", pool.name());
             thread::Builder::new().name(name).stack_size(STACK)
         };
-        let link = link.clone();
+        let (link, replayer_link) = (link.clone(), link.clone());
         named("replay")
-            .spawn(move || replayer.run())
+            .spawn(move || replayer.run(replayer_link))
             .and_then(|_| named("spill").spawn(move || writer.run(link)))
             .map_err(|error| failed(&format_args!("its thread did not start: {error}")))?;
-        self.staging = Some(staging);
+        (self.staging, self.pool) = (Some(staging), Some(pool));
         Ok(())
     }
 

@@ -6,6 +6,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
 use std::time::Duration;
 
 use super::{Error, ErrorKind};
@@ -26,6 +27,8 @@ struct State {
     reached: u64,
     /// How often the writer has gone round its loop. Each time it may have made room.
     passes: u64,
+    /// Futures that wait for the next pass.
+    wakers: Vec<Waker>,
     store_error: Option<Error>,
     loss: Option<Error>,
     /// That the store has lost tasks, until a waiter has been told.
@@ -49,6 +52,10 @@ impl Progress {
     pub(super) fn awaited(&self) -> Option<u64> {
         let state = self.lock();
         (state.issued > state.reached).then_some(state.issued)
+    }
+
+    pub(super) fn has_reached(&self, ticket: u64) -> bool {
+        self.lock().reached >= ticket
     }
 
     pub(super) fn reach(&self, ticket: u64) {
@@ -99,12 +106,28 @@ impl Progress {
         self.bypassed.store(true, Relaxed);
     }
 
-    /// Ends one of the writer's passes, with why the store is failing if it is.
-    pub(super) fn pass(&self, error: Option<Error>) {
+    /// Ends one of the writer's passes, with why the store is failing if it is. The caller wakes
+    /// the futures.
+    #[must_use]
+    pub(super) fn pass(&self, error: Option<Error>) -> Vec<Waker> {
         let mut state = self.lock();
         state.store_error = error;
         state.passes += 1;
         self.passed.notify_all();
+        std::mem::take(&mut state.wakers)
+    }
+
+    pub(super) fn wake_after_pass(&self, waker: &Waker) {
+        let (waker, wakers) = (waker.clone(), &mut self.lock().wakers);
+        // A future that is polled again and again, while nothing passes, is among the last.
+        if !wakers
+            .iter()
+            .rev()
+            .take(64)
+            .any(|known| known.will_wake(&waker))
+        {
+            wakers.push(waker);
+        }
     }
 
     pub(super) fn passes(&self) -> u64 {

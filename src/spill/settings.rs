@@ -9,6 +9,8 @@ const LARGEST_STAGING_BYTES: u64 = 4 << 30;
 const MOST_IN_FLIGHT: usize = 1 << 20;
 /// The most that the default `in_flight` rises to for a batched pool.
 const MOST_FOR_BATCHES: usize = 1 << 16;
+/// The most that the default `staging` rises to.
+const MOST_FOR_BURSTS: usize = 1 << 20;
 /// The default for each of `staging_bytes` and `in_flight_bytes`.
 const MEMORY: usize = 32 << 20;
 
@@ -22,7 +24,7 @@ pub enum Mode {
     Overflow,
     /// Also every new task while any is staged or pending, so that none overtakes them.
     Ordered,
-    /// All of them.
+    /// All of them, however they are submitted. A [feed](crate::Feed) is refused.
     #[default]
     Always,
 }
@@ -32,6 +34,7 @@ pub(super) struct Settings {
     pub(super) mode: Mode,
     pub(super) encoding: Encoding,
     pub(super) staging: usize,
+    pub(super) is_staging_set: bool,
     pub(super) staging_bytes: Option<usize>,
     pub(super) quota: u64,
     pub(super) drop_oldest: bool,
@@ -51,6 +54,7 @@ impl Default for Settings {
             mode: Mode::default(),
             encoding: Encoding::default(),
             staging: 8192,
+            is_staging_set: false,
             staging_bytes: None,
             quota: 1 << 30,
             drop_oldest: false,
@@ -99,6 +103,13 @@ impl Settings {
             }
         }
         Ok(())
+    }
+
+    /// Raises the default `staging` where it takes the queue's place, so that it holds the same burst.
+    pub(super) fn fit_queue(&mut self, capacity: usize) {
+        if self.mode == Mode::Always && !self.is_staging_set {
+            self.staging = capacity.clamp(self.staging, MOST_FOR_BURSTS);
+        }
     }
 
     /// Raises the default `in_flight`, so that a batch can be on its way while each worker has one.

@@ -10,10 +10,10 @@ use crossbeam_queue::SegQueue;
 
 use super::backlog::Backlog;
 use super::contain::contain;
-use super::inbox::Inbox;
+use super::flight::News;
+use super::inbox::{Inbox, Slot};
 use super::parker::Parker;
 use super::progress::Progress;
-use super::store::Settlement;
 use super::{DeadLetter, Error, ErrorKind, Store};
 
 #[derive(Debug, Default)]
@@ -22,13 +22,18 @@ pub(super) struct Shared {
     pub(super) progress: Progress,
     pub(super) counts: Counts,
     pub(super) inbox: Inbox,
-    /// How claimed records ended, on their way to the writer. `in_flight` bounds it.
-    pub(super) settlements: SegQueue<Settlement>,
+    /// What has become of claimed records, and whether each was running. `in_flight` bounds it.
+    pub(super) news: SegQueue<(Slot, News, bool)>,
+    /// The tickets of the newest flush, and of the newest that is over.
+    pub(super) flush_asked: AtomicU64,
+    pub(super) flushed: AtomicU64,
     /// Dead letters that are in the store, until the writer has reported them.
     pub(super) dead: SegQueue<DeadLetter>,
     pub(super) parker: Parker,
     /// The writer has work that is in neither of its queues.
     pub(super) wake_requested: AtomicBool,
+    /// A commit may have taken the store past its quota, and the oldest tasks are yet to go.
+    pub(super) is_evicting: AtomicBool,
     pub(super) closed_at: OnceLock<Instant>,
     pub(super) replay_thread: OnceLock<ThreadId>,
 }
@@ -44,8 +49,8 @@ impl Shared {
         self.parker.wakes_this_thread() || self.replay_thread.get() == Some(&thread::current().id())
     }
 
-    pub(super) fn settle(&self, settlement: Settlement) {
-        self.settlements.push(settlement);
+    pub(super) fn tell(&self, slot: Slot, news: News, was_running: bool) {
+        self.news.push((slot, news, was_running));
         self.parker.unpark();
     }
 

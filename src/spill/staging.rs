@@ -1,6 +1,7 @@
 //! The submitter's side of the spill: a bounded ring of tasks that wait for the writer.
 
 use std::sync::{Arc, Mutex, PoisonError};
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use crossbeam_queue::ArrayQueue;
@@ -10,7 +11,7 @@ use super::settings::Settings;
 use super::shared::Shared;
 use super::store::Arrival;
 use super::{Encoding, backlog, codec};
-use crate::policy::{Pending, Room, Settled, Verdict};
+use crate::policy::{Pending, Room, Verdict};
 use crate::{BuildError, Options, Reason};
 
 /// A waiter tries again at least this often. A try can fail on room that another submitter has
@@ -95,8 +96,7 @@ impl<T: Serialize> Staging<T> {
             length,
             arrival: None,
         };
-        task.defer(|task| self.stage(staged(task)))
-            .map(Settled::stored)
+        task.store(|task| self.stage(staged(task)))
     }
 
     #[inline]
@@ -155,6 +155,15 @@ impl<T: Serialize> Staging<T> {
 }
 
 impl<T: Serialize + Send> Room<T> for Staging<T> {
+    fn wake_on_room(&self, task: &T, waker: &Waker) -> bool {
+        let length = codec::measure(task, self.encoding);
+        let can_fit = length.is_some_and(|length| backlog::cost(length) <= self.quota);
+        if can_fit {
+            self.shared.progress.wake_after_pass(waker);
+        }
+        can_fit
+    }
+
     fn wait<'a>(&self, mut task: Pending<'a, T>, timeout: Duration) -> Verdict<'a, T> {
         let progress = &self.shared.progress;
         let can_fit = |&length: &usize| backlog::cost(length) <= self.quota;

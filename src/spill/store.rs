@@ -181,8 +181,9 @@ pub struct Delivery {
     /// Whether a holder died with it, and it has not been retried since. It may be what ended that
     /// process, so its attempt is counted first, by [`Outcome::Started`].
     pub interrupted: bool,
-    /// How long ago it was stored or requeued. `max_wait` goes by this for a requeued record.
-    pub age: Duration,
+    /// How long ago it was stored or requeued. `max_wait` goes by this for a requeued record, and a
+    /// flush need not wait for one that came after it.
+    pub age: Option<Duration>,
 }
 
 impl Delivery {
@@ -194,7 +195,7 @@ impl Delivery {
             attempts,
             requeued,
             interrupted: false,
-            age: Duration::ZERO,
+            age: None,
         }
     }
 }

@@ -58,7 +58,7 @@ impl Ending {
 ///
 /// It runs on the thread that ended the task, usually a worker, so it should be brief.
 pub struct Receipt {
-    ended: Option<Box<dyn FnOnce(Ending) + Send>>,
+    ended: Option<Signee>,
     retained: bool,
     awaited: bool,
 }
@@ -67,7 +67,7 @@ impl Receipt {
     /// A receipt that calls `ended`. Dropping it unused calls it with [`Ending::Unfinished`].
     pub fn new(ended: impl FnOnce(Ending) + Send + 'static) -> Self {
         Self {
-            ended: Some(Box::new(ended)),
+            ended: Some(Signee::Callback(Box::new(ended))),
             retained: false,
             awaited: false,
         }
@@ -102,10 +102,74 @@ impl Receipt {
     }
 
     fn call(&mut self, ending: Ending) {
-        if let Some(ended) = self.ended.take() {
-            ended(ending);
+        match self.ended.take() {
+            Some(Signee::Callback(ended)) => ended(ending),
+            Some(Signee::Store(record)) => record.end(ending),
+            None => {}
         }
     }
+
+    /// Whether the task is in a store. The pool retries it in its place for as long as it is open.
+    #[inline]
+    pub(crate) fn is_stored(&self) -> bool {
+        matches!(self.ended, Some(Signee::Store(_)))
+    }
+
+    #[inline]
+    pub(crate) fn is_withdrawn(&self) -> bool {
+        matches!(&self.ended, Some(Signee::Store(record)) if record.is_withdrawn())
+    }
+
+    pub(crate) fn note_retry(&mut self) {
+        if let Some(Signee::Store(record)) = &mut self.ended {
+            record.note_retry();
+        }
+    }
+}
+
+#[cfg(feature = "spill")]
+impl Receipt {
+    pub(crate) fn stored(record: Box<dyn Stored>) -> Self {
+        Self {
+            ended: Some(Signee::Store(record)),
+            retained: true,
+            awaited: false,
+        }
+    }
+
+    /// Has the store keep no copy, so that the task's ending is a loss.
+    pub(crate) fn give_up(&mut self) {
+        if let Some(Signee::Store(record)) = &mut self.ended {
+            record.give_up();
+            self.retained = false;
+        }
+    }
+
+    /// Has it say nothing, for a task that never reached the pool.
+    pub(crate) fn cancel(&mut self) {
+        self.ended = None;
+    }
+}
+
+enum Signee {
+    Callback(Box<dyn FnOnce(Ending) + Send>),
+    #[cfg_attr(not(feature = "spill"), allow(dead_code))]
+    Store(Box<dyn Stored>),
+}
+
+/// A task's record in a store. Only `end` may run user code.
+pub(crate) trait Stored: Send {
+    fn end(self: Box<Self>, ending: Ending);
+
+    /// Whether the store has taken the task back, so that it must not begin.
+    fn is_withdrawn(&self) -> bool;
+
+    /// The sink was down, and the task waits to be tried again.
+    fn note_retry(&mut self);
+
+    /// The ending that follows deletes the record.
+    #[cfg(feature = "spill")]
+    fn give_up(&mut self);
 }
 
 impl Drop for Receipt {

@@ -12,6 +12,8 @@ mod reply;
 
 pub use self::cancel::CancelOnDrop;
 pub use self::context::{cancelled, now};
+#[cfg(feature = "spill")]
+pub(crate) use self::ending::Stored;
 pub use self::ending::{Ending, Receipt};
 pub(crate) use self::failure::Blame;
 pub use self::failure::Failure;

@@ -221,7 +221,14 @@ impl<T> fmt::Debug for Rejected<T> {
 
 impl<T> fmt::Display for Rejected<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "task rejected: {}", self.reason)
+        write!(f, "task rejected: {}", self.reason)?;
+        if self.reason == Reason::SpillFailed {
+            f.write_str(
+                " (the store is failing, as `Handle::store_error` tells, or the task cannot be \
+                 encoded; `Encoding::MessagePack` holds the types that postcard does not)",
+            )?;
+        }
+        Ok(())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ringpool::policy::Backoff;
 use ringpool::spill::store::Store;
@@ -125,26 +125,145 @@ const MODES: [(Mode, Admission); 2] = [
 ];
 
 #[test]
-fn an_outage_stores_every_task_and_uses_no_attempt() {
+fn an_outage_keeps_the_order_and_uses_no_attempt() {
+    for mode in [Mode::Overflow, Mode::Ordered, Mode::Always] {
+        let directory = tempfile::tempdir().unwrap();
+        let shipper = Shipper::new(spill(open(&directory)).mode(mode).max_attempts(1), quick(8));
+        shipper.is_down.store(true, SeqCst);
+        (0..40).for_each(|task| _ = shipper.pool.submit(task).unwrap());
+        wait_until("the sink has failed often", || {
+            shipper.pool.stats().failed > 200
+        });
+        assert!(!shipper.pool.flush(ms(20)));
+        shipper.is_down.store(false, SeqCst);
+        shipper.finish();
+        assert_eq!(
+            shipper.written.items().concat(),
+            Vec::from_iter(0..40),
+            "{mode:?}"
+        );
+        assert_eq!((shipper.lost.len(), shipper.alerts.len()), (0, 0));
+    }
+}
+
+#[test]
+fn past_retry_for_a_task_is_stored_and_a_stored_one_is_still_retried() {
     for (mode, admission) in MODES {
         let directory = tempfile::tempdir().unwrap();
         let spill = spill(open(&directory)).mode(mode).max_attempts(1);
         let shipper = Shipper::held(spill, quick(8).retry_for(Duration::ZERO));
         shipper.is_down.store(true, SeqCst);
-        shipper.submit(0..20, admission);
+        shipper.submit([0], admission);
         shipper.latch.open();
-        shipper.make_durable();
-        wait_until("the tasks have failed often", || {
-            shipper.pool.stats().failed > 200
-        });
-        assert_eq!(shipper.store.usage().unwrap().pending, 20);
+        wait_until("it has failed often", || shipper.pool.stats().failed > 20);
         assert_eq!(
             shipper.store.state("0").unwrap(),
             KeyState::Pending { attempts: 0 }
         );
         shipper.is_down.store(false, SeqCst);
-        assert_eq!(shipper.finish(), Vec::from_iter(0..20));
+        assert_eq!(shipper.finish(), [0]);
         assert_eq!((shipper.lost.len(), shipper.alerts.len()), (0, 0));
+    }
+}
+
+/// A paused pool that holds the tasks 0 to 7, whose sink gives `answer` each batch and the number of
+/// the call.
+fn answering(
+    spill: Spill<u32>,
+    batch: Batch,
+    answer: fn(&[u32], usize) -> Result<(), Failure>,
+) -> (Pool<u32, Spill<u32>>, Handle, Log<(Vec<u32>, Instant)>) {
+    let (store, calls) = (spill.handle(), Log::new());
+    let (log, builder) = (
+        calls.clone(),
+        Pool::single("shipper", 64).start_paused(true),
+    );
+    let builder = builder
+        .policy(spill)
+        .on_loss(|task, why| panic!("{task} is {why}"));
+    let pool = builder.build_batched(batch, move |_| {
+        let log = log.clone();
+        move |batch: &[u32]| {
+            log.push((batch.to_vec(), Instant::now()));
+            answer(batch, log.len())
+        }
+    });
+    let pool = pool.unwrap();
+    (0..8).for_each(|task| _ = pool.submit(task).unwrap());
+    wait_until("they are queued", || pool.stats().queued == 8);
+    pool.resume();
+    (pool, store, calls)
+}
+
+#[test]
+fn the_collectors_answers_mean_the_same_with_a_spill() {
+    for (mode, _) in MODES {
+        let directory = tempfile::tempdir().unwrap();
+        let spill = spill(open(&directory)).mode(mode);
+        let (pool, store, calls) = answering(spill, quick(8), |_, call| match call {
+            1 => Err(Failure::retry_after(ms(60), "429")),
+            2 => Err(Failure::partial([8], [], "out of range")),
+            3 => Err(Failure::partial([5, 6], [2], "some")),
+            _ => Ok(()),
+        });
+        assert!(pool.flush(PATIENCE));
+        let (batches, times): (Vec<_>, Vec<_>) = calls.items().into_iter().unzip();
+        let all = Vec::from_iter(0..8);
+        assert_eq!(batches, [all.clone(), all.clone(), all, vec![5, 6]]);
+        assert!(times[1] - times[0] >= ms(60));
+        assert_eq!(
+            store.dead_letters(None, 9).unwrap(),
+            [DeadLetter::new("2", 1, "some")]
+        );
+        let stats = pool.stats();
+        assert_eq!(
+            (stats.completed, stats.hook_panics),
+            (7, 1),
+            "the index is reported"
+        );
+        assert_ledger(&stats);
+    }
+}
+
+#[test]
+fn a_task_that_only_ever_draws_a_retry_is_isolated_into_a_dead_letter() {
+    for (mode, _) in MODES {
+        let directory = tempfile::tempdir().unwrap();
+        let (spill, batch) = (
+            spill(open(&directory)).mode(mode),
+            quick(8).isolate_after(ms(10)),
+        );
+        let (pool, store, _) = answering(spill, batch, |batch, _| match batch.contains(&3) {
+            true => Err(Failure::retry("500")),
+            false => Ok(()),
+        });
+        assert!(pool.flush(PATIENCE));
+        assert_eq!(
+            store.dead_letters(None, 9).unwrap(),
+            [DeadLetter::new("3", 1, "500")]
+        );
+        assert_eq!((pool.stats().completed, pool.stats().hook_panics), (7, 0));
+    }
+}
+
+#[test]
+fn a_shutdown_does_not_wait_for_a_sink_when_the_tasks_can_be_stored() {
+    for (mode, _) in MODES {
+        let directory = tempfile::tempdir().unwrap();
+        let first = spill(open(&directory)).mode(mode);
+        let (pool, store, calls) = answering(first, quick(4), |_, call| match call {
+            1 => Err(Failure::retry_after(Duration::from_secs(25), "429")),
+            _ => Ok(()),
+        });
+        wait_until("it has been told to wait", || pool.stats().failed == 4);
+        pool.shutdown();
+        assert!(pool.await_termination(Duration::from_secs(20)));
+        assert_eq!((calls.len(), pool.stats().hook_panics), (1, 0));
+        assert_ledger(&pool.stats());
+        drop((pool, store));
+        let shipper = Shipper::new(spill(open(&directory)), quick(8));
+        shipper.finish();
+        assert_eq!(shipper.written.items().concat(), Vec::from_iter(0..8));
     }
 }
 
@@ -218,11 +337,13 @@ fn the_worker_retries_what_a_full_spill_cannot_take() {
     wait_until("the tasks have failed often", || {
         shipper.pool.stats().failed > 50
     });
-    assert!(!shipper.pool.flush(ms(20)));
-    shipper.store.wait_durable(PATIENCE).unwrap();
-    assert_eq!(shipper.store.usage().unwrap().pending, 3);
+    shipper.pool.shutdown();
+    wait_until("some are stored", || {
+        shipper.store.usage().unwrap().pending == 3
+    });
     shipper.is_down.store(false, SeqCst);
-    assert_eq!(shipper.finish(), Vec::from_iter(0..8));
+    shipper.close();
+    assert_eq!(shipper.written.items().concat(), Vec::from_iter(3..8));
     assert_eq!(shipper.lost.len(), 0);
 }
 
@@ -291,4 +412,32 @@ fn after_a_crash_tasks_go_in_batches_that_only_another_crash_halves() {
         });
     }
     shipper.close();
+}
+
+#[test]
+fn crashes_during_an_outage_are_not_held_against_the_batch() {
+    let start = |directory: &TempDir| {
+        let shipper = Shipper::held(
+            spill(open(directory)).mode(Mode::Always),
+            quick(2).linger(HOUR),
+        );
+        shipper.is_down.store(true, SeqCst);
+        shipper.latch.open();
+        shipper
+    };
+    let mut directory = tempfile::tempdir().unwrap();
+    let mut shipper = start(&directory);
+    shipper.submit(0..2, Admission::Deferred);
+    for _ in 0..7 {
+        wait_until("the batch has failed, and has no attempt", || {
+            let is_clear =
+                |key| shipper.store.state(key).unwrap() == KeyState::Pending { attempts: 0 };
+            shipper.pool.stats().failed > 0 && is_clear("0") && is_clear("1")
+        });
+        directory = crash(&directory);
+        shipper = start(&directory);
+    }
+    shipper.is_down.store(false, SeqCst);
+    shipper.finish();
+    assert_eq!(shipper.written.items(), [[0, 1]]);
 }

@@ -16,7 +16,6 @@ use crate::rig::{Order, order, spill, store_only};
 
 on_both_stores!(
     a_submitter_waits_for_room_in_the_spill,
-    on_loss_hears_nothing_of_a_task_that_stays_stored,
     a_task_that_the_pool_can_never_take_is_refused_or_becomes_a_dead_letter,
 );
 
@@ -84,19 +83,6 @@ fn code_on_the_replay_thread_does_not_wait_for_room_that_only_replay_can_make() 
     pool.submit(order(0)).unwrap();
     wait_until("it has run", || pool.stats().completed == 1);
     assert_eq!(answers.items(), [Err(Reason::SpillFull)]);
-}
-
-#[test]
-fn a_drained_task_stays_stored_and_runs_after_the_resume() {
-    let (file, latch) = (File::new(), Latch::default());
-    let pool = held_pool(tiny(&file).0, &latch);
-    latch.open();
-    pool.pause();
-    pool.submit(order(0)).unwrap();
-    wait_until("it is replayed", || pool.stats().replayed == 1);
-    assert_eq!(pool.drain(), [order(0)]);
-    pool.resume();
-    wait_until("it has run", || pool.stats().completed == 1);
 }
 
 #[test]
@@ -234,21 +220,6 @@ fn a_second_spill_takes_what_the_first_cannot() {
         assert_eq!(handle.usage().unwrap().pending, 1);
     }
     latch.open();
-}
-
-fn on_loss_hears_nothing_of_a_task_that_stays_stored(backend: &impl Backend) {
-    let (spill, losses) = (spill(backend.open()).mode(Mode::Always), Log::new());
-    let log = losses.clone();
-    let pool = Pool::single("orders", 8)
-        .max_wait(Duration::from_millis(5))
-        .policy(spill)
-        .on_loss(move |order: Order, why| log.push((order.id, why)))
-        .build_with(|_| |_: Order| thread::sleep(Duration::from_millis(10)))
-        .unwrap();
-    (0..30).for_each(|id| _ = pool.submit(order(id)).unwrap());
-    wait_until("all run", || pool.stats().completed == 30);
-    assert!(pool.stats().expired > 0);
-    assert_eq!(losses.items(), []);
 }
 
 fn a_task_that_the_pool_can_never_take_is_refused_or_becomes_a_dead_letter(backend: &impl Backend) {

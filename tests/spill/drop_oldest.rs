@@ -34,13 +34,12 @@ fn the_oldest_go_and_are_counted(backend: &impl Backend) {
     rig.await_drained();
     rig.finish();
 
-    let (ran, lost) = (rig.started(), rig.seen(|seen| seen.losses.clone()));
-    assert!(
-        ran.is_sorted() && ran.ends_with(&Vec::from_iter(83..100)),
-        "{ran:?}"
+    assert_eq!(
+        rig.started(),
+        Vec::from_iter([0].into_iter().chain(81..100))
     );
-    let others = (0..100).filter(|id| !ran.contains(id));
-    assert_eq!(lost, Vec::from_iter(others.map(|id| (id, Loss::Evicted))));
+    let lost = Vec::from_iter((1..81).map(|id| (id, Loss::Evicted)));
+    assert_eq!(rig.seen(|seen| seen.losses.clone()), lost);
     assert_eq!([rig.figure("dropped"), rig.figure("completed")], [80, 20]);
 }
 

@@ -83,7 +83,9 @@ mod redis_pools;
 #[cfg(feature = "spill-redis")]
 mod redis_server;
 mod rig;
+mod rules;
 mod scheduling;
 #[cfg(feature = "spill-redis")]
 mod server;
+mod submits;
 mod upgrades;

@@ -80,15 +80,9 @@ fn the_error_names_a_cure_that_works() {
     needs_message_pack(Side::Buy);
     needs_message_pack(Side::Sell);
     let address = IpAddr::from([192, 0, 2, 1]);
-    let (file, line) = (
-        File::new(),
-        Line {
-            peer: Peer { address },
-        },
-    );
-    let cured = || Spill::keyless(file.open()).encoding(Encoding::MessagePack);
-    store_only(cured(), [line.clone()]);
-    assert_eq!(drain(cured()), (vec![line], vec![]));
+    needs_message_pack(Line {
+        peer: Peer { address },
+    });
 }
 
 #[test]

@@ -8,6 +8,8 @@ mod caller;
 mod dead;
 pub(crate) mod feed;
 mod slow;
+#[cfg(feature = "spill")]
+mod stored;
 pub(crate) mod wait;
 
 use std::mem::ManuallyDrop;

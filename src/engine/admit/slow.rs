@@ -170,6 +170,16 @@ impl<T> Engine<T> {
             }
             Err(task) => task,
         };
+        let task = match self.queue.ranked().filter(|_| meta.is_stored()) {
+            Some(queue) => match queue.push_past_lower(task, meta) {
+                Ok(placed) => {
+                    self.finish(permit, attempt, placed);
+                    return Ok(());
+                }
+                Err(task) => task,
+            },
+            None => task,
+        };
         // Delayed tasks can fill the queue while workers are idle.
         if self.settings.delays
             && self.settings.level_capacities.is_empty()

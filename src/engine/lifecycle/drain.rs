@@ -53,9 +53,12 @@ impl<T> Engine<T> {
             deferred.extend(self.take_from_holders(which));
         }
         guard.during(|| {
-            for task in deferred {
+            for entry in deferred {
                 self.ledger.count(Event::Recalled);
-                dispose(Entry::bare(task));
+                dispose(entry);
+            }
+            for holder in self.holders() {
+                self.hooks.call(move || holder.after_removal(which));
             }
         });
     }

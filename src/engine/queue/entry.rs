@@ -136,6 +136,21 @@ impl Meta {
         self.extra.as_ref()?.receipt.as_ref()
     }
 
+    pub(crate) fn receipt_mut(&mut self) -> Option<&mut Receipt> {
+        self.extra.as_mut()?.receipt.as_mut()
+    }
+
+    #[inline]
+    pub(crate) fn is_stored(&self) -> bool {
+        self.receipt().is_some_and(Receipt::is_stored)
+    }
+
+    /// Whether its store has taken it back.
+    #[inline]
+    pub(crate) fn is_withdrawn(&self) -> bool {
+        self.receipt().is_some_and(Receipt::is_withdrawn)
+    }
+
     /// `ready`, and whether it is sampled, in one word.
     #[inline]
     pub(crate) fn stamp(&self) -> u64 {

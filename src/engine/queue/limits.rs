@@ -114,8 +114,9 @@ impl Limits {
             capacity: AtomicUsize::new(capacity),
             max_bytes: 0,
             reserved_above: [0; MAX_LEVELS],
-            // Each worker may overdraw by one.
-            task_bits: ((ceiling.min(usize::MAX / 4) + MAX_WORKERS).ilog2() + 1).max(16),
+            // Each worker may overdraw by one, and a store by the capacity.
+            task_bits: ((ceiling.min(usize::MAX / 4) + MAX_WORKERS).ilog2() + 1).max(16)
+                + u32::from(settings.receipts && settings.levels > 1),
             pacing: settings.pacing(Some(capacity)),
         }
     }

@@ -156,6 +156,29 @@ impl<T> Priority<T> {
         (self.timers.iter()).for_each(|timers| timers.sift(&mut self.freeing(&mut *sieve)));
     }
 
+    /// Queues a stored task as if the tasks of lower levels took no slots, so that it does not wait
+    /// for one of them to begin. The queue then holds at most twice its capacity.
+    pub(crate) fn push_past_lower(&self, task: T, meta: &mut Meta) -> Result<Placed<T>, T> {
+        let Some(limits) = self.limits.as_ref().filter(|_| meta.level() > 0) else {
+            return Err(task);
+        };
+        if !self.enter_level(meta, Aside::NONE) {
+            return Err(task);
+        }
+        // Taken first, so that no submitter fills this level's ring meanwhile.
+        limits.overdraw(ONE_SLOT);
+        let used = limits.most_tasks();
+        let lower: usize = self.levels[..meta.level()].iter().map(Level::len).sum();
+        let placed = match lower > 0 && used <= limits.capacity() + lower.min(limits.capacity()) {
+            true => self.place(task, meta, ONE_SLOT, Aside::NONE),
+            false => Err(task),
+        };
+        placed.inspect_err(|_| {
+            limits.give_back(ONE_SLOT);
+            self.leave_level(meta);
+        })
+    }
+
     /// Makes the task that `take` gives the first of `level`, over the limits if need be. It says
     /// whether it could, and does not call `take` if not.
     pub(crate) fn put_back(&self, level: usize, take: impl FnOnce() -> Entry<T>) -> bool {

@@ -48,11 +48,15 @@ impl Staleness {
         self.max_wait.store(nanos(limit), Relaxed);
     }
 
+    /// How long a task of `level` may wait.
+    #[inline]
+    pub(crate) fn limit(&self, level: usize) -> u64 {
+        self.level_max_waits[level].unwrap_or_else(|| self.max_wait.load(Relaxed))
+    }
+
     #[inline]
     pub(crate) fn has_expired(&self, meta: &Meta, now: u64) -> bool {
-        let limit = self.level_max_waits[meta.level()];
-        let limit = limit.unwrap_or_else(|| self.max_wait.load(Relaxed));
-        now > meta.deadline || now.saturating_sub(meta.ready) > limit
+        now > meta.deadline || now.saturating_sub(meta.ready) > self.limit(meta.level())
     }
 
     /// Why a task that a worker takes at `now` must not run, if it must not.

@@ -11,7 +11,7 @@ use crate::engine::queue::{Entry, Meta, Queue};
 use crate::sys::runtime::Step;
 use crate::sys::sync::spin_for;
 use crate::sys::time::{NEVER, nanos};
-use crate::task::{Ending, Job};
+use crate::task::{Ending, Job, Loss};
 
 /// A task that has ended, and is not counted yet.
 #[derive(Clone, Copy)]
@@ -194,7 +194,9 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
     /// is recorded, and else `NEVER`.
     #[inline(always)]
     pub(super) fn judge(&mut self, meta: &Meta) -> Result<u64, Ending> {
-        if meta.ready & meta.deadline == NEVER {
+        if meta.is_withdrawn() {
+            return Err(Ending::Lost(Loss::Drained));
+        } else if meta.ready & meta.deadline == NEVER {
             return Ok(NEVER);
         }
         let now = match std::mem::replace(&mut self.last_ended, NEVER) {

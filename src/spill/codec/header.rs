@@ -35,7 +35,9 @@ impl Header {
             schema,
             encoding,
             is_compact: false,
-            submitted: 0,
+            submitted: (options.get_submitted()).map_or(0, |at| {
+                time::now().saturating_sub(at.elapsed().as_millis() as u64)
+            }),
             shape: Some(shape),
         }
     }
@@ -106,18 +108,25 @@ impl Header {
         (wait > 0).then(|| Duration::from_millis(wait))
     }
 
-    /// The priority and the deadline, or why the task can no longer run.
-    pub(in crate::spill) fn options(&self) -> Result<Options, String> {
+    /// The priority and the deadline.
+    pub(in crate::spill) fn options(&self) -> Options {
         let options = Options::new().priority(self.priority);
         if self.deadline == 0 {
-            return Ok(options);
+            return options;
         }
-        let left = Duration::from_millis(self.deadline.saturating_sub(time::now()));
-        if left.is_zero() {
-            return Err("its deadline passed before it could run".to_owned());
+        let deadline = match self.deadline.saturating_sub(time::now()) {
+            0 => Instant::now().checked_sub(Duration::from_millis(1)),
+            left => Instant::now().checked_add(Duration::from_millis(left)),
+        };
+        deadline.map_or(options, |deadline| options.deadline(deadline))
+    }
+
+    /// How long it is since the task was submitted, or since its delay ended.
+    pub(in crate::spill) fn age(&self, stored_for: Duration) -> Duration {
+        match self.submitted.max(self.start) {
+            0 => stored_for,
+            since => Duration::from_millis(time::now().saturating_sub(since)),
         }
-        let deadline = Instant::now().checked_add(left);
-        Ok(deadline.map_or(options, |deadline| options.deadline(deadline)))
     }
 }
 

@@ -47,6 +47,13 @@ impl<T> Schema<T> {
         }
     }
 
+    pub(in crate::spill) fn read_body(&self, body: &[u8]) -> Result<T, String>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        Header::read(body).and_then(|(header, payload)| self.read(&header, payload))
+    }
+
     /// The task in a record of this schema or an older one.
     pub(in crate::spill) fn read(&self, header: &Header, payload: &[u8]) -> Result<T, String>
     where

@@ -104,7 +104,9 @@ fn unheld<'a>(
             attempts: head.attempts,
             requeued: head.history.requeued(),
             interrupted: claims.was_interrupted(id),
-            age: Duration::from_millis(now.saturating_sub(head.history.stored_at(upgraded))),
+            age: Some(Duration::from_millis(
+                now.saturating_sub(head.history.stored_at(upgraded)),
+            )),
         })
     })
 }
@@ -142,7 +144,8 @@ pub(super) fn oldest(
         let rows = |ids| unheld(&pending, [ids], claims, times).map(Iterator::peekable);
         let mut ready = rows(claims.first_unheld(level)..id(level, 1, 0))?;
         let mut timed = rows(ids(level, 1..END_OF_TIME))?;
-        let age = |row: &Result<Delivery, _>| row.as_ref().map_or(Duration::MAX, |row| row.age);
+        let age =
+            |row: &Result<Delivery, _>| row.as_ref().map_or(Some(Duration::MAX), |row| row.age);
         let deliveries = take(max, bytes, || {
             let limit = ready.peek().map(age);
             (timed.next_if(|row| Some(age(row)) >= limit)).or_else(|| ready.next())

@@ -223,7 +223,7 @@ impl RedisStore {
                     attempts,
                     requeued,
                     interrupted,
-                    age: Duration::from_millis(age),
+                    age: Some(Duration::from_millis(age)),
                 });
             }
         }

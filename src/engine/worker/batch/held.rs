@@ -60,6 +60,10 @@ impl<T> Held<T> {
         !self.notes.is_empty()
     }
 
+    pub(super) fn is_all_stored(&self) -> bool {
+        self.notes.len() == self.len() && self.notes.iter().all(|note| note.meta.is_stored())
+    }
+
     /// How many more tasks it should take in, for a batch of `most` tasks and `max_bytes`.
     pub(super) fn room(&self, most: usize, max_bytes: usize) -> usize {
         // Tasks that fail alone are judged by later ones, so they may not keep those out.

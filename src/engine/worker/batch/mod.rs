@@ -219,6 +219,9 @@ impl<'e, T: 'static, H: Consumer<T>> Worker<'e, T, H> {
             }));
         }
         self.leave_idle();
+        if !ctl.is_running() && self.sender.outage.is_on() && self.leave_to_store() {
+            return Ok(Some(Step::Again));
+        }
         match self.sender.outage.next_call(rules) {
             Some(time) if time > 0 && !runtime.has_come(time) => {
                 return Ok(Some(
@@ -326,7 +329,7 @@ impl<'e, T: 'static, H: Consumer<T>> Worker<'e, T, H> {
 impl<T: 'static> Engine<T> {
     /// Why a held task may not begin at `now`, if it may not.
     fn verdict(&self, task: &T, meta: &Meta, now: u64) -> Option<Ending> {
-        if self.lifecycle.is_level_closed(meta.priority()) {
+        if self.lifecycle.is_level_closed(meta.priority()) || meta.is_withdrawn() {
             Some(Ending::Lost(Loss::Drained))
         } else if self.staleness.has_expired(meta, now)
             && !Job::within(task).is_some_and(Job::is_cancelled)

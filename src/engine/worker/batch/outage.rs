@@ -25,6 +25,8 @@ pub(super) struct Outage {
     /// When the worker first saw the sink down in a pool that is closing.
     closing_since: Option<u64>,
     is_retrying: bool,
+    /// Whether all of that batch is in a store, so that `retry_for` does not limit it.
+    pub(super) is_stored: bool,
 }
 
 impl Outage {
@@ -49,7 +51,11 @@ impl Outage {
             Some(span) => (self.since, span),
             None => (self.closing_since, GRACE),
         };
-        since.map_or(NEVER, |since| since.saturating_add(nanos(span)))
+        (since.filter(|_| !self.is_stored)).map_or(NEVER, |since| since.saturating_add(nanos(span)))
+    }
+
+    pub(super) fn is_on(&self) -> bool {
+        self.failures > 0
     }
 
     /// When a batch that is filling could be sent.
@@ -97,7 +103,7 @@ impl Outage {
 
     /// The batch has gone, and the sink is still down.
     pub(super) fn forget_batch(&mut self) {
-        self.is_retrying = false;
+        (self.is_retrying, self.is_stored) = (false, false);
         // The batches of a closing pool share one limit, or a long queue would keep it for hours.
         self.since = self.since.filter(|_| self.closing_since.is_some());
     }

@@ -13,7 +13,7 @@ use crate::engine::queue::{Entry, Meta};
 use crate::engine::settings::AfterPanic;
 use crate::engine::worker::{Consumer, Worker};
 use crate::sys::time::NEVER;
-use crate::task::{Blame, Ending, Failure, Options};
+use crate::task::{Blame, Ending, Failure, Loss, Options, Receipt};
 
 /// What the answer means for one task.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,6 +93,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
             return self.count_batch(len, len);
         }
         if let Some(wait) = wait {
+            sender.outage.is_stored = sender.lent.is_all_stored();
             sender.outage.note_failure(rules, clock, wait);
             sender.outage.watch(ctl, clock);
             self.slot.work().is_sink_down.store(true, Relaxed);
@@ -146,6 +147,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
             }
         }
         sender.successes += u64::from(written > 0);
+        sender.outage.is_stored = again.is_all_stored();
         let ended = len - again.len();
         match again.len() {
             0 => {
@@ -166,9 +168,10 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         self.count_batch(written, ended);
     }
 
-    /// Ends every held task without calling the sink.
+    /// Ends every held task without calling the sink, but for stored ones that it may take later.
     pub(super) fn give_up_held(&mut self, ending: &Ending) {
-        let held = self.slot.lock_held().extract(|_| true);
+        let is_down = matches!(ending, Ending::SinkDown(_));
+        let held = (self.slot.lock_held()).extract(|meta| !(is_down && meta.is_stored()));
         let ended = held.len();
         for entry in held {
             match ending {
@@ -176,7 +179,35 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
                 _ => _ = self.engine.fail(entry, ending, false),
             }
         }
+        self.sender.outage.is_stored = true;
         self.count_batch(0, ended);
+    }
+
+    /// For a pool that is closing while its sink is down. The tasks that a store has, or takes now,
+    /// wait there for the next start. It says whether there were any.
+    pub(super) fn leave_to_store(&mut self) -> bool {
+        let engine = self.engine;
+        if !engine.hooks.has_store() {
+            return false;
+        }
+        let mut held = std::mem::replace(&mut *self.slot.lock_held(), Held::new());
+        let (down, len) = (Ending::SinkDown(self.sender.last_error.clone()), held.len());
+        let mut left = Held::new();
+        for (task, note) in held.drain() {
+            let entry = Entry {
+                task,
+                meta: note.meta,
+            };
+            if entry.meta.is_stored() {
+                engine.lose(entry, Loss::Closing);
+            } else if let Some(Entry { task, meta }) = engine.offer_to_policy(entry, &down) {
+                left.push(task, Note { meta, ..note });
+            }
+        }
+        let ended = len - left.len();
+        left.give_back(&mut self.slot.lock_held(), 0);
+        self.count_batch(0, ended);
+        ended > 0
     }
 
     /// Reports the dead, and counts `ended` tasks out of the batch as its last step. Whoever sees
@@ -212,44 +243,51 @@ impl<T> Engine<T> {
         marks
     }
 
-    /// Counts a task's failure. The policy may keep the task; if it does not, the task is returned
-    /// if it `may_retry`, and else ends.
+    /// Counts a task's failure. The task is returned if it is to be tried again, which a stored one
+    /// is whenever the sink was down. Else the policy keeps it, or it ends.
     fn fail(&self, mut entry: Entry<T>, ending: &Ending, may_retry: bool) -> Option<Entry<T>> {
-        let failed = Fate::of(ending, None);
+        let retries = match entry.meta.is_stored() {
+            true => matches!(ending, Ending::SinkDown(_)),
+            false => may_retry && !entry.meta.is_retained(),
+        };
+        // In a store it would go behind later tasks.
+        if !(retries && self.hooks.has_store()) {
+            entry = self.offer_to_policy(entry, ending)?;
+        }
+        if !retries {
+            self.ledger.count_fate(self.hooks.end(entry, ending));
+            return None;
+        }
+        entry
+            .meta
+            .receipt_mut()
+            .into_iter()
+            .for_each(Receipt::note_retry);
+        self.ledger.count(Event::Retried);
+        self.ledger.count_fate(Fate::of(ending, None));
+        Some(entry)
+    }
+
+    /// Returns a task that has failed, unless the policy keeps it. That is counted.
+    fn offer_to_policy(&self, mut entry: Entry<T>, ending: &Ending) -> Option<Entry<T>> {
         // One with a receipt has come from the policy, which expects to hear of it only once.
-        let rules = self
-            .hooks
-            .batch
-            .as_ref()
-            .filter(|_| entry.meta.receipt().is_none());
-        if let Some(policy) = rules
-            .and_then(|rules| rules.policy.get())
-            .and_then(Weak::upgrade)
-        {
-            let (task, options) = (entry.task, self.options_of(&entry.meta));
-            // The pool's handles may have gone meanwhile, which leaves this thread to drop the policy.
-            match self
-                .hooks
-                .contain(move || policy.on_failure(task, options, ending))
-            {
-                Ok(Err(task)) => entry.task = task,
-                kept => {
-                    match kept {
-                        Ok(_) => self.workers.note_return(),
-                        // The panic has dropped the task, so only `on_panic` and the ledger can tell.
-                        Err(_) => _ = self.ledger.count(Event::DeferredLost),
-                    }
-                    self.ledger.count_fate(failed);
-                    return None;
-                }
-            }
-        }
-        if may_retry && !entry.meta.is_retained() {
-            self.ledger.count(Event::Retried);
-            self.ledger.count_fate(failed);
+        let rules = (self.hooks.batch.as_ref()).filter(|_| entry.meta.receipt().is_none());
+        let Some(policy) = (rules.and_then(|rules| rules.policy.get())).and_then(Weak::upgrade)
+        else {
             return Some(entry);
+        };
+        let (task, options) = (entry.task, self.options_of(&entry.meta));
+        // The pool's handles may have gone meanwhile, which leaves this thread to drop the policy.
+        match (self.hooks).contain(move || policy.on_failure(task, options, ending)) {
+            Ok(Err(task)) => {
+                entry.task = task;
+                return Some(entry);
+            }
+            Ok(Ok(())) => self.workers.note_return(),
+            // The panic has dropped the task, so only `on_panic` and the ledger can tell.
+            Err(_) => _ = self.ledger.count(Event::DeferredLost),
         }
-        self.ledger.count_fate(self.hooks.end(entry, ending));
+        self.ledger.count_fate(Fate::of(ending, None));
         None
     }
 
