@@ -135,6 +135,17 @@ impl<S> Conflating<S> {
         )
     }
 
+    /// Takes out the first task if it is `wanted`. It frees the room under the key's lock, or the
+    /// key's next task could find neither a task to replace nor a slot.
+    #[inline(always)]
+    fn remove_if<T>(&self, mut wanted: impl FnMut(&Entry<T>) -> bool) -> Option<Entry<T>>
+    where
+        S: Slot<T>,
+    {
+        let free = || self.limits.give_back(Size::of_task(0));
+        self.take_first(|entry| wanted(entry).then(free).is_some())
+    }
+
     /// Takes out the first task if it is `wanted`, and leaves its room taken.
     #[inline(always)]
     fn take_first<T>(&self, mut wanted: impl FnMut(&Entry<T>) -> bool) -> Option<Entry<T>>
@@ -207,11 +218,11 @@ impl<T, S: Slot<T>> Queue<T> for Conflating<S> {
 
     #[inline(always)]
     fn pop(&self) -> Option<Entry<T>> {
-        (self.take_first(|_| true)).inspect(|_| self.limits.give_back(Size::of_task(0)))
+        self.remove_if(|_| true)
     }
 
     fn remove_dead(&self, is_dead: IsDead<'_, T>, _: &dyn Fn()) -> Option<Entry<T>> {
-        (self.take_first(is_dead)).inspect(|_| self.limits.give_back(Size::of_task(0)))
+        self.remove_if(is_dead)
     }
 
     /// It reads `back` first: tokens move from there to `front`.
