@@ -85,11 +85,12 @@ impl<T> Engine<T> {
         };
         let control = self.lifecycle.lock_control();
         _ = self.lifecycle.ctl.update(|ctl| ctl.draining(true));
+        // First, since a worker that saw the level closed would end tasks that the caller should get.
+        self.wait_for_workers();
         if let Removal::Level(level) = which {
             self.lifecycle.set_level_closed(level, true);
             self.wait_for_submitters();
         }
-        self.wait_for_workers();
         let taken = self.take_waiting(which, goes_on);
         _ = self.lifecycle.ctl.update(|ctl| ctl.draining(false));
         drop(control);

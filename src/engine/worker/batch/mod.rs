@@ -203,6 +203,8 @@ impl<'e, T: 'static, H: Consumer<T>> Worker<'e, T, H> {
             self.sender.outage.forget_batch();
             return Ok(None);
         } else if ctl.state() >= State::Stop {
+            // Whoever stopped the pool holds this until it has taken the batch for its caller.
+            drop(self.engine.lifecycle.lock_control());
             self.give_up_held(&Ending::Lost(Loss::Closing));
             return Ok(Some(Step::Again));
         } else if ctl.is_held() {
