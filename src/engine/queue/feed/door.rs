@@ -9,7 +9,8 @@ use crate::sys::sync::AtomicU32;
 const FENCED: u32 = 0;
 /// A send need do none of that. In return, whoever ends this state runs a heavy barrier.
 const UNFENCED: u32 = 1;
-/// Fenced, and the worker may not change that: the pool or the feed's level is closed.
+/// A flag that fences every send: the pool or the feed's level is closed. It leaves `UNFENCED` set,
+/// since a send may be under way, and the worker still owes that one its barrier.
 const BARRED: u32 = 2;
 
 #[derive(Default)]
@@ -24,24 +25,20 @@ impl Door {
 
     /// For the pool's only worker, while it polls this feed.
     pub(super) fn unfence(&self) {
-        self.shift(FENCED, UNFENCED);
+        _ = self.0.compare_exchange(FENCED, UNFENCED, Relaxed, Relaxed);
     }
 
     /// Says whether it was unfenced.
     pub(super) fn fence(&self) -> bool {
-        self.is_unfenced() && self.shift(UNFENCED, FENCED)
+        self.0.load(Relaxed) & UNFENCED != 0 && self.0.fetch_and(!UNFENCED, Relaxed) & UNFENCED != 0
     }
 
     pub(super) fn bar(&self) {
-        self.0.swap(BARRED, Relaxed);
+        self.0.fetch_or(BARRED, Relaxed);
     }
 
     pub(super) fn unbar(&self) {
-        self.shift(BARRED, FENCED);
-    }
-
-    fn shift(&self, from: u32, to: u32) -> bool {
-        self.0.compare_exchange(from, to, Relaxed, Relaxed).is_ok()
+        self.0.fetch_and(!BARRED, Relaxed);
     }
 }
 
