@@ -50,12 +50,13 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         self.rest();
         let is_kept_awake = !ctl.interrupts() && self.runner.idle();
         let alarm = |this: &mut Self| {
-            let is_wanted =
-                this.ready_len() > 0 || this.holds_tasks() || this.slot.mailbox().is_full();
+            // A worker that is dismissed still has to see to its own tasks.
+            let has_own = this.holds_tasks() || this.slot.mailbox().is_full();
+            let is_wanted = has_own || !ctl.dismisses() && this.ready_len() > 0;
             let throttle = engine
                 .throttle
                 .as_ref()
-                .filter(|_| is_wanted && !ctl.interrupts());
+                .filter(|_| is_wanted && !ctl.is_held());
             throttle.map_or(0, Throttle::reopens_at).min(this.next_tick)
         };
         let spins = matches!(engine.settings.wait, Wait::Spin | Wait::Yield)
