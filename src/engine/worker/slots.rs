@@ -211,13 +211,13 @@ impl<T> Workers<T> {
         self.flushes.load(Acquire)
     }
 
-    /// Relaxed: a flush reads this after it has seen the worker at rest.
     pub(crate) fn returns(&self) -> u64 {
-        self.returns.load(Relaxed)
+        // Acquire: pairs with `note_return`, so a flush that begins with this count sees the task.
+        self.returns.load(Acquire)
     }
 
     pub(crate) fn note_return(&self) {
-        self.returns.fetch_add(1, Relaxed);
+        self.returns.fetch_add(1, Release);
     }
 
     pub(super) fn keep_alive(&self) -> u64 {

@@ -193,7 +193,11 @@ impl<T> Engine<T> {
         let mut may_start = true;
         loop {
             self.wait_for_submitters();
-            let is_empty = || self.queue.is_empty() && self.feeds.totals().queued == 0;
+            let is_empty = || {
+                // A purge can empty the queue for a moment, and holds this lock.
+                let _control = self.lifecycle.lock_control();
+                self.queue.is_empty() && self.feeds.totals().queued == 0
+            };
             let Some(ctl) = unattended().filter(|_| !is_empty()) else {
                 break;
             };
