@@ -35,6 +35,35 @@ fn replace_against_pop() {
 }
 
 #[test]
+fn a_keyed_submit_against_parking() {
+    check(2, || {
+        let pool = build(keyed(1));
+        let release = occupy(&pool);
+        begin();
+        release.set();
+        assert_eq!(quote(&pool, 0).wait(), End::Ran);
+        finish(pool);
+    });
+}
+
+/// The worker may be at the key's old token as the key moves behind the keyless task.
+#[test]
+fn a_move_against_pop() {
+    check(2, || {
+        let key = |task: &Task| (task.tag == 0).then_some(0);
+        let pool = build(builder(1, 1, 3).conflate(1, key));
+        let (release, older, halt) = (occupy(&pool), quote(&pool, 0), quote(&pool, 1));
+        let (newer, trace) = task_after(&halt);
+        begin();
+        release.set();
+        pool.submit(newer).unwrap();
+        assert_eq!(trace.wait(), End::Ran);
+        assert!(matches!(older.end(), End::Ran | SUPERSEDED));
+        finish(pool);
+    });
+}
+
+#[test]
 fn two_firsts_of_a_key_take_one_slot() {
     check(3, || {
         let pool = build(keyed(1));

@@ -27,13 +27,10 @@ fn busy(capacity: usize) -> (Pool<Task>, Feed<Task>, Arc<Signal>) {
 }
 
 /// The same, but the worker has told the producer that it needs no fence. With a capacity of 1 the
-/// next send must look for room first, and with 2 it need not.
+/// next send must look for room first, and with 3 it need not.
 fn unfenced(capacity: usize) -> (Pool<Task>, Feed<Task>, Arc<Signal>) {
     let (pool, mut feed, first) = busy(capacity);
-    let release = occupy_by(|task| {
-        feed.try_submit(task).unwrap();
-        first.set();
-    });
+    let release = unfence(&mut feed, first);
     (pool, feed, release)
 }
 
@@ -46,14 +43,14 @@ fn send_as_the_worker_parks((pool, mut feed, release): (Pool<Task>, Feed<Task>, 
 
 #[test]
 fn an_unfenced_send_against_parking() {
-    for capacity in [1, 2] {
-        check(3, move || send_as_the_worker_parks(unfenced(capacity)));
+    for capacity in [1, 3] {
+        check(2, move || send_as_the_worker_parks(unfenced(capacity)));
     }
 }
 
 #[test]
 fn an_unfenced_send_against_shutdown_now() {
-    for capacity in [1, 2] {
+    for capacity in [1, 3] {
         check(3, move || {
             let ((pool, feed, release), (task, trace)) = (unfenced(capacity), task());
             begin();
@@ -407,5 +404,45 @@ fn a_counted_task_has_ended() {
             assert_eq!(trace.end(), End::Ran);
         }
         finish(pool);
+    });
+}
+
+#[test]
+fn an_unfenced_send_against_close_level() {
+    check(2, || {
+        let ((pool, feed, release), (task, trace)) = (unfenced(3), task());
+        begin();
+        let send = send_aside(feed, task);
+        close_level(&pool);
+        let _feed = send.join().unwrap();
+        assert!(matches!(
+            trace.end(),
+            End::Drained | End::Refused(Reason::LevelClosed)
+        ));
+        end();
+        release.set();
+        finish(pool);
+    });
+}
+
+/// With a second feed, an idle one goes dormant as the worker parks.
+#[test]
+fn send_against_going_dormant() {
+    check(2, || {
+        let (pool, feed, release) = busy(1);
+        let _other = pool.feed(1).unwrap();
+        send_as_the_worker_parks((pool, feed, release));
+    });
+}
+
+#[test]
+fn a_bell_against_parking() {
+    check(2, || {
+        let pool = build(builder(1, 1, 1));
+        let [feed, _other] = [(); 2].map(|()| pool.feed(1).unwrap());
+        run_unseen(&pool);
+        let_settle();
+        let release = occupy(&pool);
+        send_as_the_worker_parks((pool, feed, release));
     });
 }

@@ -324,3 +324,20 @@ fn a_panic_against_shutdown() {
         finish(pool);
     });
 }
+
+/// The pool stays open, so the next task may reach the mailbox as soon as the drain has emptied it.
+#[test]
+fn a_steal_against_a_hand_off() {
+    check(1, || {
+        let pool = build(builder(1, 1, 0));
+        let (first, (task, second)) = (queue(&pool), task());
+        begin();
+        let submit = submit_aside(&pool, task);
+        take_out(&pool);
+        assert!(matches!(first.wait(), End::Ran | End::Drained));
+        second.wait();
+        end();
+        submit.join().unwrap();
+        finish(pool);
+    });
+}

@@ -9,7 +9,7 @@ pub use loom_shim::Signal;
 use loom_shim::thread::{self, Thread};
 use loom_shim::{UnsafeCell, model};
 use ringpool::policy::Policy;
-use ringpool::{Builder, Loss, Pool, Reason, Rejected, Stats, Wait};
+use ringpool::{Builder, Feed, Loss, Pool, Reason, Rejected, Stats, Wait};
 
 pub const FOREVER: Duration = Duration::MAX;
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -129,6 +129,17 @@ pub fn occupy_by(submit: impl FnOnce(Task)) -> Arc<Signal> {
     release
 }
 
+/// Has a worker that is held by `release` run enough of the feed's tasks to drop its fence, which
+/// is two. It stays in the last until the new signal is set.
+pub fn unfence(feed: &mut Feed<Task>, release: Arc<Signal>) -> Arc<Signal> {
+    (0..2).fold(release, |release, _| {
+        occupy_by(|task| {
+            feed.try_submit(task).unwrap();
+            release.set();
+        })
+    })
+}
+
 /// Lets the other threads run until they block, without ordering this one after them.
 pub fn let_settle() {
     thread::yield_now();
@@ -189,6 +200,13 @@ pub fn drain<P>(pool: &Pool<Task, P>) {
 /// Like [`drain`], but leaves the pool open.
 pub fn take_out<P>(pool: &Pool<Task, P>) {
     for task in pool.drain() {
+        task.finish(End::Drained);
+    }
+}
+
+/// Closes the lowest level.
+pub fn close_level(pool: &Pool<Task>) {
+    for task in pool.close_level(0) {
         task.finish(End::Drained);
     }
 }

@@ -16,9 +16,12 @@ fn lend(pool: &Pool<Lent>) -> Arc<Trace> {
     trace
 }
 
+fn take(lent: &Lent) -> Task {
+    lent.lock().unwrap().take().expect("a task ends once")
+}
+
 /// Its batches linger for ever, since the clock stands still.
 fn batched(most: usize) -> Pool<Lent> {
-    let take = |lent: &Lent| lent.lock().unwrap().take().expect("a task ends once");
     let sink = move |batch: &[Lent]| {
         batch.iter().map(take).for_each(Task::run);
         Ok(())
@@ -77,6 +80,53 @@ fn pause_against_a_call_of_the_sink() {
         (0..3).for_each(|_| let_settle());
         assert_eq!(remote.workers()[0].calls, before, "a call began in a pause");
         pool.resume();
+        assert_eq!(trace.wait(), End::Ran);
+        finish(pool);
+    });
+}
+
+/// A task that the sink has not been lent goes to the caller, and never to `on_loss`.
+fn removal_against_a_batch(most: usize, remove: fn(&Pool<Lent>) -> Vec<Lent>) -> End {
+    let pool = batched(most);
+    let trace = lend(&pool);
+    begin();
+    (remove(&pool).iter().map(take)).for_each(|task| task.finish(End::Drained));
+    finish(pool);
+    trace.end()
+}
+
+#[test]
+fn drain_against_gathering() {
+    check(2, || {
+        let ending = removal_against_a_batch(2, |pool| pool.drain());
+        assert_eq!(ending, End::Drained);
+    });
+}
+
+#[test]
+fn shutdown_now_against_lingering() {
+    check(2, || {
+        let ending = removal_against_a_batch(2, |pool| pool.shutdown_now());
+        assert_eq!(ending, End::Drained);
+    });
+}
+
+#[test]
+fn close_level_against_a_call_of_the_sink() {
+    check(2, || {
+        let ending = removal_against_a_batch(1, |pool| pool.close_level(0));
+        assert!(matches!(ending, End::Ran | End::Drained), "{ending:?}");
+    });
+}
+
+#[test]
+fn a_feeds_slot_is_reused_after_gathering() {
+    check(1, || {
+        let pool = batched(2);
+        let (mut feed, [(first, _), (second, trace)]) = (pool.feed(1).unwrap(), [task(), task()]);
+        feed.try_submit(Mutex::new(Some(first))).unwrap();
+        begin();
+        (feed.submit_timeout(Mutex::new(Some(second)), FOREVER)).unwrap();
         assert_eq!(trace.wait(), End::Ran);
         finish(pool);
     });

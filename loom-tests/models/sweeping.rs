@@ -1,9 +1,9 @@
 //! A submitter that looks for dead tasks at the head of a full queue.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use loom_shim::model::{begin, check, end};
-use loom_shim::{now, time};
+use loom_shim::{now, thread, time};
 use ringpool::{Loss, Options, Pool};
 
 use crate::rig::*;
@@ -123,6 +123,66 @@ fn a_shorter_max_wait_against_a_blocked_submitter() {
         assert_eq!(trace.end(), End::Lost(Loss::Expired));
         end();
         release.set();
+        finish(pool);
+    });
+}
+
+/// The sweeper may find the line locked, and must then leave its wake-ups to the holder.
+#[test]
+fn sweep_against_the_lines_lock() {
+    check(2, || {
+        let (pool, release) = with_deadlines(2);
+        let soon = Options::new().deadline(now());
+        (0..2).for_each(|_| _ = pool.submit_with(task().0, soon).unwrap());
+        let [mut first, mut second] = [(); 2].map(|()| pool.submit_async(task().0));
+        let woken = Signal::shared();
+        assert!(poll_with(&mut first, &woken).is_pending() && poll(&mut second).is_pending());
+        time::advance(SECOND);
+        begin();
+        let submit = submit_aside(&pool, task().0);
+        drop(second);
+        woken.wait();
+        end();
+        submit.join().unwrap();
+        drop(first);
+        release.set();
+        finish(pool);
+    });
+}
+
+/// The waiter is in the line when its `on_loss` parks, and so uses up the token of its wake-up.
+#[test]
+fn a_hook_that_parks_against_a_wake_up() {
+    check(1, || {
+        time::will_advance();
+        type Step = Box<dyn FnOnce() + Send>;
+        let steps = Arc::new(Mutex::new(Vec::<Step>::new()));
+        let left = Arc::clone(&steps);
+        let on_loss = move |task: Task, why| {
+            task.finish(End::Lost(why));
+            let step = left.lock().unwrap().pop().expect("two tasks expire");
+            step();
+        };
+        let pool = build(builder(1, 1, 1).deadlines(true).on_loss(on_loss));
+        let (release, past) = (occupy(&pool), Options::new().deadline(now()));
+        queue_dead(&pool);
+        // Each step takes the room that the sweep has made. The first is before the waiter joins.
+        let (first, second, parking) = (pool.submitter(), pool.submitter(), Signal::shared());
+        let parks = Arc::clone(&parking);
+        steps.lock().unwrap().extend([
+            Box::new(move || {
+                second.try_submit(task().0).unwrap();
+                parks.set();
+                thread::park();
+            }) as Step,
+            Box::new(move || first.try_submit_with(task().0, past).unwrap()),
+        ]);
+        let waiter = wait_aside(&pool, task().0);
+        parking.wait();
+        begin();
+        pool.resize(1, 1).unwrap();
+        release.set();
+        assert!(waiter.join().unwrap());
         finish(pool);
     });
 }

@@ -270,3 +270,18 @@ fn a_retiring_timekeeper_is_replaced() {
         finish(pool);
     });
 }
+
+/// The timer keeps the only slot, so the worker's mailbox is the only room that there will be.
+#[test]
+fn a_blocked_submitter_against_a_queue_of_timers() {
+    check(2, || {
+        let pool = build(builder(1, 1, 1).delays(true));
+        let (release, (blocked, trace)) = (occupy(&pool), task());
+        pool.submit_after(task().0, SECOND).unwrap();
+        begin();
+        release.set();
+        pool.submit_timeout(blocked, FOREVER).unwrap();
+        assert_eq!(trace.wait(), End::Ran);
+        finish(pool);
+    });
+}

@@ -22,8 +22,12 @@ pub type AtomicU32 = Atomic<u32>;
 pub type AtomicU64 = Atomic<u64>;
 pub type AtomicUsize = Atomic<usize>;
 
-/// A value that no atomic holds, so that an exchange from it is a read of the newest store.
-const UNUSED: u64 = 0xdead_beef_dead_beef;
+/// The number of a write. Loom's atomic holds these in place of the values, so that a load knows
+/// which of two equal values it has read.
+type Write = usize;
+
+/// An exchange from this fails, and so is a read of the newest write.
+const NO_WRITE: Write = usize::MAX;
 
 #[derive(Debug)]
 struct Mark {
@@ -34,22 +38,24 @@ struct Mark {
 
 #[derive(Debug, Default)]
 struct History {
-    /// The values that a `SeqCst` load may read: the last `SeqCst` write's, and those since.
-    fresh: Vec<u64>,
+    /// The value of each write.
+    values: Vec<u64>,
+    /// What a `SeqCst` load may read: the last `SeqCst` write, and those since.
+    fresh: Vec<Write>,
     /// Who has read since the last write, the latest last.
     marks: Vec<Mark>,
 }
 
 #[derive(Debug)]
 struct Word {
-    value: loom::sync::atomic::AtomicU64,
+    write: loom::sync::atomic::AtomicUsize,
     history: Mutex<History>,
 }
 
 impl Word {
     fn new(first: u64) -> Self {
         let word = Self {
-            value: loom::sync::atomic::AtomicU64::new(first),
+            write: loom::sync::atomic::AtomicUsize::new(0),
             history: Mutex::default(),
         };
         // Loom itself hides one `SeqCst` store behind the next, which saves dropping executions.
@@ -61,19 +67,23 @@ impl Word {
         self.history.lock().unwrap()
     }
 
+    fn value_of(&self, write: Write) -> u64 {
+        self.history().values[write]
+    }
+
     fn load(&self, order: Ordering) -> u64 {
         let reader = loom::thread::current().id();
         let spot = Arc::new(Condvar::new());
         spot.notify_one();
-        let value = self.value.load(order);
+        let write = self.write.load(order);
         let mut history = self.history();
         history.marks.retain(|mark| mark.reader != reader);
         history.marks.push(Mark { reader, spot });
-        if history.fresh.last() != Some(&value) {
+        if history.fresh.last() != Some(&write) {
             model::note_stale_load();
         }
-        if order != SeqCst || history.fresh.contains(&value) {
-            return value;
+        if order != SeqCst || history.fresh.contains(&write) {
+            return history.values[write];
         }
         drop(history);
         model::prune();
@@ -81,8 +91,9 @@ impl Word {
     }
 
     fn newest(&self, order: Ordering) -> u64 {
-        self.compare_exchange(UNUSED, UNUSED, order, order)
-            .expect_err("no atomic holds this value")
+        self.touch_marks();
+        let failed = (self.write).compare_exchange(NO_WRITE, NO_WRITE, order, order);
+        self.value_of(failed.expect_err("no write has that number"))
     }
 
     /// Shows loom that the coming write races with the loads that it has lost sight of.
@@ -96,25 +107,34 @@ impl Word {
         }
     }
 
-    fn wrote(&self, value: u64, order: Ordering) {
+    fn prepare(&self, value: u64) -> Write {
+        self.touch_marks();
+        let values = &mut self.history().values;
+        values.push(value);
+        values.len() - 1
+    }
+
+    fn wrote(&self, write: Write, order: Ordering) {
         let mut history = self.history();
         if order == SeqCst {
             history.fresh.clear();
         }
-        history.fresh.push(value);
+        history.fresh.push(write);
         model::note_progress();
     }
 
     fn store(&self, value: u64, order: Ordering) {
-        self.touch_marks();
-        self.value.store(value, order);
-        self.wrote(value, order);
+        let write = self.prepare(value);
+        self.write.store(write, order);
+        self.wrote(write, order);
     }
 
-    fn swap(&self, value: u64, order: Ordering) -> u64 {
-        self.touch_marks();
-        let before = self.value.swap(value, order);
-        self.wrote(value, order);
+    /// A read-modify-write that cannot fail.
+    fn modify(&self, order: Ordering, change: impl FnOnce(u64) -> u64) -> u64 {
+        let write = self.prepare(0);
+        let before = self.value_of(self.write.swap(write, order));
+        self.history().values[write] = change(before);
+        self.wrote(write, order);
         before
     }
 
@@ -125,23 +145,19 @@ impl Word {
         success: Ordering,
         failure: Ordering,
     ) -> Result<u64, u64> {
-        self.touch_marks();
-        let outcome = self.value.compare_exchange(from, to, success, failure);
-        outcome.inspect(|_| self.wrote(to, success))
-    }
-
-    fn fetch_add(&self, more: u64, order: Ordering) -> u64 {
-        self.touch_marks();
-        let before = self.value.fetch_add(more, order);
-        self.wrote(before.wrapping_add(more), order);
-        before
-    }
-
-    fn fetch_max(&self, least: u64, order: Ordering) -> u64 {
-        self.touch_marks();
-        let before = self.value.fetch_max(least, order);
-        self.wrote(before.max(least), order);
-        before
+        let write = self.prepare(to);
+        let mut seen = *self.history().fresh.last().expect("`new` has written");
+        loop {
+            let is_match = self.value_of(seen) == from;
+            let expected = if is_match { seen } else { NO_WRITE };
+            match (self.write).compare_exchange(expected, write, success, failure) {
+                Ok(_) => break,
+                Err(newer) if self.value_of(newer) == from => seen = newer,
+                Err(newer) => return Err(self.value_of(newer)),
+            }
+        }
+        self.wrote(write, success);
+        Ok(from)
     }
 }
 
@@ -204,7 +220,7 @@ impl<T: Bits> Atomic<T> {
     }
 
     pub fn swap(&self, value: T, order: Ordering) -> T {
-        T::unpack(self.0.swap(value.pack(), order))
+        T::unpack(self.0.modify(order, |_| value.pack()))
     }
 
     pub fn compare_exchange(
@@ -223,20 +239,29 @@ impl<T: Bits> Atomic<T> {
     }
 
     pub fn fetch_add(&self, more: T, order: Ordering) -> T {
-        T::unpack(self.0.fetch_add(more.pack(), order))
+        T::unpack(
+            self.0
+                .modify(order, |value| value.wrapping_add(more.pack())),
+        )
     }
 
     pub fn fetch_sub(&self, less: T, order: Ordering) -> T {
-        T::unpack(self.0.fetch_add(less.pack().wrapping_neg(), order))
+        T::unpack(
+            self.0
+                .modify(order, |value| value.wrapping_sub(less.pack())),
+        )
     }
 
     pub fn fetch_or(&self, bits: T, order: Ordering) -> T {
-        let or = |value: T| Some(T::unpack(value.pack() | bits.pack()));
-        self.fetch_update(order, Ordering::Relaxed, or).unwrap_or_else(|value| value)
+        T::unpack(self.0.modify(order, |value| value | bits.pack()))
+    }
+
+    pub fn fetch_and(&self, bits: T, order: Ordering) -> T {
+        T::unpack(self.0.modify(order, |value| value & bits.pack()))
     }
 
     pub fn fetch_max(&self, least: T, order: Ordering) -> T {
-        T::unpack(self.0.fetch_max(least.pack(), order))
+        T::unpack(self.0.modify(order, |value| value.max(least.pack())))
     }
 
     pub fn fetch_update(
