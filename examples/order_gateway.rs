@@ -217,7 +217,7 @@ fn main() -> Result<()> {
     let strategies = [0, 1, 2].map(|strategy| {
         let desk = gateway.desk();
         thread::spawn(move || {
-            let orders = trade(&desk, strategy, 200)?;
+            let orders = trade(&desk, strategy, 600)?;
             // The last strategy ends by breaching its risk limit.
             if strategy == 2 {
                 desk.kill()?;

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Instant;
 
 use ringpool::policy::DiscardOldest;
-use ringpool::{Builder, Driver, Job, JoinError, JoinHandle, Loss, Pool, Reply};
+use ringpool::{Batch, Builder, Driver, Failure, Job, JoinError, JoinHandle, Loss, Pool, Reply};
 
 use crate::common::{Log, PATIENCE, wait_until};
 use crate::heap::allocated;
@@ -102,6 +102,28 @@ fn a_panic_in_a_feed_s_task_and_a_paused_drop_are_told_on_threads_too() {
     let abandoned = ask(&pool, 1);
     drop(pool);
     assert_ends(abandoned, lost(Loss::Closing));
+}
+
+#[test]
+fn a_sink_answers_what_it_is_lent_and_its_failures_are_told() {
+    let sink = |asks: &[Ask]| {
+        asks.iter().try_for_each(|ask| match ask.0 {
+            POISON => panic!("poisoned"),
+            IGNORED => Err(Failure::permanent("bad")),
+            0 => Err(Failure::retry("down")),
+            _ => Ok(()),
+        })?;
+        asks.iter().for_each(|ask| ask.1.send(ask.0));
+        Ok(())
+    };
+    let builder = desk(8).driver(&Driver::new()).policy(DiscardOldest);
+    let batch = Batch::new(3).retry_for(SECOND);
+    let pool = builder.build_batched(batch, move |_| sink).unwrap();
+    let [[good, _], bad, poison, down] = [1, IGNORED, POISON, 0].map(|number| ask(&pool, number));
+    assert_eq!(good.join(), Ok(1));
+    assert_ends(bad, lost(Loss::Undeliverable));
+    assert_ends(poison, Err(JoinError::Panicked));
+    assert_ends(down, lost(Loss::SinkDown));
 }
 
 #[test]

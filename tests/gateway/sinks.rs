@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use ringpool::{Batch, Builder, Driver, Failure, Options, Pool};
 
@@ -12,11 +13,16 @@ use crate::recorder::{HOUR, MS, SECOND, level, single};
 /// The millisecond of each call, and its batch.
 type Calls = Log<(u128, Vec<u32>)>;
 
-/// A driven pool whose sink is down for its first `failures` calls.
-fn batched(builder: Builder<u32>, batch: Batch, failures: usize) -> (Driver, Pool<u32>, Calls) {
-    let (driver, calls, made) = (Driver::new(), Log::new(), Arc::new(AtomicUsize::new(0)));
-    let (log, start) = (calls.clone(), driver.now());
-    let pool = builder.driver(&driver).build_batched(batch, move |_| {
+/// A pool whose sink is down for its first `failures` calls.
+fn build(
+    builder: Builder<u32>,
+    batch: Batch,
+    failures: usize,
+    start: Instant,
+) -> (Pool<u32>, Calls) {
+    let (calls, made) = (Log::new(), Arc::new(AtomicUsize::new(0)));
+    let log = calls.clone();
+    let pool = builder.build_batched(batch, move |_| {
         let (log, made) = (log.clone(), Arc::clone(&made));
         move |tasks: &[u32]| {
             log.push(((ringpool::now() - start).as_millis(), tasks.to_vec()));
@@ -26,7 +32,13 @@ fn batched(builder: Builder<u32>, batch: Batch, failures: usize) -> (Driver, Poo
             }
         }
     });
-    (driver, pool.unwrap(), calls)
+    (pool.unwrap(), calls)
+}
+
+fn batched(builder: Builder<u32>, batch: Batch, failures: usize) -> (Driver, Pool<u32>, Calls) {
+    let driver = Driver::new();
+    let (pool, calls) = build(builder.driver(&driver), batch, failures, driver.now());
+    (driver, pool, calls)
 }
 
 fn fill(pool: &Pool<u32>, tasks: std::ops::Range<u32>) {
@@ -90,4 +102,19 @@ fn an_outage_gathers_no_heartbeats() {
     driver.advance(60 * SECOND);
     assert!(calls.len() > 5);
     assert_eq!(pool.shutdown_now(), [7]);
+}
+
+#[test]
+fn on_threads_a_feed_s_batches_keep_to_the_limit() {
+    let builder = single(8).rate_limit(10, 50 * MS);
+    let (pool, calls) = build(builder, Batch::new(4), 0, Instant::now());
+    let mut feed = pool.feed(64).unwrap();
+    feed.submit_from(&mut (0..40).collect()).unwrap();
+    drop(pool);
+    let mut sent = Vec::new();
+    for (time, tasks) in calls.items() {
+        sent.extend(tasks);
+        assert!(sent.len() as u128 <= 10 * (time / 50 + 1), "at {time} ms");
+    }
+    assert_eq!(sent, Vec::from_iter(0..40));
 }
