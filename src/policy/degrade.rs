@@ -9,7 +9,7 @@ use super::{Compose, Figure, KeepsOrder, Pending, Policy, Verdict};
 use crate::Job;
 
 /// Resolves a [spawned](crate::Submitter::spawn) job's handle with a default or cached value, and drops
-/// the job unrun. The ledger counts it in `ran_in_caller`.
+/// the job unrun. The ledger counts it in `ran_in_caller`. It answers in a paused or throttled pool too.
 ///
 /// A job with no handle, or whose result is not an `R`, is handed back; chain one `Degrade` for
 /// each type. A typed task carries its own way to reply, so answer it with

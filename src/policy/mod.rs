@@ -94,7 +94,7 @@ pub trait Policy<T>: Send + Sync + 'static {
     /// that has no [`Receipt`]. `ending` is `SinkDown`, `Undeliverable` or a panic.
     ///
     /// With `Ok` the policy owns the task as if it had deferred it. One that it hands back, the pool
-    /// retries or reports as lost. It runs on a worker, **also after** [`on_close`](Self::on_close),
+    /// retries or reports as lost. It runs on a worker, also after [`on_close`](Self::on_close),
     /// and must not block.
     ///
     /// If it panics, the unwinding drops the task, so `on_loss` cannot be given it. The loss counts

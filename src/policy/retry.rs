@@ -5,7 +5,7 @@ use super::count::Count;
 use super::{Backoff, Compose, Figure, KeepsOrder, Link, Pending, Policy, Verdict};
 use crate::{BuildError, Reason};
 
-/// Pauses and offers the task again, a number of times, and then hands it back. **It blocks** the
+/// Pauses and offers the task again, a number of times, and then hands it back. It blocks the
 /// submitter; [`RetryLater`](super::RetryLater) does not.
 ///
 /// A shutdown ends the pause. One of the pool's own workers is refused at once if no other is free

@@ -242,7 +242,7 @@ impl Remote {
     }
 
     /// Whether the caller is one of the pool's own workers, which must not wait for the pool.
-    pub fn is_own_worker(&self) -> bool {
+    pub(crate) fn is_own_worker(&self) -> bool {
         self.0.is_own_worker()
     }
 }
