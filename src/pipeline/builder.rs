@@ -19,6 +19,7 @@ use super::{Pipeline, Publisher, SharedPublisher, Stage};
 use crate::engine::ledger::latency::Recorder;
 use crate::engine::queue::pacing::Pacing;
 use crate::sys::affinity;
+use crate::sys::fork::Registration;
 use crate::sys::runtime::{Launch, Runtime};
 use crate::sys::sync::{AtomicUsize, OnceLock};
 use crate::sys::time::NEVER;
@@ -256,6 +257,7 @@ impl Settings {
             live_threads: AtomicUsize::new(0),
             refusals: CachePadded::default(),
             stop: OnceLock::new(),
+            is_orphaned: false.into(),
             name: self.name,
             runtime,
         })
@@ -272,6 +274,7 @@ fn launch(
     let mut pipeline = Pipeline {
         shared: Arc::clone(shared),
         threads: Vec::new(),
+        _fork: (threads.iter().any(|it| !it.is_driven)).then(|| Registration::new(shared)),
     };
     let mut spawn = |runtime: &Runtime, (thread, plan): (&Thread, Plan)| {
         let name = format!("{}-{}", shared.name, thread.name);

@@ -132,6 +132,12 @@ impl Inlet {
         self.settle();
     }
 
+    /// [`Inlet::close`] in a forked child, where no other thread needs a barrier.
+    pub(super) fn close_alone(&self) {
+        self.state.store(CLOSED | FENCED, Relaxed);
+        self.settle();
+    }
+
     /// Has this thread see each claim whose publisher missed its change of the state `before`.
     fn see_claims(before: usize) {
         if before & FENCED == 0 {

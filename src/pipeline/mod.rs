@@ -23,6 +23,7 @@ mod worker;
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 pub use self::builder::PipelineBuilder;
@@ -32,6 +33,7 @@ use self::shared::Shared;
 pub use self::shared_publisher::SharedPublisher;
 pub use self::stage::{EventInfo, Stage};
 pub use self::stats::{PipelineStats, StageStats};
+use crate::sys::fork::Registration;
 use crate::sys::panic::dispose;
 use crate::sys::runtime::Spawned;
 use crate::sys::time::NEVER;
@@ -66,6 +68,7 @@ const GRACE: Duration = Duration::from_secs(2);
 pub struct Pipeline {
     shared: Arc<Shared>,
     threads: Vec<Spawned>,
+    _fork: Option<Registration>,
 }
 
 impl Pipeline {
@@ -120,6 +123,10 @@ impl Pipeline {
 impl Drop for Pipeline {
     fn drop(&mut self) {
         let (shared, runtime) = (&*self.shared, &self.shared.runtime);
+        if shared.is_orphaned.load(Relaxed) {
+            // The threads are the parent's, and cannot even be detached here.
+            return std::mem::forget(std::mem::take(&mut self.threads));
+        }
         shared.close();
         if shared.is_inside() {
             return;

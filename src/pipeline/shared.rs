@@ -12,6 +12,7 @@ use super::stamps::Stamps;
 use super::stats::{Progress, Refusals};
 use crate::engine::ledger::latency::Recorder;
 use crate::engine::queue::pacing::Pacing;
+use crate::sys::fork::Orphan;
 use crate::sys::runtime::Runtime;
 use crate::sys::sync::{AtomicBool, AtomicU64, AtomicUsize, OnceLock, thread_local};
 use crate::sys::wake::Wake;
@@ -42,6 +43,18 @@ pub(super) struct Shared {
     pub(super) live_threads: AtomicUsize,
     pub(super) refusals: CachePadded<Refusals>,
     pub(super) stop: OnceLock<Stop>,
+    /// Whether this is a forked child's copy, which has no threads.
+    pub(super) is_orphaned: std::sync::atomic::AtomicBool,
+}
+
+impl Orphan for Shared {
+    fn orphan(&self) {
+        self.is_orphaned.store(true, Relaxed);
+        self.inlet.close_alone();
+        (self.stages.iter()).for_each(|stage| stage.cursor.has_ended.store(true, Relaxed));
+        (self.bells.iter()).for_each(|bell| bell.is_asleep.store(false, Relaxed));
+        self.live_threads.store(0, Relaxed);
+    }
 }
 
 /// The first panic.

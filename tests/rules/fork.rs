@@ -5,7 +5,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use ringpool::policy::{Abort, Backoff, Block, Policy, RetryLater};
-use ringpool::{Options, Pool, Reason};
+use ringpool::{Options, Pipeline, Pool, Reason, Stage};
 
 use crate::common::{PATIENCE, alone, wait_until};
 use crate::recorder::{HOUR, MS, Recorder, single};
@@ -96,5 +96,23 @@ fn a_child_can_build_a_pool_of_its_own() {
             let own = Pool::single("child", 8).build().unwrap();
             assert_eq!(own.spawn(|| 7).unwrap().join(), Ok(7));
         });
+    });
+}
+
+#[test]
+fn a_child_is_refused_by_a_pipeline_and_can_drop_it() {
+    alone(|| {
+        let builder = Pipeline::slots("md", 8, || 0).stage(Stage::new("book", |_: &u32| {}));
+        let (pipeline, mut publisher) = builder.build().unwrap();
+        assert_eq!(publisher.try_publish(|slot| *slot = 1), Ok(()));
+        assert!(pipeline.flush(PATIENCE));
+        let (pipeline, mut publisher) = in_a_child((pipeline, publisher), |(_, mut publisher)| {
+            assert_eq!(
+                publisher.try_publish(|slot| *slot = 2),
+                Err(Reason::Closing)
+            );
+        });
+        assert_eq!(publisher.try_publish(|slot| *slot = 3), Ok(()));
+        assert!(pipeline.flush(PATIENCE));
     });
 }
