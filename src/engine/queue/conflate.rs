@@ -85,7 +85,7 @@ impl<S> Conflating<S> {
     }
 
     /// Places a task. If it needs room, it gives up `held` for it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn place<T>(&self, task: T, meta: &mut Meta, held: Size, aside: Aside) -> Result<Placed<T>, T>
     where
         S: Slot<T>,
@@ -137,7 +137,7 @@ impl<S> Conflating<S> {
 
     /// Takes out the first task if it is `wanted`. It frees the room under the key's lock, or the
     /// key's next task could find neither a task to replace nor a slot.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn remove_if<T>(&self, mut wanted: impl FnMut(&Entry<T>) -> bool) -> Option<Entry<T>>
     where
         S: Slot<T>,
@@ -147,7 +147,7 @@ impl<S> Conflating<S> {
     }
 
     /// Takes out the first task if it is `wanted`, and leaves its room taken.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn take_first<T>(&self, mut wanted: impl FnMut(&Entry<T>) -> bool) -> Option<Entry<T>>
     where
         S: Slot<T>,
@@ -188,7 +188,7 @@ impl<T, S: Slot<T>> Queue<T> for Conflating<S> {
     const BARE: bool = S::BARE;
     const KEYED: bool = true;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn push(&self, task: T, meta: &mut Meta, aside: Aside) -> Result<Placed<T>, T> {
         self.place(task, meta, Size::ZERO, aside)
     }

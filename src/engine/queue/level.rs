@@ -25,7 +25,7 @@ impl<S> Fifo<S> {
     }
 
     /// The task has taken its room from the queue's `Limits`, so the ring has a slot for it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn push(&self, mut slot: S) {
         match self {
             // Only a stale view of the ring's head can refuse it.
@@ -102,7 +102,7 @@ impl<T> Level<T> {
         })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn push(&self, task: T, meta: &mut Meta) {
         match &self.slots {
             Slots::Word(fifo, Field::Stamp) => fifo.push((task, meta.stamp())),
@@ -116,7 +116,7 @@ impl<T> Level<T> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn pop_ring(&self) -> Option<Entry<T>> {
         let mut meta = Meta::NONE;
         let task = match &self.slots {

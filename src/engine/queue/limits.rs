@@ -165,7 +165,7 @@ impl Limits {
         })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn take_by<T>(
         &self,
         level: usize,

@@ -86,7 +86,7 @@ impl<T> Priority<T> {
     }
 
     /// Stores a task that is in its level's share, if it gets room under the shared limits too.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn place(&self, task: T, meta: &mut Meta, held: Size, aside: Aside) -> Result<Placed<T>, T> {
         let placed = match &self.limits {
             Some(limits) => {
@@ -199,7 +199,7 @@ impl<T> Priority<T> {
 }
 
 impl<T> Queue<T> for Priority<T> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn push(&self, task: T, meta: &mut Meta, aside: Aside) -> Result<Placed<T>, T> {
         if !self.enter_level(meta, aside) {
             return Err(task);

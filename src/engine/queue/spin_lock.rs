@@ -72,7 +72,7 @@ impl<T: Len> SpinLock<T> {
         Ok(result)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn with<R>(&self, mut edit: impl FnOnce(&mut T) -> R) -> R {
         let backoff = Backoff::new();
         loop {
