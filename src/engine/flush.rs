@@ -89,7 +89,10 @@ impl<T> Engine<T> {
         let lens = Vec::from_iter((0..self.settings.levels).map(len));
         // A task that had left by then must not be counted later, as one of those.
         gate.wait_clear();
-        self.workers.wait_for_taking();
+        // An idle worker is taking for most of each poll, so it is not waited for in vain.
+        if lens.iter().any(|&len| len > 0) {
+            self.workers.wait_for_taking();
+        }
         let marks = Vec::from_iter((0..).zip(lens).map(|(level, len)| left(level) + len as u64));
         (0..)
             .zip(marks)
