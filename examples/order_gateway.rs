@@ -75,7 +75,7 @@ impl Session {
     fn send(&mut self, wire: Wire) {
         match wire {
             Wire::New(id) => _ = self.at_venue.insert(id),
-            // It has overtaken its order, or the order has expired.
+            // It has overtaken its order, or the order has expired. It still used the pool's budget.
             Wire::Cancel(id) if !self.at_venue.remove(&id) => return,
             Wire::CancelAll => self.at_venue.clear(),
             Wire::Cancel(_) | Wire::Heartbeat => {}
@@ -200,13 +200,13 @@ fn tally(orders: impl IntoIterator<Item = Order>) -> Result<BTreeMap<Outcome, us
     Ok(counts)
 }
 
-/// Places orders as fast as there is room, and cancels every fourth a little later.
+/// Places orders as fast as there is room, and cancels every tenth a while later.
 fn trade(desk: &Desk, strategy: usize, count: usize) -> Result<Vec<Order>> {
     let mut orders = Vec::new();
     for number in 0..count {
         orders.push(desk.place((strategy, number), 2 * SECOND));
-        if number % 4 == 3 {
-            desk.cancel(&orders[number - 3])?;
+        if number >= 50 && number.is_multiple_of(10) {
+            desk.cancel(&orders[number - 50])?;
         }
     }
     Ok(orders)

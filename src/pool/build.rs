@@ -65,7 +65,7 @@ impl<T: Send + 'static, P: Policy<T>> Builder<T, P> {
     ///
     /// | The sink | Without a spill | With one |
     /// |---|---|---|
-    /// | Returns [`Failure::retry`] | The batch is retried, without limit unless [`Batch::retry_for`] sets one | It is stored, and replayed for as long as it takes |
+    /// | Returns [`Failure::retry`] | The batch is retried, without limit unless [`Batch::retry_for`] sets one | A stored batch is retried for as long as it takes, or stays stored at a shutdown |
     /// | Returns [`Failure::permanent`] | The batch is split until the bad tasks are alone, and they go to `on_loss` | They become dead letters |
     /// | Panics | Likewise, with a new sink from `factory` | They are retried, and then become dead letters |
     ///

@@ -100,7 +100,8 @@ impl<T, P> Submitter<T, P> {
     }
 
     /// Takes out every task that has not begun, and leaves the pool open. They come in running order,
-    /// then the delayed ones, then those that the policy held. They count in `drained`.
+    /// then the delayed ones, then those that the policy held. They count in `drained`. One that a
+    /// spill had stored also stays there, as a dead letter.
     ///
     /// A submit that is waiting for room still has its task, and gets in afterwards.
     #[must_use = "these tasks have not run; `Remote::drain` reports them as lost"]
