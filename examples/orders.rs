@@ -14,7 +14,7 @@ use std::{env, io, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use ringpool::Pool;
-use ringpool::spill::{Handle, Mode, RedbStore, Spill, fallible};
+use ringpool::spill::{Handle, RedbStore, Spill, fallible};
 use serde::{Deserialize, Serialize};
 
 const KILL_AFTER: usize = 500;
@@ -36,9 +36,7 @@ fn main() -> Result<()> {
 /// Two slow workers and room for eight orders; the rest wait on disk.
 fn start(directory: &Path) -> Result<(Pool<Order, Spill<Order>>, Handle)> {
     let store = RedbStore::open(directory.join("orders.redb"))?;
-    // An order that went straight into the ring would die with the process, so all go by the store.
     let spill = Spill::new(store, |order: &Order| order.id)
-        .mode(Mode::Always)
         .on_dead_letter(|letter| eprintln!("order {} failed: {}", letter.key, letter.error));
     let handle = spill.handle();
     let books = directory.join("books.txt");
