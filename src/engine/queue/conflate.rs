@@ -233,7 +233,11 @@ impl<T, S: Slot<T>> Queue<T> for Conflating<S> {
 
     #[inline]
     fn ready_len(&self) -> usize {
-        self.limits.used().tasks as usize
+        match self.limits.used().tasks {
+            // A worker must wait for a submitter that has locked `back`, and yield if it has to.
+            0 => Queue::<T>::has_ready(self).into(),
+            tasks => tasks as usize,
+        }
     }
 
     fn limits(&self) -> Option<&Limits> {
