@@ -48,7 +48,8 @@ fn a_batch_against_shutdown_now() {
         });
         drain(&pool);
         submit.join().unwrap();
-        assert_eq!(traces[0].end(), traces[1].end());
+        // A batch may take several passes, so its tail may be refused.
+        assert!(traces[0].end() == End::Drained || traces[1].end() != End::Drained);
         end();
         release.set();
         finish(pool);
