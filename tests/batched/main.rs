@@ -8,8 +8,11 @@ mod failing;
 #[cfg(feature = "spill")]
 #[path = "../common/flaky.rs"]
 mod flaky;
+mod isolating;
+mod partial;
 mod policies;
 mod rig;
 #[cfg(feature = "spill")]
 mod spill;
 mod threads;
+mod waiting;

@@ -60,6 +60,10 @@ impl<T> Held<T> {
         !self.notes.is_empty()
     }
 
+    pub(super) fn is_all_set_aside(&self) -> bool {
+        self.set_aside == self.len()
+    }
+
     pub(super) fn is_all_stored(&self) -> bool {
         self.notes.len() == self.len() && self.notes.iter().all(|note| note.meta.is_stored())
     }

@@ -238,7 +238,9 @@ impl<'e, T: 'static, H: Consumer<T>> Worker<'e, T, H> {
 
     fn close_batch_if_due(&mut self, ctl: Snapshot) -> Result<bool, Interrupt> {
         let (engine, linger) = (self.engine, self.rules().linger);
-        let is_wanted = ctl.dismisses() || engine.workers.flush_request() != self.flushed;
+        let is_flushing = engine.workers.flush_request() != self.flushed;
+        // Tasks that were set aside end only once a later one has been sent.
+        let is_wanted = ctl.dismisses() || is_flushing && !self.slot.lock_held().is_all_set_aside();
         if !is_wanted && self.runner.is_ready() && self.room_in_batch()? > 0 {
             let Sender {
                 linger_ends,
@@ -255,7 +257,8 @@ impl<'e, T: 'static, H: Consumer<T>> Worker<'e, T, H> {
             };
             let ends = *linger_ends.get_or_insert_with(|| first().max(outage.earliest_call()));
             let mut ready = self.ready_len();
-            if !(ends == 0
+            if !(is_flushing
+                || ends == 0
                 || engine.settings.runtime.has_come(ends)
                 || !ctl.is_running() && ready == 0)
             {
