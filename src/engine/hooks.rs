@@ -210,6 +210,20 @@ impl<T> Hooks<T> {
         (self.as_job)(task)
     }
 
+    /// Whether a waiting task's handle has ended it already. If not, the handle no longer can.
+    #[inline]
+    pub(crate) fn was_cancelled(&self, task: &T) -> bool {
+        self.as_job(task).is_some_and(|job| !job.begin())
+    }
+
+    /// Ends a waiting task as lost, unless it was cancelled first.
+    pub(crate) fn lose(&self, entry: Entry<T>, why: Loss) -> Fate {
+        match self.was_cancelled(&entry.task) {
+            true => self.end(entry, &Ending::Cancelled),
+            false => self.end(entry, &Ending::Lost(why)),
+        }
+    }
+
     pub(crate) fn sign(&self, receipt: Option<Receipt>, ending: &Ending) {
         if let Some(receipt) = receipt {
             self.call(|| receipt.sign(ending.clone()));

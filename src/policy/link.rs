@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Ending, Holder, Receipt};
+use super::{Holder, Receipt};
 use crate::engine::admit::Attempt;
 use crate::engine::ledger::{Event, Fate};
 use crate::engine::lifecycle::shutdown::OwnedGuard;
@@ -153,11 +153,12 @@ impl<T> Link<T> {
     }
 
     /// Gives up on a deferred task: resolves its handle and passes it to `on_loss`. One that has
-    /// expired or was drained counts as that, and as `replayed`; any other in `deferred_lost`.
+    /// expired, was drained or was cancelled counts as that, and as `replayed`; any other in
+    /// `deferred_lost`.
     pub fn lose(&self, task: T, why: Loss) {
         let ledger = &self.0.ledger;
-        let fate = self.0.hooks.end(Entry::bare(task), &Ending::Lost(why));
-        if matches!(why, Loss::Expired | Loss::Drained) {
+        let fate = self.0.hooks.lose(Entry::bare(task), why);
+        if let Fate::Ended(Event::Expired | Event::Drained | Event::Cancelled, _) = fate {
             ledger.count_fate(fate);
             ledger.count(Event::Recalled);
         } else {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Barrier};
 use std::task::Poll;
 
-use ringpool::policy::{Backoff, Block, CallerRuns, Policy, Retry, RetryLater};
+use ringpool::policy::{Backoff, Block, CallerRuns, DiscardOldest, Policy, Retry, RetryLater};
 use ringpool::{
     Admission, Driver, Job, JoinError, JoinHandle, Loss, Options, Pool, Reason, Submitter,
 };
@@ -155,6 +155,24 @@ fn a_cancelled_job_behind_a_live_one_makes_room_and_the_rest_keep_their_order() 
     let last = spawn(4);
     pool.resume();
     assert_eq!((last.join(), ran.items()), (Ok(()), vec![1, 3, 4]));
+}
+
+#[test]
+fn a_cancelled_job_that_is_evicted_is_no_loss() {
+    // In so long a queue, one cancellation is too few to start a purge.
+    alone(|| {
+        let builder = Pool::single("test", 1000).driver(&Driver::new());
+        let builder = builder.start_paused(true).policy(DiscardOldest);
+        let pool = builder.build().unwrap();
+        let oldest = pool.spawn(|| {}).unwrap();
+        (1..1000).for_each(|_| _ = pool.execute(|| {}).unwrap());
+        assert!(oldest.cancel());
+        assert_eq!(pool.execute(|| {}).unwrap(), Admission::Accepted);
+        let stats = pool.stats();
+        assert_eq!((stats.cancelled, stats.evicted), (1, 0));
+        assert!(stats.losses().all(|(_, count)| count == 0));
+        assert_ledger(&stats);
+    });
 }
 
 #[test]

@@ -213,6 +213,49 @@ fn a_cancelled_job_never_begins() {
 }
 
 #[test]
+fn a_cancelled_job_is_no_loss_whatever_else_would_have_ended_it() {
+    let endings: [fn(&Scene<Job>); 4] = [
+        |scene| assert_eq!(scene.pool.remote().close_level(LEVEL), 1),
+        |scene| scene.pause_for(secs(100)),
+        |scene| assert_eq!(scene.pool.remote().drain(), 1),
+        |scene| {
+            scene.pool.pause();
+            scene.pool.shutdown();
+        },
+    ];
+    everywhere(|cell| {
+        for end in endings
+            .into_iter()
+            .filter(|_| cell.place != Place::Retrying)
+        {
+            let mut scene = Scene::<Job>::with(cell, |builder| builder.max_wait(secs(15)), None);
+            let handle = scene.handle(1);
+            assert!(handle.cancel());
+            end(&scene);
+            assert_eq!(scene.play(), []);
+            assert_eq!(handle.join(), Err(JoinError::Cancelled));
+            assert_eq!(
+                Vec::from_iter(scene.lost.items().iter().map(|loss| loss.0)),
+                [2]
+            );
+            assert!(scene.counted().contains(&("cancelled", 1)));
+        }
+    });
+}
+
+#[test]
+fn a_cancelled_job_is_not_handed_back() {
+    everywhere(|cell| {
+        let mut scene = Scene::<Job>::with(cell, |builder| builder, None);
+        if scene.handle(1).cancel() {
+            assert_eq!(ids(scene.pool.shutdown_now()), [2]);
+            assert_eq!(scene.play(), []);
+            assert_eq!(scene.counted(), [("cancelled", 1), ("drained", 1)]);
+        }
+    });
+}
+
+#[test]
 fn a_later_task_of_the_same_level_and_source_begins_later() {
     everywhere(|cell| {
         let mut scene = Scene::of(cell);

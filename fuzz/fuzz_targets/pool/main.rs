@@ -110,11 +110,8 @@ impl Session {
                 self.pool.resume();
                 self.paused_at = None;
             }
-            Op::Drain { as_lost: true } => assert_eq!(self.pool.remote().drain(), before.queued),
-            Op::Drain { as_lost: false } => {
-                assert_eq!(self.pool.drain().len(), before.queued);
-                self.drained += before.queued;
-            }
+            Op::Drain { as_lost: true } => self.check_emptied(self.pool.remote().drain(), before),
+            Op::Drain { as_lost: false } => self.take_back(self.pool.drain(), before),
             Op::Flush => {
                 let is_done = before.running + before.queued == 0;
                 let timeout = if is_done { PATIENCE } else { Duration::ZERO };
@@ -125,12 +122,21 @@ impl Session {
                 self.closed = true;
             }
             Op::ShutdownNow => {
-                let drained = self.pool.shutdown_now().len();
-                assert_eq!(drained, before.queued);
-                self.drained += drained;
+                self.take_back(self.pool.shutdown_now(), before);
                 self.closed = true;
             }
         }
+    }
+
+    /// Each task that was queued has been drained, or had been cancelled.
+    fn check_emptied(&self, drained: usize, before: &Stats) {
+        let cancelled = self.pool.stats().cancelled - before.cancelled;
+        assert_eq!(drained + cancelled as usize, before.queued);
+    }
+
+    fn take_back(&mut self, jobs: Vec<Job>, before: &Stats) {
+        self.check_emptied(jobs.len(), before);
+        self.drained += jobs.len();
     }
 
     fn choose(&mut self, choice: u8, among: impl Fn(&Task) -> bool) -> Option<&mut Task> {

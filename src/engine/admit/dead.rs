@@ -8,7 +8,7 @@ use crate::engine::hooks::is_nested_too_deep;
 use crate::engine::lifecycle::shutdown::TerminationGuard;
 use crate::engine::queue::{Entry, Queue, Victims};
 use crate::sys::sync::cancellations;
-use crate::task::{Ending, Job, Loss};
+use crate::task::{Job, Loss};
 
 /// A purge goes through the whole queue, so it waits for one cancellation to this many tasks.
 const TASKS_TO_A_CANCELLATION: usize = 256;
@@ -21,11 +21,7 @@ impl<T> Engine<T> {
     }
 
     fn end_dead(&self, dead: Entry<T>) {
-        let ending = match self.hooks.as_job(&dead.task) {
-            Some(job) if !job.begin() => Ending::Cancelled,
-            _ => Ending::Lost(Loss::Expired),
-        };
-        self.ledger.count_fate(self.hooks.end(dead, &ending));
+        self.lose(dead, Loss::Expired);
     }
 
     /// Ends up to `left` expired and cancelled tasks at the head of the queue. If there are none, it

@@ -10,7 +10,7 @@ use crate::engine::lifecycle::shutdown::TerminationGuard;
 use crate::engine::queue::{Aside, Entry, Meta, Queue, Victims};
 use crate::engine::worker::NotStarted;
 use crate::sys::sync::{spin_for, thread};
-use crate::task::{Ending, Loss, Reason, Rejected};
+use crate::task::{Loss, Reason, Rejected};
 
 /// What one submit may still do.
 struct Budget {
@@ -236,6 +236,7 @@ impl<T> Engine<T> {
             permit.displacing.bump();
             // One that its policy still has is no loss.
             match victim.meta.is_retained() {
+                _ if self.hooks.was_cancelled(&victim.task) => self.ledger.count(Event::Cancelled),
                 true => self.ledger.count(Event::Evicted),
                 false => permit.evicted.bump(),
             };
@@ -254,7 +255,7 @@ impl<T> Engine<T> {
             }
         };
         for victim in victims {
-            _ = self.hooks.end(victim, &Ending::Lost(Loss::Evicted));
+            _ = self.hooks.lose(victim, Loss::Evicted);
         }
         if guard.is_some() && self.settings.max_bytes.is_some() {
             // A victim may have been larger than the task that took its place.

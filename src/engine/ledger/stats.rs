@@ -70,8 +70,8 @@ pub struct Stats {
     pub forwarded: u64,
     /// Tasks that the policy took for later.
     pub deferred: u64,
-    /// Deferred tasks that entered the pool, were drained or expired, and tasks that returned after
-    /// their batch failed.
+    /// Deferred tasks that entered the pool, were drained, expired or were cancelled, and tasks that
+    /// returned after their batch failed.
     pub replayed: u64,
     /// Tasks that the policy deferred, or took after a sink failed on them, and then gave up on.
     pub deferred_lost: u64,
@@ -82,7 +82,7 @@ pub struct Stats {
     pub panicked: u64,
     /// Tasks that met a sink's [`Failure`](crate::Failure), each time that they did.
     pub failed: u64,
-    /// Tasks that were found cancelled in the queue.
+    /// Tasks that were cancelled while they waited.
     pub cancelled: u64,
     /// Tasks lost as [`Evicted`](crate::Loss::Evicted) or [`Superseded`](crate::Loss::Superseded).
     pub evicted: u64,

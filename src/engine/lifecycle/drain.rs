@@ -36,7 +36,12 @@ impl<T> Engine<T> {
         count
     }
 
+    /// Passes each task to `dispose`, except a cancelled job, which has had its ending.
     fn remove(&self, which: Removal, mut dispose: impl FnMut(Entry<T>)) {
+        let mut dispose = |entry: Entry<T>| match self.hooks.was_cancelled(&entry.task) {
+            true => self.lose(entry, Loss::Drained),
+            false => dispose(entry),
+        };
         let exists = (0..self.settings.levels).any(|level| which.covers(level as u8));
         let Some(guard) = TerminationGuard::new(self).filter(|_| exists) else {
             return;

@@ -17,7 +17,7 @@ use crate::sys::fork::Orphan;
 use crate::sys::runtime::Spawned;
 use crate::sys::time::NEVER;
 use crate::sys::wake::Parker;
-use crate::task::{Ending, Loss};
+use crate::task::Loss;
 
 /// How long a shutdown waits for a delayed task, or by default for a sink that is down.
 pub(in crate::engine) const GRACE: Duration = Duration::from_secs(30);
@@ -199,8 +199,7 @@ impl<T> Engine<T> {
 
     /// Ends a waiting task that will never begin.
     pub(crate) fn lose(&self, entry: Entry<T>, why: Loss) {
-        self.ledger
-            .count_fate(self.hooks.end(entry, &Ending::Lost(why)));
+        self.ledger.count_fate(self.hooks.lose(entry, why));
     }
 
     fn abandon(&self, entry: Entry<T>) {

@@ -9,7 +9,7 @@ use crate::engine::settings::Wait;
 use crate::engine::throttle::Throttle;
 use crate::sys::runtime::Step;
 use crate::sys::time::NEVER;
-use crate::task::{Ending, Loss};
+use crate::task::Loss;
 
 impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
     #[cold]
@@ -145,7 +145,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
             engine.requeue(entry)
         } {
             Ok(()) => Fate::Moved,
-            Err(entry) => engine.hooks.end(entry, &Ending::Lost(Loss::NoWorker)),
+            Err(entry) => engine.hooks.lose(entry, Loss::NoWorker),
         };
         self.count_late(is_alone, |this| this.count(fate.into()));
         is_alone.then_some(()).ok_or(Interrupt::Retire(ctl))
