@@ -9,15 +9,19 @@ use std::ops::{AddAssign, Index, Range};
 use std::panic::resume_unwind;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use ringpool::Reply;
 
-/// The most tasks in one lifetime.
+/// The most tasks that producers submit in one lifetime.
 pub(crate) const PAGES: usize = 1 << 20;
+/// Pages after those, for periodic tasks: more than there can be before the watchdog gives up.
+const SPARE_PAGES: usize = 1 << 19;
 
 /// For each id, the sum of [`Ending::mark`] over its endings.
-static BOOK: [AtomicU32; PAGES] = [const { AtomicU32::new(0) }; PAGES];
+static BOOK: [AtomicU32; PAGES + SPARE_PAGES] = [const { AtomicU32::new(0) }; PAGES + SPARE_PAGES];
 
 thread_local! {
     /// How a ticket that this thread drops now has ended.
@@ -81,12 +85,20 @@ pub(crate) fn planned_panic() -> ! {
     resume_unwind(Box::new("planned"))
 }
 
+/// Now and then uses up the thread's token, as code that waits for a channel or a lock does.
+pub(crate) fn sometimes_park() {
+    if fastrand::u32(..256) == 0 {
+        thread::park_timeout(Duration::from_micros(fastrand::u64(..20)));
+    }
+}
+
 pub(crate) struct Ticket {
     pub(crate) id: u32,
     pub(crate) panics: bool,
     /// How long it takes to run.
     pub(crate) spins: u16,
     pub(crate) not_before: Option<Instant>,
+    pub(crate) reply: Option<Reply<u32>>,
     /// Whether a sink has taken it.
     delivered: Cell<bool>,
 }
@@ -98,6 +110,7 @@ impl Ticket {
             panics: false,
             spins: 0,
             not_before: None,
+            reply: None,
             delivered: Cell::new(false),
         }
     }
@@ -112,10 +125,11 @@ impl Ticket {
         self.check_due();
         let again = self.delivered.replace(true);
         assert!(!again, "task {} was delivered twice", self.id);
+        self.reply.iter().for_each(|reply| reply.send(self.id));
     }
 
-    pub(crate) fn run(self) -> u32 {
-        let id = self.id;
+    pub(crate) fn run(mut self) -> u32 {
+        let (id, reply) = (self.id, self.reply.take());
         self.check_due();
         (0..self.spins).for_each(|_| std::hint::spin_loop());
         if self.panics {
@@ -123,6 +137,7 @@ impl Ticket {
             planned_panic();
         }
         Ending::Ran.end(self);
+        reply.iter().for_each(|reply| reply.send(id));
         id
     }
 }
@@ -143,6 +158,14 @@ impl Drop for Ticket {
 pub(crate) struct Tally([u64; Ending::ALL.len()]);
 
 impl Tally {
+    /// For events, which have no tickets.
+    pub(crate) fn of_events(handled: u64, refused: u64) -> Self {
+        let mut tally = Self::default();
+        tally.0[Ending::Ran as usize] = handled;
+        tally.0[Ending::Returned as usize] = refused;
+        tally
+    }
+
     /// Counts the endings of `ids`, and clears their pages for the next lifetime.
     pub(crate) fn collect(&mut self, ids: Range<u32>) -> Result<()> {
         for id in ids {

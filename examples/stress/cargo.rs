@@ -1,4 +1,4 @@
-//! The two kinds of task: a typed value, and a closure that may have a handle.
+//! The two kinds of task: a typed value that may have a reply, and a closure that may have a handle.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ pub(crate) const STAND_IN: u32 = u32::MAX;
 
 pub(crate) trait Cargo: Send + Sized + 'static {
     fn pack(ticket: Ticket) -> Self;
-    fn pack_with_handle(ticket: Ticket) -> (Self, Option<JoinHandle<u32>>);
+    fn pack_with_handle(ticket: Ticket) -> (Self, JoinHandle<u32>);
     fn run(self);
     /// The number that its weight and its key are made from.
     fn mark(&self) -> u32;
@@ -34,8 +34,10 @@ impl Cargo for Ticket {
         ticket
     }
 
-    fn pack_with_handle(ticket: Ticket) -> (Self, Option<JoinHandle<u32>>) {
-        (ticket, None)
+    fn pack_with_handle(mut ticket: Ticket) -> (Self, JoinHandle<u32>) {
+        let (reply, handle) = ringpool::reply();
+        ticket.reply = Some(reply);
+        (ticket, handle)
     }
 
     fn run(self) {
@@ -76,9 +78,8 @@ impl Cargo for Job {
         Self::new(move || _ = ticket.run())
     }
 
-    fn pack_with_handle(ticket: Ticket) -> (Self, Option<JoinHandle<u32>>) {
-        let (job, handle) = Self::with_handle(move || ticket.run());
-        (job, Some(handle))
+    fn pack_with_handle(ticket: Ticket) -> (Self, JoinHandle<u32>) {
+        Self::with_handle(move || ticket.run())
     }
 
     fn run(self) {

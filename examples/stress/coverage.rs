@@ -20,10 +20,13 @@ pub(crate) enum Action {
     Flush,
     Resize,
     SetCapacity,
+    CloseLevel,
+    SetRateLimit,
+    Periodic,
 }
 
 impl Action {
-    const ALL: [(Self, &str); 8] = [
+    const ALL: [(Self, &str); 11] = [
         (Self::Mixed, "tasks each submitted in a way of its own"),
         (Self::Fed, "tasks accepted by a feed"),
         (Self::FromVector, "tasks accepted by submit_from"),
@@ -32,6 +35,9 @@ impl Action {
         (Self::Flush, "flushes"),
         (Self::Resize, "resizes"),
         (Self::SetCapacity, "changes of capacity"),
+        (Self::CloseLevel, "levels closed and opened"),
+        (Self::SetRateLimit, "changes of rate limit"),
+        (Self::Periodic, "periodic tasks"),
     ];
 }
 

@@ -15,9 +15,9 @@ use ringpool::policy::{
 };
 use ringpool::{AfterPanic, Lanes, Reason, Wait, WorkerInfo};
 
+use crate::audit::{check_sums, final_stats};
 use crate::book::{Ending, Tally, Ticket};
 use crate::coverage::{Action, Actions};
-use crate::life::{check_sums, final_stats};
 use crate::scenario::{BRIEF, MOST_WORKERS, Pace, one_in, pick};
 
 const PRODUCERS: usize = 4;

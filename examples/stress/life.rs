@@ -1,36 +1,23 @@
-//! One pool's lifetime, and the audit that follows it.
+//! One pool's lifetime.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use fastrand::Rng;
-use ringpool::{AfterPanic, JoinError, JoinHandle, Loss, Pool, Remote, State, Stats};
+use ringpool::{AfterPanic, Loss, Options, Pool};
 
-use crate::book::{Ending, Tally, planned_panic};
-use crate::cargo::{Cargo, STAND_IN};
+use crate::audit::{Audit, Heard, check_handle, final_stats};
+use crate::book::{Ending, PAGES, Tally, Ticket, planned_panic, sometimes_park};
+use crate::cargo::Cargo;
+use crate::coverage::{Action, Actions};
 use crate::operator::close;
 use crate::producer::Producer;
-use crate::scenario::{Close, MOST_WORKERS, Scenario};
+use crate::scenario::{Close, Scenario, WINDOW};
 use crate::sink::Failures;
-
-/// How often `on_loss` was called, for each reason.
-#[derive(Default)]
-struct Heard([AtomicU64; 16]);
-
-impl Heard {
-    fn note(&self, why: Loss) {
-        self.0[why as usize].fetch_add(1, Relaxed);
-    }
-
-    fn of(&self, reasons: &[Loss]) -> u64 {
-        let counts = reasons.iter().map(|&why| &self.0[why as usize]);
-        counts.map(|count| count.load(Relaxed)).sum()
-    }
-}
 
 pub(crate) fn live<T: Cargo>(scenario: &Scenario, rng: &mut Rng) -> Result<Tally> {
     let fallback = Pool::single("fallback", 16).lazy_start(true);
@@ -43,9 +30,11 @@ pub(crate) fn live<T: Cargo>(scenario: &Scenario, rng: &mut Rng) -> Result<Tally
             planned_panic();
         }
     };
+    let (parks, born) = (scenario.parks, Instant::now());
     let hears = Arc::clone(&heard);
     let on_loss = move |task, why| {
         hears.note(why);
+        parks.then(sometimes_park);
         match why {
             Loss::Drained => Ending::Drained.end(task),
             _ => Ending::Lost.end(task),
@@ -61,9 +50,20 @@ pub(crate) fn live<T: Cargo>(scenario: &Scenario, rng: &mut Rng) -> Result<Tally
                 return Err("planned");
             }
             sometimes_panic();
-            Ok(T::run)
+            Ok(move |task| {
+                parks.then(sometimes_park);
+                T::run(task);
+            })
         }),
     }?;
+
+    let next_periodic = Arc::new(AtomicU32::new(PAGES as u32));
+    let mut periodic = Vec::new();
+    for level in (0..scenario.levels).filter(|_| scenario.periodic) {
+        let next = Arc::clone(&next_periodic);
+        let make = move || T::pack(Ticket::new(next.fetch_add(1, Relaxed)));
+        periodic.push(pool.every(2 * WINDOW, Options::new().priority(level), make)?);
+    }
 
     let outputs = thread::scope(|scope| {
         let threads = Vec::from_iter((0..scenario.producers).map(|index| {
@@ -76,6 +76,8 @@ pub(crate) fn live<T: Cargo>(scenario: &Scenario, rng: &mut Rng) -> Result<Tally
         outputs.len() == scenario.producers as usize,
         "a producer panicked"
     );
+    // The shutdown ends the others.
+    periodic.retain(|_| rng.bool());
     let mut drained: u64 = outputs.iter().map(|output| output.drained).sum();
     if scenario.close != Close::Drop {
         drained += close(&pool, scenario.close);
@@ -90,109 +92,24 @@ pub(crate) fn live<T: Cargo>(scenario: &Scenario, rng: &mut Rng) -> Result<Tally
 
     let mut tally = Tally::default();
     for output in outputs {
-        (output.handles.into_iter()).try_for_each(|(id, handle)| check_handle(id, handle))?;
+        (output.handles.into_iter())
+            .try_for_each(|(id, handle)| check_handle(scenario, id, handle))?;
         tally.collect(output.issued)?;
     }
-    let stops = scenario.after_panic == AfterPanic::Stop;
-    let (down, sink_panicked) = (failures.down.load(Relaxed), failures.panicked.load(Relaxed));
-    let failed = down + heard.of(&[Loss::Undeliverable]);
-    let begun = tally[Ending::Ran] + tally[Ending::Panicked] + tally[Ending::Degraded] + failed;
-    let handled = s.completed + s.panicked + s.failed + spare.completed + spare.panicked;
-    let sums = [
-        ("submitted", tally.tasks(), s.submitted),
-        ("returned", tally[Ending::Returned], s.rejected),
-        ("begun", begun, handled + s.ran_in_caller),
-        ("forwarded", spare.accepted, s.forwarded),
-        (
-            "deferred or retried",
-            s.replayed + s.deferred_lost + heard.of(&[Loss::SinkDown]),
-            s.deferred + down,
-        ),
-        ("drained", drained + heard.of(&[Loss::Drained]), s.drained),
-        (
-            "evicted",
-            heard.of(&[Loss::Evicted]),
-            s.evicted - s.superseded,
-        ),
-        ("superseded", heard.of(&[Loss::Superseded]), s.superseded),
-        ("shed", heard.of(&[Loss::Shed]), s.shed),
-        (
-            "dropped",
-            heard.of(&[Loss::Discarded, Loss::Expired]),
-            s.discarded + s.expired,
-        ),
-        (
-            "given up",
-            heard.of(&[Loss::Closing, Loss::NoWorker, Loss::RetriesExhausted]),
-            s.abandoned + s.deferred_lost,
-        ),
-    ];
-    check_sums(&sums, &s)?;
-    let losses = s
-        .losses()
-        .map(|(why, count)| (why.as_str(), heard.of(&[why]), count));
-    check_sums(&Vec::from_iter(losses), &s)?;
-    let panicked = scenario.batching.map_or(s.panicked, |_| sink_panicked);
-    let (stops, most) = (
-        stops && panicked > 0,
-        MOST_WORKERS * scenario.most_in_hand(),
-    );
-    ensure!(
-        remotes.0.stop_cause().is_some() == stops && (!stops || panicked <= most as u64),
-        "it did not stop at the first panic, and only then: {s:?}"
-    );
-    ensure!(
-        flaky || s.hook_panics == 0,
-        "a panic outside a task, in {s:?}"
-    );
+    let periodic_ids = PAGES as u32..next_periodic.load(Relaxed);
+    Actions::default().count(Action::Periodic, periodic_ids.len());
+    tally.collect(periodic_ids)?;
+    let audit = Audit {
+        scenario,
+        tally,
+        heard: &heard,
+        failures: &failures,
+        drained,
+        stats: &s,
+    };
+    audit.check_endings(&spare)?;
+    audit.check_losses()?;
+    audit.check_panics(remotes.0.stop_cause().is_some())?;
+    audit.check_rate(born.elapsed())?;
     Ok(tally)
-}
-
-/// Each sum is a name, what the tasks saw, and what the pool counted.
-pub(crate) fn check_sums(sums: &[(&str, u64, u64)], stats: &Stats) -> Result<()> {
-    for (what, seen, counted) in sums {
-        ensure!(
-            seen == counted,
-            "{what}: {seen} seen, {counted} counted, in {stats:?}"
-        );
-    }
-    Ok(())
-}
-
-/// The figures of a pool that has terminated, if its ledger has an ending for each task.
-pub(crate) fn final_stats(pool: &Remote) -> Result<Stats> {
-    let s = pool.stats();
-    let empty = (s.workers, s.running, s.queued, s.queued_bytes) == (0, 0, 0, 0);
-    ensure!(
-        pool.state() == State::Terminated && empty,
-        "it is still at work: {s:?}"
-    );
-    let taken = s.completed + s.panicked + s.failed + s.cancelled;
-    let lost = s.evicted + s.expired + s.shed + s.abandoned + s.drained;
-    ensure!(
-        s.accepted + s.replayed == taken + lost,
-        "the ledger does not add up: {s:?}"
-    );
-    Ok(s)
-}
-
-fn check_handle(id: u32, handle: JoinHandle<u32>) -> Result<()> {
-    let Ok(result) = handle.join_timeout(Duration::ZERO) else {
-        bail!("the handle of task {id} never resolved");
-    };
-    let ending = Ending::of(id);
-    let agrees = match result {
-        Ok(STAND_IN) => ending == Some(Ending::Degraded),
-        Ok(value) => ending == Some(Ending::Ran) && value == id,
-        Err(JoinError::Panicked) => ending == Some(Ending::Panicked),
-        Err(JoinError::Cancelled) => ending == Some(Ending::Cancelled),
-        Err(JoinError::Drained) => ending == Some(Ending::Drained),
-        Err(JoinError::Lost(Loss::Discarded)) if ending == Some(Ending::Returned) => true,
-        Err(_) => ending == Some(Ending::Lost),
-    };
-    ensure!(
-        agrees,
-        "task {id} ended as {ending:?}, but its handle says {result:?}"
-    );
-    Ok(())
 }

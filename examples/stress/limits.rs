@@ -14,6 +14,8 @@ pub(crate) struct Limits {
     pub(crate) max_bytes: Option<usize>,
     /// Slots for priority 1 and above.
     pub(crate) reserved: usize,
+    /// Slots for priority 0.
+    pub(crate) lowest_level: Option<usize>,
     pub(crate) conflates: bool,
 }
 
@@ -28,6 +30,10 @@ impl Limits {
             max_capacity: ring.filter(|_| one_in(rng, 4)).map(|slots| 2 * slots),
             max_bytes: weighs.then(|| pick(rng, [40, 300, 20_000])),
             reserved: (ring.filter(|_| levels > 1 && rng.bool())).map_or(0, |slots| slots / 2),
+            lowest_level: (capacity != Some(0)
+                && !conflates
+                && one_in(rng, 3 + 9 * u32::from(levels == 1)))
+            .then(|| pick(rng, [1, 5, 1000])),
             conflates,
         }
     }
@@ -45,6 +51,9 @@ impl Limits {
         }
         if self.reserved > 0 {
             builder = builder.reserve(1, self.reserved);
+        }
+        if let Some(slots) = self.lowest_level {
+            builder = builder.capacity_for(0, slots);
         }
         if self.conflates {
             builder = builder.conflate(KEYS, |task| match task.mark() as usize % 512 {

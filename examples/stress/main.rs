@@ -11,6 +11,7 @@
 //!
 //! Producers and workers yield often, so on a busy machine a run takes far longer than its CPU time.
 
+mod audit;
 mod book;
 mod cargo;
 mod coverage;
@@ -19,6 +20,7 @@ mod lanes;
 mod life;
 mod limits;
 mod operator;
+mod pipeline;
 mod producer;
 mod scenario;
 mod sink;
@@ -35,6 +37,7 @@ use ringpool::Job;
 
 use crate::book::{Tally, Ticket};
 use crate::coverage::Coverage;
+use crate::pipeline::Plan;
 use crate::scenario::{Scenario, one_in};
 use crate::system::{Footprint, Watchdog};
 
@@ -92,6 +95,12 @@ fn live(seed: u64, tasks: u64, watchdog: &Watchdog) -> Result<(Tally, Vec<String
         watchdog.expect_end_of(label.clone());
         let tally = lanes::live(&mut rng, tasks).context(label)?;
         return Ok((tally, vec!["lanes".into()]));
+    }
+    if one_in(&mut rng, 12) {
+        let plan = Plan::draw(&mut rng, tasks);
+        let label = format!("lifetime {seed}: {plan:?}");
+        watchdog.expect_end_of(label.clone());
+        return Ok((plan.live(&mut rng).context(label)?, plan.settings()));
     }
     let scenario = Scenario::draw(&mut rng, tasks);
     let label = format!("lifetime {seed}: {scenario:?}");

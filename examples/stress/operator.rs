@@ -9,7 +9,7 @@ use ringpool::{AfterPanic, Pool, Stats};
 
 use crate::book::Ending;
 use crate::coverage::{Action, Actions};
-use crate::scenario::{BRIEF, Close, MOST_WORKERS, Scenario, draw_keep_alive, draw_sizes};
+use crate::scenario::{BRIEF, Close, MOST_WORKERS, Scenario, WINDOW, draw_keep_alive, draw_sizes};
 
 /// Held through a pause, so that no other producer ends it.
 static PAUSING: Mutex<()> = Mutex::new(());
@@ -49,7 +49,7 @@ impl<'a, T> Operator<'a, T> {
     /// Does one thing, and returns how many tasks the pool handed back for it.
     pub(crate) fn act(&mut self, rng: &mut Rng) -> u64 {
         let (pool, scenario) = (self.pool, self.scenario);
-        match (rng.u32(..12), scenario.limits.max_capacity) {
+        match (rng.u32(..15), scenario.limits.max_capacity) {
             (0..3, _) if scenario.resizes => self.resize(rng),
             (3, _) if scenario.resizes => pool.set_keep_alive(draw_keep_alive(rng)),
             (4, _) if scenario.latency.is_some() => drop(pool.latency()),
@@ -64,6 +64,8 @@ impl<'a, T> Operator<'a, T> {
             }
             (8 | 9, _) if scenario.pauses => return self.pause(rng),
             (10, _) if scenario.drains => return self.drain(rng),
+            (11 | 12, _) if scenario.closes_levels => return self.close_level(rng),
+            (13, _) if scenario.rate_limit.is_some() => self.set_rate_limit(rng),
             _ => self.read_stats(),
         }
         0
@@ -91,6 +93,29 @@ impl<'a, T> Operator<'a, T> {
         }
         self.pool.remote().drain();
         0
+    }
+
+    fn close_level(&mut self, rng: &mut Rng) -> u64 {
+        self.actions.count(Action::CloseLevel, 1);
+        let level = rng.u8(..self.scenario.levels);
+        let drained = if rng.bool() {
+            end_drained(self.pool.close_level(level))
+        } else {
+            self.pool.remote().close_level(level);
+            0
+        };
+        (0..rng.u32(..4)).for_each(|_| thread::yield_now());
+        self.pool.open_level(level);
+        drained
+    }
+
+    fn set_rate_limit(&mut self, rng: &mut Rng) {
+        self.actions.count(Action::SetRateLimit, 1);
+        let most = self.scenario.rate_limit.unwrap_or(1);
+        let changed = self
+            .pool
+            .set_rate_limit(rng.u32(most.div_ceil(2)..=most), WINDOW);
+        changed.expect("it was built with one");
     }
 
     fn pause(&mut self, rng: &mut Rng) -> u64 {
@@ -128,8 +153,10 @@ impl<'a, T> Operator<'a, T> {
             scenario.max
         };
         // A task that a worker has been handed counts as queued if it is held, or is outranked.
-        let is_held =
-            scenario.pauses || scenario.after_panic == AfterPanic::Stop || scenario.levels > 1;
+        let is_held = scenario.pauses
+            || scenario.after_panic == AfterPanic::Stop
+            || scenario.levels > 1
+            || scenario.rate_limit.is_some();
         let shared = (now.queued - now.feed_queued).saturating_sub(if is_held { max } else { 0 });
         let capacity = scenario.limits.max_capacity.or(scenario.capacity);
         assert!(

@@ -25,6 +25,7 @@ pub(crate) struct Producer<'a, T> {
     scenario: &'a Scenario,
     rng: Rng,
     feed: Option<Feed<T>>,
+    spare_feeds: Vec<Feed<T>>,
     operator: Operator<'a, T>,
     told_closing: bool,
     actions: Actions,
@@ -50,6 +51,7 @@ impl<'a, T: Cargo> Producer<'a, T> {
             scenario,
             rng,
             feed: None,
+            spare_feeds: Vec::new(),
             operator: Operator::new(pool, scenario),
             told_closing: false,
             actions: Actions::default(),
@@ -79,7 +81,8 @@ impl<'a, T: Cargo> Producer<'a, T> {
         } else {
             Ending::Vanished
         };
-        if self.scenario.feeds {
+        for _ in 0..self.scenario.spare_feeds + usize::from(self.scenario.feeds) {
+            self.spare_feeds.extend(self.feed.take());
             self.open_feed();
         }
         cause.during(|| {
@@ -93,6 +96,8 @@ impl<'a, T: Cargo> Producer<'a, T> {
                 if issued >= meddles_at {
                     self.meddle();
                     meddles_at += self.rng.usize(..2 * calm);
+                } else if !self.spare_feeds.is_empty() && one_in(&mut self.rng, 8) {
+                    self.change_feed();
                 } else if streams && one_in(&mut self.rng, 32) {
                     self.stream(left.min(meddles_at - issued));
                 } else if one_in(&mut self.rng, 32) {
@@ -145,7 +150,8 @@ impl<'a, T: Cargo> Producer<'a, T> {
         ticket.not_before = options.and_then(|options| options.get_at());
         let id = ticket.id;
         let (task, handle) = if one_in(&mut self.rng, 16) {
-            T::pack_with_handle(ticket)
+            let (task, handle) = T::pack_with_handle(ticket);
+            (task, Some(handle))
         } else {
             (T::pack(ticket), None)
         };
@@ -240,6 +246,7 @@ impl<'a, T: Cargo> Producer<'a, T> {
         match reason {
             Reason::TooLarge if self.scenario.limits.max_bytes.is_some() => {}
             Reason::KeyOutOfRange if self.scenario.limits.conflates => {}
+            Reason::LevelClosed if self.scenario.closes_levels => {}
             Reason::Closing => self.told_closing = true,
             // Or most tasks of a stream would only be refused.
             Reason::Saturated if self.scenario.pace == Pace::Streaming => thread::sleep(BRIEF),
@@ -262,10 +269,20 @@ impl<'a, T: Cargo> Producer<'a, T> {
     /// Drops the feed that it has, with any tasks in it.
     fn open_feed(&mut self) {
         let capacity = self.scenario.pace.draw_feed_capacity(&mut self.rng);
-        let opened = self.pool.feed(capacity);
+        let opened = self
+            .pool
+            .feed_at(self.rng.u8(..self.scenario.levels), capacity);
         let may_fail = self.scenario.resizes || self.pool.state() != State::Running;
         assert!(opened.is_ok() || may_fail, "{opened:?}");
         self.feed = opened.ok();
+    }
+
+    /// Takes up a feed that has been idle.
+    fn change_feed(&mut self) {
+        let spare = self
+            .spare_feeds
+            .swap_remove(self.rng.usize(..self.spare_feeds.len()));
+        self.spare_feeds.extend(self.feed.replace(spare));
     }
 
     fn flush(&mut self) {

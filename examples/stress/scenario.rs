@@ -15,6 +15,7 @@ use crate::sink::Batching;
 
 pub(crate) const MOST_WORKERS: usize = 6;
 pub(crate) const BRIEF: Duration = Duration::from_micros(50);
+pub(crate) const WINDOW: Duration = Duration::from_micros(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Rule {
@@ -101,6 +102,14 @@ pub(crate) struct Scenario {
     pub(crate) limits: Limits,
     /// Whether producers open feeds.
     pub(crate) feeds: bool,
+    /// How many more each keeps open, and uses now and then.
+    pub(crate) spare_feeds: usize,
+    /// The most tasks that may ever begin in a [`WINDOW`].
+    pub(crate) rate_limit: Option<u32>,
+    pub(crate) periodic: bool,
+    pub(crate) closes_levels: bool,
+    /// Whether handlers, sinks and `on_loss` park now and then.
+    pub(crate) parks: bool,
     pub(crate) keep_alive: Duration,
     pub(crate) wait: Wait,
     pub(crate) lazy: bool,
@@ -188,16 +197,20 @@ impl Scenario {
             _ => Wait::default(),
         };
         let flaky = one_in(rng, 16);
-        let levels = if has_queue && !feeds && one_in(rng, 4) {
+        let levels = if has_queue && one_in(rng, 4) {
             rng.u8(2..=4)
         } else {
             1
         };
         let limits = Limits::draw(rng, capacity, levels, feeds);
-        let closures = rng.bool();
-        let batching = (!closures && !flaky && one_in(rng, 3)).then(|| Batching::draw(rng));
+        let (closures, parks) = (rng.bool(), one_in(rng, 5));
+        let batching = (!closures && !flaky && one_in(rng, 3)).then(|| Batching::draw(rng, parks));
+        let rate_limit = one_in(rng, 6).then(|| pick(rng, [3, 40, 5000]));
+        let delays = has_queue && !limits.conflates && one_in(rng, 5);
         let switches = capacity.is_some_and(|capacity| capacity < 1000)
             || limits.max_bytes.is_some_and(|bytes| bytes < 1000)
+            || limits.lowest_level.is_some_and(|slots| slots < 1000)
+            || rate_limit.is_some_and(|tasks| tasks < 1000)
             || wait == Wait::Spin;
         let pace = if switches {
             Pace::Switching
@@ -226,12 +239,21 @@ impl Scenario {
             capacity,
             limits,
             feeds,
+            spare_feeds: if feeds && rng.bool() {
+                rng.usize(8..20)
+            } else {
+                0
+            },
+            rate_limit,
+            periodic: delays && rng.bool(),
+            closes_levels: one_in(rng, if levels > 1 { 2 } else { 12 }),
+            parks,
             keep_alive: draw_keep_alive(rng),
             wait,
             lazy: rng.bool() || flaky,
             eager: one_in(rng, 6),
             levels,
-            delays: has_queue && !limits.conflates && one_in(rng, 6),
+            delays,
             deadlines: one_in(rng, 8),
             max_wait: one_in(rng, 10),
             shed: one_in(rng, 10),
@@ -264,18 +286,26 @@ impl Scenario {
             ("capacity 1 to 64", matches!(self.capacity, Some(1..=64))),
             ("capacity above 64", self.capacity > Some(64)),
             ("capacity unbounded", self.capacity.is_none()),
+            ("capacity_for", limits.lowest_level.is_some()),
+            ("close_level", self.closes_levels),
             ("closures", self.closures),
             ("conflate", limits.conflates),
             ("deadlines", self.deadlines),
             ("delays", self.delays),
             ("drains", self.drains),
+            ("every", self.periodic),
             ("failing factory and on_loss", self.flaky),
             ("feeds", self.feeds),
+            ("feeds at levels", self.feeds && self.levels > 1),
+            ("feeds, more than 8", self.spare_feeds > 0),
+            ("hooks that park", self.parks),
+            ("isolate_after", self.batching.is_some_and(|b| b.isolates)),
             ("max_bytes", limits.max_bytes.is_some()),
             ("max_capacity", limits.max_capacity.is_some()),
             ("max_wait", self.max_wait),
             ("pauses", self.pauses),
             ("priorities", self.levels > 1),
+            ("rate_limit", self.rate_limit.is_some()),
             ("record_latency", self.latency == Some(1)),
             ("reserve", limits.reserved > 0),
             ("resizes", self.resizes),
@@ -308,6 +338,7 @@ impl Scenario {
             || self.limits.conflates
             || self.max_wait
             || self.drains
+            || self.closes_levels
     }
 
     pub(crate) fn builder<T: Cargo>(&self, fallback: &Pool<T>) -> Builder<T, Box<dyn Policy<T>>> {
@@ -335,6 +366,9 @@ impl Scenario {
             if self.levels > 1 {
                 builder = builder.max_wait_for(1, 4 * BRIEF);
             }
+        }
+        if let Some(tasks) = self.rate_limit {
+            builder = builder.rate_limit(tasks, WINDOW);
         }
         if self.shed {
             builder = builder.shed(2 * BRIEF, 4 * BRIEF);

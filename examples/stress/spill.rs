@@ -11,8 +11,8 @@ use fastrand::Rng;
 use ringpool::spill::{Mode, RedbStore, Spill};
 use ringpool::{Pool, Reason};
 
+use crate::audit::final_stats;
 use crate::book::{Ending, Tally, Ticket};
-use crate::life::final_stats;
 use crate::scenario::{draw_sizes, pick};
 
 const PRODUCERS: u32 = 3;
