@@ -1,5 +1,6 @@
 //! Tasks that are made anew each period. One timer serves all of a pool's.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -40,6 +41,8 @@ impl fmt::Debug for Periodic {
 }
 
 type Id = u64;
+/// A place among the tasks that wait for room: by priority, and then by when each was due.
+type Rank = (Reverse<u8>, u64, Id);
 
 struct Recurring<T> {
     due: u64,
@@ -48,6 +51,8 @@ struct Recurring<T> {
     make: Box<dyn FnMut() -> T + Send>,
     /// A clone travels with each task for as long as it waits.
     waiting: Arc<()>,
+    /// That of its last task.
+    rank: Option<Rank>,
 }
 
 /// What the timer is told.
@@ -130,6 +135,7 @@ pub(super) fn every<T: Send + 'static>(
             options,
             make,
             waiting: Arc::default(),
+            rank: None,
         }),
     );
     let schedule = Arc::clone(schedule);
@@ -153,7 +159,8 @@ async fn run<T>(engine: OwnedGuard<T>, schedule: Schedule<T>, stepper: Stepper) 
         changes
             .into_iter()
             .for_each(|(id, change)| timer.change(id, change));
-        let step = timer.step(&stepper);
+        let step = timer.step();
+        timer.offer_blocked(&stepper);
         stepper.suspend(step).await;
     }
     engine.lifecycle.unwatch(&mut watching);
@@ -167,8 +174,8 @@ struct Timer<'e, T> {
     engine: &'e Engine<T>,
     all: BTreeMap<Id, Recurring<T>>,
     alarms: BTreeSet<(u64, Id)>,
-    /// The tasks that wait for room.
-    blocked: BTreeMap<Id, (Entry<T>, Waiter<'e, T>)>,
+    /// The tasks that wait for room. Only the first of each priority is in the pool's line.
+    blocked: BTreeMap<Rank, (Entry<T>, Waiter<'e, T>)>,
 }
 
 impl<'e, T> Timer<'e, T> {
@@ -178,30 +185,25 @@ impl<'e, T> Timer<'e, T> {
             self.all.insert(id, recurring);
         } else if let Some(ended) = self.all.remove(&id) {
             self.alarms.remove(&(ended.due, id));
+            let blocked = ended.rank.and_then(|rank| self.blocked.remove(&rank));
             self.engine.hooks.call(|| drop(ended));
-            if let Some((entry, _)) = self.blocked.remove(&id) {
+            if let Some((entry, _)) = blocked {
                 self.engine.discard(entry.task, Loss::Discarded);
             }
         }
     }
 
     /// Makes the next task that is due, if one is.
-    fn step(&mut self, stepper: &Stepper) -> Step {
+    fn step(&mut self) -> Step {
         let (engine, now) = (self.engine, self.engine.settings.runtime.now());
         let (due, id) = self.alarms.first().copied().unwrap_or((NEVER, 0));
         let Some(recurring) = self.all.get_mut(&id).filter(|_| due <= now) else {
-            self.offer_blocked(stepper);
             return Step::Park(due);
         };
         // The periods keep to their schedule, but missed ones are not made up.
         recurring.due = (now - (now - due) % recurring.period).saturating_add(recurring.period);
         self.alarms.pop_first();
         self.alarms.insert((recurring.due, id));
-        // With a very short period the timer never rests, and so would never offer it again.
-        if let Some((entry, waiter)) = self.blocked.remove(&id) {
-            self.offer(id, entry, waiter, stepper);
-            return Step::Again;
-        }
         let is_wanted = Arc::strong_count(&recurring.waiting) == 1
             && !engine.lifecycle.is_level_closed(recurring.options.priority);
         let make = || engine.lifecycle.host.enter(false, &mut recurring.make);
@@ -211,22 +213,33 @@ impl<'e, T> Timer<'e, T> {
                 ..Extra::default()
             };
             match engine.entry_of(task, &recurring.options, Some(extra)) {
-                Ok(entry) => self.offer(id, entry, Waiter::new(engine), stepper),
+                Ok(entry) => {
+                    let rank = (Reverse(recurring.options.priority), due, id);
+                    recurring.rank = Some(rank);
+                    self.blocked.insert(rank, (entry, Waiter::new(engine)));
+                }
                 Err(refused) => engine.discard(refused.into_inner(), Loss::Discarded),
             }
         }
         Step::Again
     }
 
+    /// Offers each priority's tasks in turn, until one has to wait.
     fn offer_blocked(&mut self, stepper: &Stepper) {
-        for (id, (entry, waiter)) in std::mem::take(&mut self.blocked) {
-            self.offer(id, entry, waiter, stepper);
+        let mut from = (Reverse(u8::MAX), 0, 0);
+        while let Some((&rank, _)) = self.blocked.range(from..).next()
+            && let Some((entry, waiter)) = self.blocked.remove(&rank)
+        {
+            self.offer(rank, entry, waiter, stepper);
+            if self.blocked.contains_key(&rank) {
+                from = (rank.0, NEVER, Id::MAX);
+            }
         }
     }
 
-    fn offer(&mut self, id: Id, entry: Entry<T>, mut waiter: Waiter<'e, T>, stepper: &Stepper) {
+    fn offer(&mut self, rank: Rank, entry: Entry<T>, mut waiter: Waiter<'e, T>, stepper: &Stepper) {
         match waiter.offer(entry, Attempt::Again, stepper.wake()) {
-            Offered::Waiting(entry) => _ = self.blocked.insert(id, (entry, waiter)),
+            Offered::Waiting(entry) => _ = self.blocked.insert(rank, (entry, waiter)),
             Offered::Done(Ok(())) => {}
             Offered::Done(Err(refused)) => {
                 let why = match refused.reason() {

@@ -186,6 +186,32 @@ fn a_submit_that_waits_behind_delayed_tasks_gets_the_worker_as_it_goes_idle() {
     assert_eq!(rig.finish(), [0, 3, 1, 2]);
 }
 
+#[test]
+fn periodic_tasks_that_find_the_pool_full_get_in_by_priority_and_then_by_age() {
+    let (driver, handler) = (Driver::new(), Recorder::new());
+    let builder = single(1).priorities(2).delays(true).start_paused(true);
+    let pool = builder
+        .driver(&driver)
+        .build_with(handler.factory())
+        .unwrap();
+    pool.submit(0).unwrap();
+    // The later that one is begun, the sooner it is due.
+    let every = |task: u32| pool.every(HOUR + task * MS, level((task % 2) as u8), move || task);
+    let mut all = Vec::from_iter((1..=2000).rev().map(|task| every(task).unwrap()));
+    driver.advance(HOUR + 10 * SECOND);
+    // These two are first in their lines.
+    all.truncate(1998);
+    driver.run_until_idle();
+    pool.resume();
+    driver.run_until_idle();
+    let expected = [0]
+        .into_iter()
+        .chain((3..=2000).step_by(2))
+        .chain((4..=2000).step_by(2));
+    assert_eq!(handler.ran(), Vec::from_iter(expected));
+    assert_eq!(pool.stats().discarded, 2);
+}
+
 fn holding_eight_of_ten() -> Rig<AnyPolicy> {
     let policy = RetryLater::new(1000, Backoff::fixed(HOUR), 8);
     let rig = Rig::busy(single(1).policy(Box::new(policy) as _));
