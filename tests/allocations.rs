@@ -7,11 +7,14 @@ mod common;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::hint::black_box;
+use std::pin::Pin;
+use std::task::{Context, Waker};
 use std::thread;
+use std::time::Duration;
 
 use common::{Latch, PATIENCE, wait_until};
 use ringpool::policy::{Abort, CallerRuns, Discard, DiscardOldest, Inline, Policy};
-use ringpool::{Builder, Driver, Job, Pool, Wait};
+use ringpool::{Builder, Driver, Job, Options, Pool, Wait};
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
@@ -53,7 +56,7 @@ fn closure<const BYTES: usize>() -> impl FnOnce() + Send {
     move || _ = black_box(bytes)
 }
 
-fn kinds<T: 'static>() -> [Builder<T>; 12] {
+fn kinds<T: 'static>() -> [Builder<T>; 13] {
     let base = || Pool::single("test", 8).wait(Wait::Park).on_loss(|_, _| {});
     [
         base(),
@@ -64,6 +67,7 @@ fn kinds<T: 'static>() -> [Builder<T>; 12] {
         base().sample_latency(4),
         base().max_bytes(5, |_| 1),
         base().priorities(2).reserve(1, 2),
+        base().priorities(2).capacity_for(0, 4),
         base().max_capacity(16),
         base().max_wait(PATIENCE),
         base().conflate(4, |_| None),
@@ -100,7 +104,8 @@ fn submit_everywhere<T: Send + 'static, P: Policy<T>>(builder: Builder<T, P>, ta
 }
 
 fn under<T: Send + 'static, P: Policy<T> + Copy>(policy: P, task: fn() -> T) {
-    for builder in kinds() {
+    let throttled = Pool::single("test", 8).rate_limit(100, Duration::from_millis(1));
+    for builder in kinds().into_iter().chain([throttled]) {
         submit_everywhere(builder.policy(policy), task);
     }
 }
@@ -196,4 +201,61 @@ fn a_dropped_feeds_ring_is_freed_once_its_tasks_have_run() {
         driver.run_until_idle();
         assert!(FREED_BYTES.get() - before >= SLOTS * size_of::<Job>());
     }
+}
+
+#[test]
+fn a_submit_that_clears_expired_tasks_allocates_nothing_to_wake_those_who_wait() {
+    let driver = Driver::new();
+    let builder = Pool::single("test", 16).deadlines(true).start_paused(true);
+    let pool = builder.driver(&driver).on_loss(|_, _| {}).build().unwrap();
+    let (job, soon) = (|| Job::new(|| {}), Duration::from_secs(1));
+    let dying = Options::new().deadline(driver.now() + soon);
+    (0..16).for_each(|_| pool.try_submit_with(job(), dying).unwrap());
+    let mut waiters = Vec::from_iter((0..40).map(|_| pool.submit_async(job())));
+    let mut context = Context::from_waker(Waker::noop());
+    for waiter in &mut waiters {
+        assert!(Pin::new(waiter).poll(&mut context).is_pending());
+    }
+    driver.advance(2 * soon);
+    assert_eq!(allocations(|| pool.try_submit(job()).unwrap()), 0);
+    assert_eq!(pool.stats().expired, 16);
+}
+
+#[test]
+fn a_submit_that_clears_cancelled_jobs_allocates_nothing() {
+    let base = || Pool::single("test", 64).start_paused(true);
+    for builder in [
+        base(),
+        base().priorities(3),
+        base().sample_latency(4),
+        base().delays(true),
+    ] {
+        let pool = builder.build().unwrap();
+        let handles = Vec::from_iter((0..64).map(|_| pool.spawn(|| {}).unwrap()));
+        assert!(handles.iter().step_by(2).all(|handle| handle.cancel()));
+        assert_eq!(allocations(|| _ = pool.execute(|| {}).unwrap()), 0);
+        assert_eq!(pool.stats().cancelled, 32);
+    }
+}
+
+#[test]
+fn a_closed_level_refuses_without_allocating() {
+    let pool = Pool::single("test", 8).priorities(2).build().unwrap();
+    let mut feed = pool.feed(8).unwrap();
+    pool.remote().close_level(0);
+    let submit =
+        || assert!(pool.execute(|| {}).is_err() && feed.try_submit(Job::new(|| {})).is_err());
+    assert_eq!(allocations(submit), 0);
+}
+
+#[test]
+fn a_reply_allocates_once() {
+    let pool = Pool::single("test", 8).build().unwrap();
+    let round_trip = || {
+        let (reply, answer) = ringpool::reply();
+        pool.execute(move || reply.send([7_u8; 1000])).unwrap();
+        wait_until("it is answered", || answer.is_finished());
+        assert_eq!(answer.join(), Ok([7; 1000]));
+    };
+    assert_eq!(allocations(round_trip), 1);
 }

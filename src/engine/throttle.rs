@@ -171,6 +171,10 @@ impl Throttle {
     pub(super) fn set_limit(&self, tasks: u32, per: Duration) {
         let mut window = self.window();
         (window.limit, window.per) = (tasks as usize, nanos(per));
+        // A submit that runs its own task notes it here, and may not allocate.
+        let most = window.limit.min(2 * EXACT_TIMES + 2);
+        let more = most.saturating_sub(window.begun.len());
+        window.begun.reserve_exact(more);
     }
 
     /// The limit, and for how long it has held tasks back.
