@@ -98,7 +98,10 @@ impl<'a, T> Porch<'a, T> {
             self.leave();
             match engine.admit_stored(entry.task, &mut entry.meta) {
                 Err(full) if full.reason() == Reason::Saturated => entry.task = full.into_inner(),
-                outcome => return Ok(engine.hooks.call(|| drop(outcome))),
+                outcome => {
+                    engine.hooks.call(|| drop(outcome));
+                    return Ok(());
+                }
             }
         }
         match self
@@ -107,7 +110,8 @@ impl<'a, T> Porch<'a, T> {
         {
             Offered::Done(outcome) => {
                 self.waits_at = None;
-                Ok(engine.hooks.call(|| drop(outcome)))
+                engine.hooks.call(|| drop(outcome));
+                Ok(())
             }
             Offered::Waiting(entry) => {
                 self.waits_at = Some(level);

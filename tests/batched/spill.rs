@@ -166,13 +166,15 @@ fn past_retry_for_a_task_is_stored_and_a_stored_one_is_still_retried() {
     }
 }
 
-/// A paused pool that holds the tasks 0 to 7, whose sink gives `answer` each batch and the number of
+type Calls = Log<(Vec<u32>, Instant)>;
+
+/// A pool that starts with the tasks 0 to 7, whose sink gives `answer` each batch and the number of
 /// the call.
 fn answering(
     spill: Spill<u32>,
     batch: Batch,
     answer: fn(&[u32], usize) -> Result<(), Failure>,
-) -> (Pool<u32, Spill<u32>>, Handle, Log<(Vec<u32>, Instant)>) {
+) -> (Pool<u32, Spill<u32>>, Handle, Calls) {
     let (store, calls) = (spill.handle(), Log::new());
     let (log, builder) = (
         calls.clone(),
