@@ -16,8 +16,9 @@ mod stream;
 use std::cell::Cell;
 use std::io::{self, Write};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 use std::{fmt, mem};
 
 use tracing_subscriber::fmt::MakeWriter;
@@ -26,11 +27,15 @@ pub use self::stream::non_blocking;
 use crate::policy::{Abort, Discard, Pending, Policy, Verdict};
 use crate::{Reason, Submitter};
 
+/// How long a line waits for room in a spill: many commits of a slow disk.
+const SPILL_WAIT: Duration = Duration::from_secs(2);
+
 /// Submits each event that a `fmt` layer writes to a pool, as one task that ends in its newline.
 ///
 /// | A line that | Goes to | Counts in |
 /// |---|---|---|
 /// | Finds the pool full | The policy. If that hands it back, `on_loss` as [`Discarded`](crate::Loss::Discarded) | The pool's [`Stats`](crate::Stats) |
+/// | Finds a spill full | It, after a wait of up to 2 s. If that fails, `on_loss`, and later lines do not wait until one gets in | The same |
 /// | The pool's own sink, hooks or policy log | Standard error, so that the pool never feeds or waits for itself | [`diverted`](Self::diverted) |
 /// | The pool cannot take at all, as after its shutdown | Standard error | `diverted`, and the pool's `rejected` |
 ///
@@ -50,7 +55,7 @@ use crate::{Reason, Submitter};
 /// # Ok::<(), ringpool::BuildError>(())
 /// ```
 pub struct LogWriter<T = String, P = Abort> {
-    pool: OrDiscard<T, P>,
+    target: OrDiscard<T, P>,
     divert: Arc<dyn Fn(&T) + Send + Sync>,
     diverted: Arc<AtomicU64>,
 }
@@ -60,7 +65,7 @@ impl<T: AsRef<[u8]> + From<String>, P> LogWriter<T, P> {
     /// does not keep that pool open.
     pub fn new(pool: impl Into<Submitter<T, P>>) -> Self {
         Self {
-            pool: OrDiscard(pool.into()),
+            target: OrDiscard::new(pool.into()),
             // There is nowhere left to report a failure to.
             divert: Arc::new(|line| _ = io::stderr().write_all(line.as_ref())),
             diverted: Arc::default(),
@@ -95,7 +100,7 @@ impl<T, P> LogWriter<T, P> {
 impl<T: Send + 'static, P: Policy<T>> LogWriter<T, P> {
     #[inline]
     fn send(&self, line: T) {
-        let pool = &self.pool.0;
+        let pool = &self.target.pool;
         if DOING.get() != Doing::Nothing
             || SERVED.get() == pool.id()
             || pool.is_called_from_within()
@@ -103,7 +108,7 @@ impl<T: Send + 'static, P: Policy<T>> LogWriter<T, P> {
             return self.divert(&line);
         }
         let _outer = Doing::Serving.begin();
-        if let Err(refused) = pool.submit_asking(line, &self.pool) {
+        if let Err(refused) = pool.submit_asking(line, &self.target) {
             self.divert(&refused.into_inner());
         }
     }
@@ -124,7 +129,7 @@ impl<'a, T: From<String> + Send + 'static, P: Policy<T>> MakeWriter<'a> for LogW
 impl<T, P> Clone for LogWriter<T, P> {
     fn clone(&self) -> Self {
         Self {
-            pool: OrDiscard(self.pool.0.clone()),
+            target: OrDiscard::new(self.target.pool.clone()),
             divert: Arc::clone(&self.divert),
             diverted: Arc::clone(&self.diverted),
         }
@@ -133,7 +138,7 @@ impl<T, P> Clone for LogWriter<T, P> {
 
 impl<T, P> fmt::Debug for LogWriter<T, P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("LogWriter").field(&self.pool.0).finish()
+        f.debug_tuple("LogWriter").field(&self.target.pool).finish()
     }
 }
 
@@ -191,11 +196,32 @@ impl<T: From<String> + Send + 'static, P: Policy<T>> Drop for Line<'_, T, P> {
 }
 
 /// The pool's own policy, and then [`Discard`], since a line has no caller to go back to.
-struct OrDiscard<T, P>(Submitter<T, P>);
+struct OrDiscard<T, P> {
+    pool: Submitter<T, P>,
+    /// Whether a wait for the spill has failed since it last took a line.
+    has_given_up: AtomicBool,
+}
+
+impl<T, P> OrDiscard<T, P> {
+    fn new(pool: Submitter<T, P>) -> Self {
+        let has_given_up = false.into();
+        Self { pool, has_given_up }
+    }
+}
 
 impl<T: Send + 'static, P: Policy<T>> Policy<T> for OrDiscard<T, P> {
     fn on_full<'a>(&self, line: Pending<'a, T>) -> Verdict<'a, T> {
-        match self.0.policy().on_full(line) {
+        let has_given_up = self.has_given_up.load(Relaxed);
+        let verdict = match self.pool.policy().on_full(line) {
+            Err(line) if line.reason() == Reason::SpillFull && !has_given_up => {
+                (line.wait(SPILL_WAIT)).inspect_err(|_| self.has_given_up.store(true, Relaxed))
+            }
+            verdict => verdict,
+        };
+        if has_given_up && verdict.is_ok() {
+            self.has_given_up.store(false, Relaxed);
+        }
+        match verdict {
             Err(line) if line.reason() != Reason::Closing => Discard.on_full(line),
             verdict => verdict,
         }

@@ -176,6 +176,25 @@ fn a_dead_letter_hook_that_logs_makes_no_more_dead_letters() {
 }
 
 #[test]
+#[cfg(feature = "spill")]
+fn a_burst_waits_for_a_spills_disk_but_only_once_for_its_quota() {
+    use ringpool::spill::{RedbStore, Spill};
+
+    alone(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let store = RedbStore::open(folder.path().join("spill")).unwrap();
+        let spill = Spill::keyless(store).staging(16).quota(20_000);
+        let builder = Pool::single("log", 8).start_paused(true);
+        let rig = Rig::install(builder.policy(spill), || ());
+        (0..200).for_each(|n| info!("{n}"));
+        assert_eq!(rig.pool.stats().discarded, 0);
+        // A wait for each of these would take hours.
+        (0..10_000).for_each(|n| info!("{n}"));
+        assert!(rig.pool.stats().discarded > 9_000);
+    });
+}
+
+#[test]
 fn an_event_of_several_writes_is_one_task() {
     let pool = Pool::single("log", 8)
         .build_with(|_| drop::<Vec<u8>>)
