@@ -7,6 +7,7 @@
 mod builder;
 mod graph;
 mod inlet;
+mod inside;
 mod marks;
 mod publisher;
 mod reader;

@@ -1,6 +1,5 @@
 //! What a pipeline's publishers, stages and handles have in common, apart from the ring.
 
-use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::time::Duration;
 
@@ -14,7 +13,7 @@ use crate::engine::ledger::latency::Recorder;
 use crate::engine::queue::pacing::Pacing;
 use crate::sys::fork::Orphan;
 use crate::sys::runtime::Runtime;
-use crate::sys::sync::{AtomicBool, AtomicU64, AtomicUsize, OnceLock, thread_local};
+use crate::sys::sync::{AtomicBool, AtomicU64, AtomicUsize, OnceLock};
 use crate::sys::wake::Wake;
 
 pub(super) struct Shared {
@@ -93,35 +92,7 @@ pub(super) struct Bell {
     pub(super) wake: OnceLock<Wake>,
 }
 
-thread_local! {
-    /// The address of the pipeline that is waiting for this thread's present code, or 0.
-    static INSIDE: Cell<usize> = const { Cell::new(0) };
-}
-
-/// While it lives, this thread does not wait for the pipeline.
-pub(super) struct Inside {
-    outer: usize,
-}
-
-impl Drop for Inside {
-    #[inline]
-    fn drop(&mut self) {
-        INSIDE.with(|inside| inside.set(self.outer));
-    }
-}
-
 impl Shared {
-    /// Notes that a stage's code, or that of a claim that stages wait for, is about to run.
-    #[inline]
-    pub(super) fn enter(&self) -> Inside {
-        let outer = INSIDE.with(|inside| inside.replace(std::ptr::from_ref(self).addr()));
-        Inside { outer }
-    }
-
-    pub(super) fn is_inside(&self) -> bool {
-        INSIDE.with(Cell::get) == std::ptr::from_ref(self).addr()
-    }
-
     /// The position before which publishers may write.
     pub(super) fn free_until(&self) -> u64 {
         // Acquire: pairs with `Runner::pass_on`. The last stages have acquired the others' cursors.
@@ -192,7 +163,7 @@ impl Shared {
 
     /// Whether every stage has ended and has been dropped.
     pub(super) fn has_terminated(&self) -> bool {
-        // Acquire: pairs with the end of `Worker::run`.
+        // Acquire: pairs with the drop of a `Worker`.
         self.live_threads.load(Acquire) == 0
     }
 }

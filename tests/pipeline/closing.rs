@@ -103,6 +103,32 @@ fn a_stage_never_waits_for_its_own_pipeline() {
 }
 
 #[test]
+fn nor_does_it_wait_from_inside_a_publish_to_another_pipeline() {
+    let other = Pipeline::slots("other", 8, || 0).stage(idle("a"));
+    let (_other, mut onward) = other.build_shared().unwrap();
+    let own = Arc::new(Mutex::new(None::<(Pipeline, Publisher<u64>)>));
+    let (handles, outcomes) = (Arc::clone(&own), Log::new());
+    let log = outcomes.clone();
+    let stage = Stage::new("a", move |_: &u64| {
+        let (pipeline, mut publisher) = handles.lock().unwrap().take().unwrap();
+        let fill = |_: &mut u64| {
+            let waited = publisher.publish_timeout(Duration::MAX, |_| {});
+            log.push((pipeline.flush(Duration::MAX), waited));
+            drop(pipeline);
+        };
+        onward.try_publish(fill).unwrap();
+    });
+    let builder = Pipeline::slots("test", 1, || 0).stage(stage);
+    let built = builder.build().unwrap();
+    let remote = built.0.remote();
+    let published = own.lock().unwrap().insert(built).1.try_publish(|_| {});
+    published.unwrap();
+    wait_until("it ends", || remote.stats().state == State::Terminated);
+    assert_eq!(outcomes.items(), [(false, Err(Reason::Saturated))]);
+    assert_eq!(remote.stop_cause(), None);
+}
+
+#[test]
 fn dropping_the_publisher_leaves_the_pipeline_open() {
     let builder = Pipeline::slots("test", 8, || 0).stage(idle("a"));
     let (pipeline, mut publisher) = builder.build().unwrap();
