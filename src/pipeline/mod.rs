@@ -139,7 +139,10 @@ impl Drop for Pipeline {
         }
         if runtime.is_driven() && !terminates_by(runtime.after(GRACE)) {
             runtime.adopt();
-            terminates_by(NEVER);
+            if !terminates_by(NEVER) {
+                // The driver can take no more steps, and the threads may be waiting for some.
+                return;
+            }
         }
         for thread in self.threads.drain(..) {
             if let Spawned::Thread(thread, _) = thread

@@ -253,6 +253,18 @@ impl<'a> Runner<'a> {
         self.has_ended
     }
 
+    /// Ends it where it stands, which is a failure if more events could have come.
+    #[cold]
+    pub(super) fn abandon(mut self) {
+        if !self.has_ended && !self.is_exhausted() {
+            let cause = "the thread that stepped its driver has exited";
+            self.shared.fail(self.index, cause);
+        }
+        self.state.progress.is_busy.store(false, Relaxed);
+        self.end();
+        self.dismiss();
+    }
+
     /// Drops the handler, which is the user's code too.
     pub(super) fn dismiss(self) {
         let _inside = self.shared.enter();

@@ -96,8 +96,6 @@ impl Plan {
         };
         shared.started_threads.fetch_add(1, Release);
         worker.run().await;
-        // Release: pairs with `Shared::has_terminated`.
-        shared.live_threads.fetch_sub(1, Release);
     }
 }
 
@@ -132,6 +130,15 @@ struct Worker<'a> {
     /// How many events are known to be committed. The index is kept only for following marks.
     committed: Place,
     streak: Streak,
+}
+
+impl Drop for Worker<'_> {
+    fn drop(&mut self) {
+        // Stages are left only if a driver's thread exits, and no other can take their steps.
+        self.runners.drain(..).for_each(Runner::abandon);
+        // Release: pairs with `Shared::has_terminated`.
+        self.shared.live_threads.fetch_sub(1, Release);
+    }
 }
 
 /// What pacing needs to know of the turns since the thread was last idle or close behind.

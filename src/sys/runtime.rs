@@ -206,7 +206,11 @@ impl Runtime {
             } else if self.has_come(deadline) {
                 return false;
             } else if backoff.is_completed() {
-                _ = self.park(&Parker::bare(), self.after(nap).min(deadline));
+                let until = self.after(nap).min(deadline);
+                if !self.park(&Parker::bare(), until) && !self.has_come(until) {
+                    // This thread takes a driver's steps, and is exiting.
+                    return false;
+                }
                 nap = LONGEST_NAP.min(nap + nap / 2);
             } else {
                 backoff.snooze();

@@ -1,10 +1,12 @@
 //! Stages that a driver steps, on the virtual clock or in the caller's loop.
 
+use std::mem::ManuallyDrop;
 use std::rc::Rc;
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use ringpool::{Driver, EventInfo, Pipeline, Reason, Stage};
+use ringpool::{Driver, EventInfo, Pipeline, Reason, Stage, State};
 
 use crate::common::{Log, PATIENCE, wait_until};
 use crate::{handled, idle, noting, up_to};
@@ -167,4 +169,50 @@ fn the_callers_loop_steps_one_stage_between_two_that_have_threads() {
     }
     drop(pipeline);
     assert_eq!(last.items(), up_to(30));
+}
+
+#[test]
+fn a_pipeline_stops_when_the_thread_that_steps_it_exits() {
+    let (driver, last) = (Driver::real_time(), Log::new());
+    let (pipeline, mut publisher) = Pipeline::slots("test", 8, || 0)
+        .stage(idle("ui").driver(&driver))
+        .stage(noting("last", &last).after(["ui"]))
+        .build()
+        .unwrap();
+    // A drop would hang if the test failed.
+    let pipeline = ManuallyDrop::new(pipeline);
+    publisher.try_publish(|slot| *slot = 0).unwrap();
+    let home = thread::spawn(move || driver.run_until_idle());
+    home.join().unwrap();
+    assert_eq!(publisher.try_publish(|_| {}), Err(Reason::Closing));
+    assert_eq!(
+        pipeline.stop_cause(),
+        Some("the thread that stepped its driver has exited")
+    );
+    drop(ManuallyDrop::into_inner(pipeline));
+    assert_eq!(last.items(), [0]);
+}
+
+#[test]
+fn a_thread_may_exit_while_its_stage_owns_another_driven_pipeline() {
+    let (remote, remotes) = mpsc::channel();
+    let home = thread::spawn(move || {
+        let driver = Driver::real_time();
+        let clock = driver.clone();
+        let owner = Stage::new_with("owner", move || {
+            let inner = Pipeline::slots("inner", 8, || 0).stage(idle("a"));
+            let (inner, _) = inner.driver(&clock).build().unwrap();
+            remote.send(inner.remote()).unwrap();
+            move |_: &u64, _| _ = &inner
+        });
+        let outer = Pipeline::slots("outer", 8, || 0).stage(owner);
+        let built = outer.driver(&driver).build().unwrap();
+        driver.run_until_idle();
+        built
+    });
+    let inner = remotes.recv_timeout(PATIENCE).unwrap();
+    wait_until("it ends", || inner.stats().state == State::Terminated);
+    // It had been closed, and had nothing left to do.
+    assert_eq!(inner.stop_cause(), None);
+    drop(home.join().unwrap());
 }
