@@ -26,7 +26,7 @@ impl Note {
 /// Tasks in a row, so that a sink can borrow them as a slice.
 pub(in crate::engine::worker) struct Held<T> {
     tasks: Vec<T>,
-    /// One for each task, up to the last whose note is not blank.
+    /// One for each task, but blank ones at the end may be left out.
     notes: Vec<Note>,
     /// What the tasks that are not set aside weigh, and how many the others are.
     bytes: usize,
@@ -156,15 +156,23 @@ impl<T> Held<T> {
 
     /// Keeps `count` tasks, and puts the others back ahead of those in `held`.
     pub(super) fn give_back(&mut self, held: &mut Self, count: usize) {
-        if count < self.len() {
-            let (mut all, mut later) = (
-                std::mem::replace(self, Self::new()),
-                std::mem::replace(held, Self::new()),
-            );
-            let mut all = all.drain();
-            self.extend(all.by_ref().take(count));
-            held.extend(all.chain(later.drain()));
+        if count >= self.len() {
+            return;
         }
+        if held.has_notes() {
+            self.notes.resize_with(self.len(), || Note::BLANK);
+        }
+        let noted = count.min(self.notes.len());
+        held.notes.splice(..0, self.notes.drain(noted..));
+        held.tasks.splice(..0, self.tasks.drain(count..));
+        self.recount();
+        held.recount();
+    }
+
+    fn recount(&mut self) {
+        let in_line = || self.notes.iter().filter(|note| note.set_aside.is_none());
+        self.bytes = in_line().fold(0, |sum, note| sum.saturating_add(note.meta.bytes as usize));
+        self.set_aside = self.notes.len() - in_line().count();
     }
 
     /// Puts the tasks in the order in which they should be sent, after so many `successes`. One
