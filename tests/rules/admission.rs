@@ -17,7 +17,8 @@ type AnyPolicy = Box<dyn Policy<u32>>;
 
 #[test]
 fn a_caller_runs_nothing_that_a_worker_could_not_begin() {
-    let holds: [(fn(&Pool<Job, CallerRuns>), Reason); 3] = [
+    type Hold = fn(&Pool<Job, CallerRuns>);
+    let holds: [(Hold, Reason); 3] = [
         (|pool| pool.pause(), Reason::Saturated),
         (
             |pool| pool.set_rate_limit(1, HOUR).unwrap(),
@@ -81,6 +82,8 @@ fn a_conflating_pool_refuses_retry_later() {
     );
 }
 
+type Way = fn(&Rig<AnyPolicy>);
+
 /// The worker is busy for a second, and task 1 fills the queue.
 fn full(policy: impl Policy<u32>) -> Rig<AnyPolicy> {
     let rig = Rig::busy(single(1).max_wait(250 * MS).policy(Box::new(policy) as _));
@@ -91,7 +94,7 @@ fn full(policy: impl Policy<u32>) -> Rig<AnyPolicy> {
 #[test]
 fn the_wait_for_room_counts_towards_max_wait_by_every_way_in() {
     let (block, backoff) = (|| Block::up_to(HOUR), Backoff::fixed(600 * MS));
-    let ways: [(_, fn(&Rig<AnyPolicy>)); 6] = [
+    let ways: [(_, Way); 6] = [
         (full(block()), |rig| rig.wait(2, HOUR).unwrap()),
         (full(block()), |rig| _ = rig.offer(2).unwrap()),
         (full(Retry::new(9, backoff)), |rig| {
