@@ -329,7 +329,8 @@ fn a_panic_against_shutdown() {
 #[test]
 fn a_steal_against_a_hand_off() {
     check(1, || {
-        let pool = build(builder(1, 1, 0));
+        // A timestamp travels in a cell of its own.
+        let pool = build(builder(1, 1, 0).max_wait(SECOND));
         let (first, (task, second)) = (queue(&pool), task());
         begin();
         let submit = submit_aside(&pool, task);

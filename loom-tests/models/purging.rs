@@ -31,6 +31,7 @@ fn a_purge_against_pop() {
         let (pool, release) = clogged(vec![first, second]);
         begin();
         release.set();
+        let_settle();
         _ = pool.execute(|| ());
         assert_eq!(later.wait(), End::Ran);
         assert_eq!(finish(pool).cancelled, 1);

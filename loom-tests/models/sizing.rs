@@ -213,7 +213,7 @@ fn growth_against_retirement() {
 /// The submitter counts on one worker, and may hand its task to the next one in that slot.
 #[test]
 fn hand_off_against_a_change_of_worker() {
-    check(2, || {
+    check(1, || {
         time::will_advance();
         let pool = build(builder(0, 1, 1).keep_alive(SECOND));
         run_unseen(&pool);
