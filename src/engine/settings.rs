@@ -232,6 +232,13 @@ impl Settings {
         (self.max_capacity.map(|slots| ("max_capacity", slots))).or(capacity)
     }
 
+    /// The most tasks that `capacity_for` ever lets a level hold. Stored ones go past that bound,
+    /// or lower levels would begin before them.
+    pub(crate) fn level_ceiling(&self, level: u8) -> Option<usize> {
+        let slots = self.level_capacities.get(&level).copied();
+        slots.filter(|_| level == 0 || !self.receipts)
+    }
+
     /// Whether a task that could queue may go straight to an idle worker. Under these settings it
     /// would wait there, beyond their bounds.
     #[inline]

@@ -342,7 +342,8 @@ impl<T, P> Builder<T, P> {
     }
 
     /// Bounds the waiting tasks of one [priority](Self::priorities), beside the capacity. With
-    /// [`unbounded`](Self::unbounded), the other levels are never refused.
+    /// [`unbounded`](Self::unbounded), the other levels are never refused. Tasks from a spill go
+    /// past the bound while lower levels are queued, so that none of those begins before them.
     pub fn capacity_for(mut self, level: u8, slots: usize) -> Self {
         self.draft.settings.level_capacities.insert(level, slots);
         self

@@ -15,7 +15,9 @@ enum Fifo<S> {
 
 impl<S> Fifo<S> {
     fn new(settings: &Settings, level: u8) -> Result<Self, BuildError> {
-        let own = (settings.level_capacities.get(&level)).map(|&slots| ("capacity_for", slots));
+        let own = settings
+            .level_ceiling(level)
+            .map(|slots| ("capacity_for", slots));
         let bounds = settings.ceiling().into_iter().chain(own);
         let Some((setting, slots)) = bounds.min_by_key(|bound| bound.1) else {
             return Ok(Self::Unbounded(SegQueue::new()));

@@ -39,7 +39,10 @@ impl<T> Priority<T> {
         let (bounds, is_weighed) = (&settings.level_capacities, settings.max_bytes.is_some());
         let has_shares = is_weighed && settings.levels > 1 || !bounds.is_empty();
         let share = |level| Share {
-            limits: (bounds.get(&level)).map(|&slots| Limits::of_slots(settings, slots, slots)),
+            limits: bounds.get(&level).map(|&slots| {
+                let ceiling = settings.level_ceiling(level).unwrap_or(u32::MAX as usize);
+                Limits::of_slots(settings, slots, ceiling.max(slots))
+            }),
             bytes: 0.into(),
         };
         Ok(Self {
@@ -68,6 +71,14 @@ impl<T> Priority<T> {
             }
             fits
         })
+    }
+
+    /// Takes that room whether or not there is any.
+    fn overdraw_level(&self, meta: &Meta) {
+        if let Some(share) = self.shares.get(meta.level()) {
+            (share.limits.iter()).for_each(|limits| limits.overdraw(ONE_SLOT));
+            share.bytes.fetch_add(meta.bytes, Relaxed);
+        }
     }
 
     /// Gives that room back, and returns what the task still holds of the shared limits.
@@ -157,18 +168,21 @@ impl<T> Priority<T> {
     }
 
     /// Queues a stored task as if the tasks of lower levels took no slots, so that it does not wait
-    /// for one of them to begin. The queue then holds at most twice its capacity.
+    /// for one of them to begin. The queue then holds at most twice its capacity, and the task's
+    /// level may pass its own bound.
     pub(crate) fn push_past_lower(&self, task: T, meta: &mut Meta) -> Result<Placed<T>, T> {
-        let Some(limits) = self.limits.as_ref().filter(|_| meta.level() > 0) else {
-            return Err(task);
-        };
-        if !self.enter_level(meta, Aside::NONE) {
+        let lower = || -> usize { self.levels[..meta.level()].iter().map(Level::len).sum() };
+        if lower() == 0 {
             return Err(task);
         }
+        self.overdraw_level(meta);
+        let Some(limits) = &self.limits else {
+            return self.place(task, meta, Size::ZERO, Aside::NONE);
+        };
         // Taken first, so that no submitter fills this level's ring meanwhile.
         limits.overdraw(ONE_SLOT);
         let used = limits.most_tasks();
-        let lower: usize = self.levels[..meta.level()].iter().map(Level::len).sum();
+        let lower = lower();
         let placed = match lower > 0 && used <= limits.capacity() + lower.min(limits.capacity()) {
             true => self.place(task, meta, ONE_SLOT, Aside::NONE),
             false => Err(task),
@@ -184,13 +198,7 @@ impl<T> Priority<T> {
     pub(crate) fn put_back(&self, level: usize, take: impl FnOnce() -> Entry<T>) -> bool {
         self.levels[level].put_back(|| {
             let entry = take();
-            if let Some(share) = self.shares.get(level) {
-                share
-                    .limits
-                    .iter()
-                    .for_each(|limits| limits.overdraw(ONE_SLOT));
-                share.bytes.fetch_add(entry.meta.bytes, Relaxed);
-            }
+            self.overdraw_level(&entry.meta);
             (self.limits.iter())
                 .for_each(|limits| limits.overdraw(Size::of_task(entry.meta.bytes)));
             entry
