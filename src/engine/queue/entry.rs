@@ -140,6 +140,10 @@ impl Meta {
         self.extra.as_mut()?.receipt.as_mut()
     }
 
+    pub(crate) fn is_periodic(&self) -> bool {
+        (self.extra.as_ref()).is_some_and(|extra| extra.waiting.is_some())
+    }
+
     #[inline]
     pub(crate) fn is_stored(&self) -> bool {
         self.receipt().is_some_and(Receipt::is_stored)

@@ -268,8 +268,13 @@ impl<T> Engine<T> {
         Some(entry)
     }
 
-    /// Returns a task that has failed, unless the policy keeps it. That is counted.
+    /// Returns a task that has failed, unless the policy keeps it or it ends here. That is counted.
     fn offer_to_policy(&self, mut entry: Entry<T>, ending: &Ending) -> Option<Entry<T>> {
+        // In a store a periodic task would go stale, and those of later periods would join it.
+        if entry.meta.is_periodic() && self.hooks.has_store() {
+            self.ledger.count_fate(self.hooks.end(entry, ending));
+            return None;
+        }
         // One with a receipt has come from the policy, which expects to hear of it only once.
         let rules = (self.hooks.batch.as_ref()).filter(|_| entry.meta.receipt().is_none());
         let Some(policy) = (rules.and_then(|rules| rules.policy.get())).and_then(Weak::upgrade)
