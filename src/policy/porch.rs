@@ -19,6 +19,11 @@ impl<T> Link<T> {
         self.0.hooks.stores_all.fetch_or(stores_all, Relaxed);
     }
 
+    /// Whether the pool tells a bad task from an outage by how later tasks fare.
+    pub(crate) fn isolates(&self) -> bool {
+        (self.0.hooks.batch.as_ref()).is_some_and(|rules| rules.isolate_after.is_some())
+    }
+
     /// The lowest priority that has a task in the queue.
     pub(crate) fn lowest_queued(&self) -> Option<u8> {
         self.0.lowest_queued()

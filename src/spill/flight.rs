@@ -38,7 +38,8 @@ pub(super) struct Flight {
     pub(super) shared: Arc<Shared>,
     pub(super) slot: Slot,
     pub(super) deadline: Option<Instant>,
-    pub(super) is_counted: bool,
+    /// Held while the store counts its attempt, in case that ends the process.
+    pub(super) suspicion: Option<Arc<()>>,
     pub(super) is_dropped: bool,
 }
 
@@ -58,7 +59,7 @@ impl Stored for Flight {
     }
 
     fn note_retry(&mut self) {
-        if std::mem::take(&mut self.is_counted) {
+        if self.suspicion.take().is_some() {
             self.shared.inbox.uncounted.fetch_add(1, SeqCst);
             self.shared.tell(self.slot, News::Survived, false);
         }

@@ -311,6 +311,10 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
             self.settings.fit_batches(size, stats.max);
         }
         self.settings.check(size_of::<Slot<T>>())?;
+        if link.isolates() && self.settings.in_flight == 1 {
+            let problem = "`isolate_after` judges a task by later ones; allow at least 2";
+            return Err(BuildError::new("in_flight", 1, problem));
+        }
         let Parts {
             handle,
             keys,

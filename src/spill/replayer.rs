@@ -39,6 +39,9 @@ pub(super) struct Replayer<T> {
     /// When the wait for the running tasks began, and how many have outlasted such a wait.
     waits_since: Option<Instant>,
     outlasting: usize,
+    /// A clone travels with each interrupted task, until it ends or a call of the sink returns.
+    suspects: Arc<()>,
+    isolates: bool,
 }
 
 /// Why the replayer cannot go on, unless it is woken first.
@@ -56,11 +59,13 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Replayer<T> {
             settings,
             schema,
             pool: late.remote(),
+            isolates: late.isolates(),
             late: Some(late),
             prepared: None,
             is_after_group: false,
             waits_since: None,
             outlasting: 0,
+            suspects: Arc::default(),
         }
     }
 
@@ -232,6 +237,15 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Replayer<T> {
     /// Waits until the running tasks have ended. Those that outlast the wait are not waited for again.
     fn await_quiet(&mut self) -> Result<(), Wait> {
         let running = self.shared.inbox.running.load(SeqCst);
+        // Tasks that the sink has survived may be bad data, which only later ones can show.
+        if self.isolates
+            && running > 0
+            && Arc::strong_count(&self.suspects) == 1
+            && self.pool.stats().sinks_down > 0
+        {
+            self.waits_since = None;
+            return Ok(());
+        }
         if running > self.outlasting {
             let waited = self.waits_since.get_or_insert_with(Instant::now).elapsed();
             if let Some(left) = LONGEST_WAIT.checked_sub(waited) {
@@ -261,7 +275,7 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Replayer<T> {
                 shared: Arc::clone(&self.shared),
                 slot: record.slot,
                 deadline: options.get_deadline(),
-                is_counted: record.delivery.interrupted,
+                suspicion: (record.delivery.interrupted).then(|| Arc::clone(&self.suspects)),
                 is_dropped: false,
             }));
             // No more will come, so a batch need not linger.
