@@ -46,6 +46,13 @@ impl<A, B> Compose for Or<A, B> {}
 impl<T, A: Policy<T>, B: Policy<T>> Policy<T> for Or<A, B> {
     #[inline]
     fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
+        // The first would otherwise get every task, and not only the overflow.
+        if task.is_bound_for_store() && !self.0.wants_receipts() && self.1.wants_receipts() {
+            return match self.1.on_full(task) {
+                Err(task) if task.reason() != Reason::Closing => self.0.on_full(task),
+                verdict => verdict,
+            };
+        }
         match self.0.on_full(task) {
             Err(task) if task.reason() != Reason::Closing => self.1.on_full(task),
             verdict => verdict,

@@ -243,6 +243,12 @@ impl<'a, T> Pending<'a, T> {
         self.screened
     }
 
+    /// Whether it is here only because every task goes through a store, and none has refused it.
+    #[inline]
+    pub(super) fn is_bound_for_store(&self) -> bool {
+        self.reason == Reason::Backlog && self.engine.hooks.stores_all()
+    }
+
     pub(super) fn runtime(&self) -> &'a Runtime {
         &self.engine.settings.runtime
     }
@@ -348,6 +354,10 @@ impl<'a, T> Pending<'a, T> {
     pub fn forward<Q: Policy<T>>(self, target: &Submitter<T, Q>) -> Verdict<'a, T> {
         let reason = self.reason;
         self.settle(Admission::Forwarded, |engine, task, options| {
+            // It may have closed while an earlier policy held the task.
+            if engine.lifecycle.is_level_closed(options.priority) {
+                return Err(Rejected::new(task, Reason::LevelClosed));
+            }
             engine.hooks.as_job(&task).inspect(|job| job.set_pool(0));
             // The target's reason is not this pool's: it may be closing while this one is not.
             let refused = |refused: Rejected<T>| Rejected::new(refused.into_inner(), reason);

@@ -68,6 +68,10 @@ impl<K> Sample<K> {
 
 impl<T, K: Policy<T>> Policy<T> for Sample<K> {
     fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
+        // It is not overflow.
+        if task.is_bound_for_store() && self.keeper.wants_receipts() {
+            return self.keeper.on_full(task);
+        }
         let number = if self.is_random {
             task.runtime().random()
         } else {
