@@ -28,6 +28,9 @@ pub fn reply<R: Send + 'static>() -> (Reply<R>, JoinHandle<R>) {
 /// If the pool, a handler or a hook drops it unsent, its handle learns how the task ended: lost
 /// and why, drained, or panicked. Dropped in any other way, it resolves as
 /// [`Discarded`](crate::Loss::Discarded).
+///
+/// It cannot go through a spill. In a field that serde skips, it resolves as `Discarded` once its
+/// task is stored, and that task still runs.
 pub struct Reply<R>(Arc<Shared<(), R>>);
 
 impl<R> Reply<R> {

@@ -70,6 +70,7 @@ mod memory;
 mod migration;
 mod on_call;
 mod own_store;
+mod pairs;
 mod poison;
 mod processes;
 mod read_back;
