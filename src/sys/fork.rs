@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 /// Something that stops working in a forked child.
 pub(crate) trait Orphan: Send + Sync {
     /// Runs in the child, before `fork` returns. It must take no lock: the holder may be gone.
+    #[cfg_attr(any(not(unix), miri), allow(dead_code))]
     fn orphan(&self);
 }
 
