@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use loom_shim::model::{begin, check, end};
 use loom_shim::{thread, time};
-use ringpool::policy::{Pending, Policy, Verdict};
+use ringpool::policy::{DiscardOldest, Pending, Policy, Verdict};
 use ringpool::{Builder, Loss, Pool, Reason};
 
 use crate::rig::*;
@@ -293,6 +293,44 @@ fn nobody_passes_a_claim(builder: Builder<Task>) {
 fn a_claim_against_a_running_submitter() {
     check(2, || nobody_passes_a_claim(builder(1, 1, 1)));
     check(2, || nobody_passes_a_claim(builder(1, 1, 1).priorities(2)));
+}
+
+/// The new task takes over its victim's share of the level, whatever is set aside.
+#[test]
+fn a_claim_against_an_eviction_in_its_level() {
+    check(1, || {
+        let pool = build(builder(1, 1, 1).capacity_for(0, 1).policy(DiscardOldest));
+        let release = occupy(&pool);
+        assert!(settle(pool.try_submit(task().0)));
+        let waiter = wait_aside(&pool, task().0);
+        let_settle();
+        pool.resize(1, 1).unwrap();
+        (0..2).for_each(|_| let_settle());
+        let (task, trace) = task();
+        begin();
+        pool.submit(task).unwrap();
+        assert_eq!(trace.peek(), None);
+        release.set();
+        assert!(waiter.join().unwrap());
+        end();
+        finish(pool);
+    });
+}
+
+/// The submitter has its level's share for a moment, while the worker has yet to free the slot.
+#[test]
+fn a_waiter_against_a_submitter_that_is_refused() {
+    check(2, || {
+        let (pool, release) = full(builder(1, 1, 1).capacity_for(0, 1));
+        let waiter = wait_aside(&pool, task().0);
+        let_settle();
+        begin();
+        release.set();
+        settle(pool.try_submit(task().0));
+        assert!(waiter.join().unwrap());
+        end();
+        finish(pool);
+    });
 }
 
 /// The second waiter is kept out only by the claim, so the end of the claim must wake it.

@@ -257,8 +257,8 @@ impl<T> Engine<T> {
         for victim in victims {
             _ = self.hooks.lose(victim, Loss::Evicted);
         }
-        if guard.is_some() && self.settings.max_bytes.is_some() {
-            // A victim may have been larger than the task that took its place.
+        if guard.is_some() && (outcome.is_err() || self.settings.max_bytes.is_some()) {
+            // The victims have left more room than the task has taken, or may have.
             self.announce_room_lightly();
         }
         drop(guard);

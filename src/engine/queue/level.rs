@@ -26,6 +26,10 @@ impl<S> Fifo<S> {
         Ok(Self::Bounded(ArrayQueue::new(slots)))
     }
 
+    fn is_full(&self) -> bool {
+        matches!(self, Self::Bounded(ring) if ring.len() == ring.capacity())
+    }
+
     /// The task has taken its room from the queue's `Limits`, so the ring has a slot for it.
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn push(&self, mut slot: S) {
@@ -207,6 +211,14 @@ impl<T> Level<T> {
             Slots::Whole(fifo) => either!(fifo, is_empty),
         };
         ring_is_empty && self.front.len() == 0
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        match &self.slots {
+            Slots::Word(fifo, _) => fifo.is_full(),
+            Slots::Extra(fifo) => fifo.is_full(),
+            Slots::Whole(fifo) => fifo.is_full(),
+        }
     }
 
     pub(super) fn len(&self) -> usize {

@@ -236,6 +236,11 @@ impl Limits {
         self.returned.fetch_add(self.pack(size), SeqCst);
     }
 
+    /// Whether room has been given back since a submitter last looked.
+    pub(super) fn has_new_room(&self) -> bool {
+        self.returned.load(SeqCst) != self.taken.known_returned.load(Acquire)
+    }
+
     /// What is in use, or less while tasks are leaving.
     pub(crate) fn used(&self) -> Size {
         let (most, returned) = self.used_and_returned();

@@ -208,11 +208,20 @@ impl<T> Priority<T> {
 
 impl<T> Queue<T> for Priority<T> {
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn push(&self, task: T, meta: &mut Meta, aside: Aside) -> Result<Placed<T>, T> {
-        if !self.enter_level(meta, aside) {
-            return Err(task);
+    fn push(&self, mut task: T, meta: &mut Meta, aside: Aside) -> Result<Placed<T>, T> {
+        while self.enter_level(meta, aside) {
+            task = match self.place(task, meta, Size::ZERO, aside) {
+                Err(task) => task,
+                placed => return placed,
+            };
+            self.leave_level(meta);
+            // A waiter that was woken for new room may have found its level's share taken by this
+            // task. Nobody would wake it again, so this task must use that room.
+            if self.shares.is_empty() || !self.limits.as_ref().is_some_and(Limits::has_new_room) {
+                break;
+            }
         }
-        (self.place(task, meta, Size::ZERO, aside)).inspect_err(|_| _ = self.leave_level(meta))
+        Err(task)
     }
 
     fn push_evicting(
@@ -246,19 +255,28 @@ impl<T> Queue<T> for Priority<T> {
                 limits.give_back(std::mem::replace(held, Size::ZERO));
             }
         };
-        // Only a task of the same level makes room in that level's share.
-        while !self.enter_level(meta, aside) {
+        // Only a task of the same level makes room in that level's share, and that passes on too.
+        if !self.enter_level(meta, aside) {
             let Some(victim) = (meta.level() < levels)
                 .then(|| self.evict(meta.level()))
                 .flatten()
             else {
-                release(&mut held);
                 return self.push(task, meta, aside);
             };
+            self.overdraw_level(meta);
             seize(victim, &mut held);
         }
         let backoff = Backoff::new();
         loop {
+            // A victim that a worker had put back has left no slot in the ring.
+            if held != Size::ZERO
+                && meta.level() < levels
+                && self.levels[meta.level()].is_full()
+                && let Some(victim) = self.evict(meta.level())
+            {
+                seize(victim, &mut held);
+                continue;
+            }
             task = match self.place(task, meta, held, aside) {
                 Err(task) => task,
                 placed => return placed,
