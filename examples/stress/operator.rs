@@ -159,10 +159,12 @@ impl<'a, T> Operator<'a, T> {
             || scenario.rate_limit.is_some();
         let shared = (now.queued - now.feed_queued).saturating_sub(if is_held { max } else { 0 });
         let capacity = scenario.limits.max_capacity.or(scenario.capacity);
+        // One that is outranked goes back into the queue, with its weight.
+        let put_back = if scenario.levels > 1 { max } else { 0 };
         assert!(
             capacity.is_none_or(|capacity| shared <= capacity)
                 && now.feed_queued <= now.feed_capacity
-                && now.queued_bytes <= now.max_bytes.unwrap_or(0)
+                && now.queued_bytes <= now.max_bytes.unwrap_or(0) * (1 + put_back)
                 && now.largest_workers <= max,
             "a bound was passed: {now:?}"
         );
