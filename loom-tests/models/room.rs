@@ -321,14 +321,18 @@ fn a_claim_against_an_eviction_in_its_level() {
 #[test]
 fn a_waiter_against_a_submitter_that_is_refused() {
     check(2, || {
-        let (pool, release) = full(builder(1, 1, 1).capacity_for(0, 1));
+        let pool = build(builder(1, 1, 1).capacity_for(0, 1));
+        let (first, second) = (occupy(&pool), Arc::new(Signal::default()));
+        pool.submit(held(&second)).unwrap();
         let waiter = wait_aside(&pool, task().0);
         let_settle();
+        let submit = submit_aside(&pool, task().0);
+        first.set();
         begin();
-        release.set();
-        settle(pool.try_submit(task().0));
-        assert!(waiter.join().unwrap());
+        submit.join().unwrap();
         end();
+        second.set();
+        assert!(waiter.join().unwrap());
         finish(pool);
     });
 }
