@@ -1,11 +1,9 @@
 //! What allocates and what does not, by a counting allocator.
 
-#![allow(unsafe_code, reason = "an allocator cannot be written without it")]
-
 mod common;
+#[path = "common/heap.rs"]
+mod heap;
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::hint::black_box;
 use std::pin::Pin;
 use std::task::{Context, Waker};
@@ -16,38 +14,9 @@ use common::{Latch, PATIENCE, wait_until};
 use ringpool::policy::{Abort, CallerRuns, Discard, DiscardOldest, Inline, Policy};
 use ringpool::{Builder, Driver, Job, Options, Pool, Wait};
 
-thread_local! {
-    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
-    static FREED_BYTES: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: every call goes to `System` unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        FREED_BYTES.set(FREED_BYTES.get() + layout.size());
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
 /// Counts on a new thread, so that anything set up at a thread's first submit counts too.
 fn allocations(work: impl FnOnce() + Send) -> u64 {
-    let count = || {
-        let before = ALLOCATIONS.get();
-        work();
-        ALLOCATIONS.get() - before
-    };
+    let count = || heap::allocated(work).0;
     thread::scope(|scope| scope.spawn(count).join().unwrap())
 }
 
@@ -151,7 +120,7 @@ fn a_worker_allocates_nothing_between_tasks() {
         let run = |job| pool.submit_timeout(job, PATIENCE).unwrap();
         let count_after = |tasks| {
             (0..tasks).for_each(|_| run(Job::new(closure::<48>())));
-            let (job, count) = Job::with_handle(|| ALLOCATIONS.get());
+            let (job, count) = Job::with_handle(heap::allocations);
             run(job);
             count.join().unwrap()
         };
@@ -178,7 +147,7 @@ fn a_feed_and_a_batch_allocate_nothing_on_either_side() {
                 }
             };
             assert_eq!(allocations(send), 0);
-            let (job, counted) = Job::with_handle(|| ALLOCATIONS.get());
+            let (job, counted) = Job::with_handle(heap::allocations);
             feed.submit_timeout(job, PATIENCE).unwrap();
             *count = counted.join().unwrap();
         }
@@ -195,11 +164,11 @@ fn a_dropped_feeds_ring_is_freed_once_its_tasks_have_run() {
         let mut feed = pool.feed(SLOTS).unwrap();
         feed.try_submit(Job::new(|| {})).unwrap();
         driver.run_until_idle();
-        let before = FREED_BYTES.get();
+        let before = heap::freed_bytes();
         (0..tasks).for_each(|_| feed.try_submit(Job::new(|| {})).unwrap());
         drop(feed);
         driver.run_until_idle();
-        assert!(FREED_BYTES.get() - before >= SLOTS * size_of::<Job>());
+        assert!(heap::freed_bytes() - before >= SLOTS * size_of::<Job>());
     }
 }
 

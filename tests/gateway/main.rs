@@ -2,11 +2,12 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+#[path = "../common/heap.rs"]
+mod heap;
 #[path = "../common/recorder.rs"]
 mod recorder;
 
 mod feeds_only;
-mod heap;
 mod levels;
 mod periodic;
 mod replies;

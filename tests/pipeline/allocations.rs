@@ -1,51 +1,29 @@
 //! Nothing is allocated after the build, by a counting allocator.
 
-#![allow(unsafe_code, reason = "an allocator cannot be written without it")]
-
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use ringpool::{Pipeline, Reason, Stage, Wait};
 
 use crate::common::PATIENCE;
-
-thread_local! {
-    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: every call goes to `System` unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
+use crate::heap;
 
 /// Panics if its thread has allocated since its first event.
 fn watchful<T: ?Sized>() -> impl FnMut(&T) + Send {
     let mut first = None;
-    move |_| assert_eq!(*first.get_or_insert(ALLOCATIONS.get()), ALLOCATIONS.get())
+    move |_| {
+        assert_eq!(
+            *first.get_or_insert(heap::allocations()),
+            heap::allocations()
+        )
+    }
 }
 
 fn check(pipeline: &Pipeline, mut publish: impl FnMut(usize) -> Result<(), Reason>) {
-    let before = ALLOCATIONS.get();
+    let before = heap::allocations();
     for _ in 0..20 {
         (0..50).for_each(|_| publish(2).unwrap());
         assert_eq!(publish(1000), Err(Reason::TooLarge));
         assert!(pipeline.flush(PATIENCE));
     }
-    assert_eq!(ALLOCATIONS.get(), before);
+    assert_eq!(heap::allocations(), before);
 }
 
 #[test]

@@ -6,6 +6,8 @@ mod closing;
 #[path = "../common/mod.rs"]
 mod common;
 mod driven;
+#[path = "../common/heap.rs"]
+mod heap;
 mod panics;
 mod records;
 mod shared;
