@@ -9,7 +9,7 @@ use super::batch::Weigh;
 use super::{Batch, Builder, Pool, Submitter};
 use crate::engine::Engine;
 use crate::engine::lifecycle::shutdown::TerminationGuard;
-use crate::engine::worker::{Consumer, InBatches, OneByOne};
+use crate::engine::worker::{Consumer, in_batches, one_by_one};
 use crate::error::BoxError;
 use crate::policy::{Link, Policy};
 use crate::{AfterPanic, BuildError, Failure, Handler, Job, WorkerInfo};
@@ -57,7 +57,7 @@ impl<T: Send + 'static, P: Policy<T>> Builder<T, P> {
             let problem = "it is for the sinks of `build_batched`, and this pool has handlers";
             return Err(BuildError::new("batch", "a table", problem));
         }
-        self.start(move |worker| factory(worker).map(OneByOne).map_err(E::into))
+        self.start(move |worker| factory(worker).map(one_by_one).map_err(E::into))
     }
 
     /// Starts a pool whose workers gather tasks into batches, and lend each batch to a sink that may
@@ -97,7 +97,7 @@ impl<T: Send + 'static, P: Policy<T>> Builder<T, P> {
     {
         self.draft.check_for_sinks()?;
         self.hooks.batch = Some(batch.check()?);
-        self.start(move |worker| Ok(InBatches(factory(worker))))
+        self.start(move |worker| Ok(in_batches(factory(worker))))
     }
 
     fn start<C: Consumer<T>>(

@@ -169,7 +169,7 @@ enum Unusual<T> {
 unsafe fn handle_streak<T: 'static>(
     streak: Streak<'_, T>,
     work: &Work,
-    handler: &mut impl Handler<T>,
+    handler: &mut (impl Handler<T> + ?Sized),
 ) -> Option<Unusual<T>> {
     let mut streak = streak;
     let mut claim = streak.claim()?;

@@ -26,7 +26,10 @@ impl Fault {
 }
 
 #[inline(always)]
-pub(super) fn try_handle<T>(handler: &mut impl Handler<T>, task: T) -> Result<(), Fault> {
+pub(super) fn try_handle<T>(
+    handler: &mut (impl Handler<T> + ?Sized),
+    task: T,
+) -> Result<(), Fault> {
     Fault::of(catch(|| handler.try_handle(task)))
 }
 
