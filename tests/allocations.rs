@@ -1,6 +1,5 @@
 //! What allocates and what does not, by a counting allocator.
 
-mod common;
 #[path = "common/heap.rs"]
 mod heap;
 

@@ -6,10 +6,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe, catch_unwind};
 use ringpool::policy::{CallerRuns, Figure, FigureKind, Policy};
 use ringpool::{Batch, JoinHandle, Lanes, Loss, Pool, Reason, Remote, State, Submitter};
 
-use crate::common::{Latch, Log, PATIENCE, assert_ledger};
-
-#[path = "common/mod.rs"]
-mod common;
+use common::{Latch, Log, PATIENCE, assert_ledger};
 
 const _: () = {
     /// Neither `UnwindSafe` nor `RefUnwindSafe`.

@@ -1,7 +1,5 @@
 //! The `tracing` feature: a task runs in its submitter's span, where the pool asks for that.
 
-mod common;
-
 use std::sync::{Once, mpsc};
 
 use common::{Latch, PATIENCE, wait_until};

@@ -1,8 +1,5 @@
 //! The service on loopback, against plain TCP clients.
 
-#[path = "../../tests/common/mod.rs"]
-mod common;
-
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::thread::{self, JoinHandle};

@@ -1,8 +1,8 @@
 //! Pools from `build_batched`. Most tests run on a driver's clock, so their times are exact.
 
+extern crate common;
+
 mod closing;
-#[path = "../common/mod.rs"]
-mod common;
 mod control;
 mod failing;
 #[cfg(feature = "spill")]

@@ -11,10 +11,8 @@ use ringpool::spill::{Encoding, Mode, RedbStore, RedisStore, Spill, fallible};
 use serde_json::{Value, json};
 
 use crate::Dir;
-use crate::spill::common::wait_until;
+use common::wait_until;
 
-#[path = "../common/mod.rs"]
-mod common;
 #[allow(dead_code, reason = "the spill's own tests use the rest")]
 #[path = "../spill/redis_server.rs"]
 mod redis_server;

@@ -1,8 +1,4 @@
 //! A pool of numbers that records every call of its handlers, and how each task ends.
-//!
-//! The engine is compiled again for each type of task and handler, so tests share these.
-
-#![allow(dead_code, reason = "each test binary uses a part of this")]
 
 use std::ops::Deref;
 use std::pin::Pin;
@@ -18,36 +14,36 @@ use ringpool::{
     Rejected, Stats, SubmitFuture, WorkerInfo,
 };
 
-use crate::common::{Log, PATIENCE, assert_ledger};
+use crate::{Log, PATIENCE, assert_ledger};
 
-pub(crate) const MS: Duration = Duration::from_millis(1);
+pub const MS: Duration = Duration::from_millis(1);
 /// How long a task takes on a driver.
-pub(crate) const SECOND: Duration = Duration::from_secs(1);
-pub(crate) const HOUR: Duration = Duration::from_secs(3600);
+pub const SECOND: Duration = Duration::from_secs(1);
+pub const HOUR: Duration = Duration::from_secs(3600);
 /// The task on which a handler panics.
-pub(crate) const POISON: u32 = u32::MAX;
+pub const POISON: u32 = u32::MAX;
 
-pub(crate) fn single(capacity: usize) -> Builder<u32> {
+pub fn single(capacity: usize) -> Builder<u32> {
     Pool::single("test", capacity)
 }
 
-pub(crate) fn level(priority: u8) -> Options {
+pub fn level(priority: u8) -> Options {
     Options::new().priority(priority)
 }
 
-pub(crate) fn lost_as(why: Loss, tasks: impl IntoIterator<Item = u32>) -> Vec<(u32, Loss)> {
+pub fn lost_as(why: Loss, tasks: impl IntoIterator<Item = u32>) -> Vec<(u32, Loss)> {
     tasks.into_iter().map(|task| (task, why)).collect()
 }
 
 /// Checks that `result` is an error whose text has each of `words`.
 #[track_caller]
-pub(crate) fn assert_names<R>(result: Result<R, BuildError>, words: &[&str]) {
+pub fn assert_names<R>(result: Result<R, BuildError>, words: &[&str]) {
     let text = result.err().expect("it was not refused").to_string();
     assert!(words.iter().all(|word| text.contains(word)), "{text}");
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Call {
+pub enum Call {
     Factory,
     Handle(u32),
     EndOfBatch,
@@ -57,8 +53,8 @@ pub(crate) enum Call {
 }
 
 #[derive(Clone)]
-pub(crate) struct Recorder {
-    pub(crate) calls: Log<Call>,
+pub struct Recorder {
+    pub calls: Log<Call>,
     driver: Option<Driver>,
     script: Arc<dyn Fn(Call) + Send + Sync>,
     idle: Arc<dyn Fn() -> Idle + Send + Sync>,
@@ -66,7 +62,7 @@ pub(crate) struct Recorder {
 
 impl Recorder {
     /// One whose tasks take no time.
-    pub(crate) fn new() -> Self {
+    pub fn new() -> Self {
         Self {
             calls: Log::new(),
             driver: None,
@@ -76,7 +72,7 @@ impl Recorder {
     }
 
     /// One whose tasks take a [`SECOND`] each.
-    pub(crate) fn on(driver: &Driver) -> Self {
+    pub fn on(driver: &Driver) -> Self {
         Self {
             driver: Some(driver.clone()),
             ..Self::new()
@@ -84,17 +80,17 @@ impl Recorder {
     }
 
     /// Runs `script` inside each call.
-    pub(crate) fn doing(mut self, script: impl Fn(Call) + Send + Sync + 'static) -> Self {
+    pub fn doing(mut self, script: impl Fn(Call) + Send + Sync + 'static) -> Self {
         self.script = Arc::new(script);
         self
     }
 
-    pub(crate) fn idling(mut self, answer: impl Fn() -> Idle + Send + Sync + 'static) -> Self {
+    pub fn idling(mut self, answer: impl Fn() -> Idle + Send + Sync + 'static) -> Self {
         self.idle = Arc::new(answer);
         self
     }
 
-    pub(crate) fn factory(&self) -> impl Fn(&WorkerInfo) -> Self + Send + Sync + use<> {
+    pub fn factory(&self) -> impl Fn(&WorkerInfo) -> Self + Send + Sync + use<> {
         let this = self.clone();
         move |_| {
             this.note(Call::Factory);
@@ -102,7 +98,7 @@ impl Recorder {
         }
     }
 
-    pub(crate) fn ran(&self) -> Vec<u32> {
+    pub fn ran(&self) -> Vec<u32> {
         let task = |call| match call {
             Call::Handle(task) => Some(task),
             _ => None,
@@ -110,7 +106,7 @@ impl Recorder {
         self.calls.items().into_iter().filter_map(task).collect()
     }
 
-    pub(crate) fn count(&self, call: Call) -> usize {
+    pub fn count(&self, call: Call) -> usize {
         self.calls.items().iter().filter(|&&c| c == call).count()
     }
 
@@ -148,38 +144,38 @@ impl Handler<u32> for Recorder {
 }
 
 /// Submit through its methods, which keep a count that [`Rig::finish`] holds the ledger to.
-pub(crate) struct Rig<P = Abort> {
+pub struct Rig<P = Abort> {
     pool: Pool<u32, P>,
-    pub(crate) driver: Driver,
-    pub(crate) handler: Recorder,
-    pub(crate) lost: Log<(u32, Loss)>,
+    pub driver: Driver,
+    pub handler: Recorder,
+    pub lost: Log<(u32, Loss)>,
     offered: Log<u32>,
     refused: Log<u32>,
     drained: Log<u32>,
 }
 
 impl<P: Policy<u32>> Rig<P> {
-    pub(crate) fn driven(builder: Builder<u32, P>) -> Self {
+    pub fn driven(builder: Builder<u32, P>) -> Self {
         let driver = Driver::new();
         Self::stepped(builder, &driver, Recorder::on(&driver))
     }
 
     /// A driven pool whose worker has just begun task 0.
-    pub(crate) fn busy(builder: Builder<u32, P>) -> Self {
+    pub fn busy(builder: Builder<u32, P>) -> Self {
         let rig = Self::driven(builder);
         rig.fill([0]);
         rig.driver.run_until_idle();
         rig
     }
 
-    pub(crate) fn stepped(builder: Builder<u32, P>, driver: &Driver, handler: Recorder) -> Self {
+    pub fn stepped(builder: Builder<u32, P>, driver: &Driver, handler: Recorder) -> Self {
         Self {
             driver: driver.clone(),
             ..Self::threaded(builder.driver(driver), handler)
         }
     }
 
-    pub(crate) fn threaded(builder: Builder<u32, P>, handler: Recorder) -> Self {
+    pub fn threaded(builder: Builder<u32, P>, handler: Recorder) -> Self {
         let lost = Log::new();
         let losses = lost.clone();
         let builder = builder.on_loss(move |task, why| losses.push((task, why)));
@@ -195,7 +191,7 @@ impl<P: Policy<u32>> Rig<P> {
     }
 
     /// Counts a task that `submit` gives to the pool.
-    pub(crate) fn counted<R>(
+    pub fn counted<R>(
         &self,
         task: u32,
         submit: impl FnOnce(u32) -> Result<R, Rejected<u32>>,
@@ -212,7 +208,7 @@ impl<P: Policy<u32>> Rig<P> {
     }
 
     /// Counts the tasks that `submit` moves out of a vector, and returns the rest.
-    pub(crate) fn counted_from(
+    pub fn counted_from(
         &self,
         tasks: impl IntoIterator<Item = u32>,
         submit: impl FnOnce(&mut Vec<u32>) -> Result<(), Reason>,
@@ -230,31 +226,31 @@ impl<P: Policy<u32>> Rig<P> {
         (outcome, rest)
     }
 
-    pub(crate) fn offer(&self, task: u32) -> Result<Admission, Reason> {
+    pub fn offer(&self, task: u32) -> Result<Admission, Reason> {
         self.counted(task, |task| self.submit(task))
     }
 
-    pub(crate) fn offer_with(&self, task: u32, options: Options) -> Result<Admission, Reason> {
+    pub fn offer_with(&self, task: u32, options: Options) -> Result<Admission, Reason> {
         self.counted(task, |task| self.submit_with(task, options))
     }
 
-    pub(crate) fn wait(&self, task: u32, timeout: Duration) -> Result<(), Reason> {
+    pub fn wait(&self, task: u32, timeout: Duration) -> Result<(), Reason> {
         self.counted(task, |task| self.submit_timeout(task, timeout))
     }
 
-    pub(crate) fn send(&self, feed: &mut Feed<u32>, task: u32) -> Result<(), Reason> {
+    pub fn send(&self, feed: &mut Feed<u32>, task: u32) -> Result<(), Reason> {
         self.counted(task, |task| feed.try_submit(task))
     }
 
     #[track_caller]
-    pub(crate) fn fill(&self, tasks: impl IntoIterator<Item = u32>) {
+    pub fn fill(&self, tasks: impl IntoIterator<Item = u32>) {
         for task in tasks {
             assert_eq!(self.offer(task), Ok(Admission::Accepted), "task {task}");
         }
     }
 
     #[track_caller]
-    pub(crate) fn fill_with(&self, tasks: impl IntoIterator<Item = u32>, options: Options) {
+    pub fn fill_with(&self, tasks: impl IntoIterator<Item = u32>, options: Options) {
         for task in tasks {
             let outcome = self.offer_with(task, options);
             assert_eq!(outcome, Ok(Admission::Accepted), "task {task}");
@@ -262,7 +258,7 @@ impl<P: Policy<u32>> Rig<P> {
     }
 
     #[track_caller]
-    pub(crate) fn fill_feed(&self, feed: &mut Feed<u32>, tasks: impl IntoIterator<Item = u32>) {
+    pub fn fill_feed(&self, feed: &mut Feed<u32>, tasks: impl IntoIterator<Item = u32>) {
         for task in tasks {
             assert_eq!(self.send(feed, task), Ok(()), "task {task}");
         }
@@ -270,7 +266,7 @@ impl<P: Policy<u32>> Rig<P> {
 
     /// An async submit that has been polled once, and found the pool full.
     #[track_caller]
-    pub(crate) fn waiter(&self, task: u32, options: Options) -> Waiter<'_, P> {
+    pub fn waiter(&self, task: u32, options: Options) -> Waiter<'_, P> {
         self.offered.push(task);
         let mut waiter = Waiter {
             rig: self,
@@ -283,18 +279,18 @@ impl<P: Policy<u32>> Rig<P> {
     }
 
     /// Counts tasks that the pool has given back.
-    pub(crate) fn took(&self, tasks: Vec<u32>) -> Vec<u32> {
+    pub fn took(&self, tasks: Vec<u32>) -> Vec<u32> {
         tasks.iter().for_each(|&task| self.drained.push(task));
         tasks
     }
 
-    pub(crate) fn ran(&self) -> Vec<u32> {
+    pub fn ran(&self) -> Vec<u32> {
         self.handler.ran()
     }
 
     /// Runs the pool to its end, checks that each task had one ending, and returns those that ran.
     #[track_caller]
-    pub(crate) fn finish(&self) -> Vec<u32> {
+    pub fn finish(&self) -> Vec<u32> {
         self.shutdown();
         let is_virtual = self.handler.driver.is_some();
         let patience = if is_virtual { 999 * HOUR } else { PATIENCE };
@@ -339,7 +335,7 @@ impl<P> Deref for Rig<P> {
     }
 }
 
-pub(crate) struct Flag(pub(crate) AtomicBool);
+pub struct Flag(pub AtomicBool);
 
 impl Wake for Flag {
     fn wake(self: Arc<Self>) {
@@ -347,7 +343,7 @@ impl Wake for Flag {
     }
 }
 
-pub(crate) struct Waiter<'a, P> {
+pub struct Waiter<'a, P> {
     rig: &'a Rig<P>,
     task: u32,
     future: SubmitFuture<'a, u32>,
@@ -356,7 +352,7 @@ pub(crate) struct Waiter<'a, P> {
 
 impl<P: Policy<u32>> Waiter<'_, P> {
     /// Polls as an executor would: only if the future has been woken.
-    pub(crate) fn poll(&mut self) -> Poll<Result<(), Reason>> {
+    pub fn poll(&mut self) -> Poll<Result<(), Reason>> {
         if !self.woken.0.swap(false, SeqCst) {
             return Poll::Pending;
         }
@@ -365,13 +361,13 @@ impl<P: Policy<u32>> Waiter<'_, P> {
         polled.map_err(|refused| self.rig.take_back(self.task, refused))
     }
 
-    pub(crate) fn gets_in(&mut self) -> bool {
+    pub fn gets_in(&mut self) -> bool {
         self.poll().map(Result::unwrap).is_ready()
     }
 }
 
 /// A policy that screens out the odd tasks, and drops whatever it is asked about.
-pub(crate) struct EvenOnly;
+pub struct EvenOnly;
 
 impl Policy<u32> for EvenOnly {
     fn on_full<'a>(&self, task: Pending<'a, u32>) -> Verdict<'a, u32> {

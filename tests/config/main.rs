@@ -1,10 +1,10 @@
 //! Pools described in files.
 
+extern crate common;
+
 mod apply;
 mod batch;
 mod build;
-#[path = "../common/mod.rs"]
-mod common;
 mod format;
 mod manual;
 mod settings;

@@ -1,9 +1,6 @@
 //! Controlling a pool's workers, and stepping them with a driver.
 
-#[path = "../common/mod.rs"]
-mod common;
-#[path = "../common/recorder.rs"]
-mod recorder;
+extern crate common;
 
 mod cancel;
 mod driver;
@@ -12,3 +9,5 @@ mod hooks;
 mod latency;
 mod pause;
 mod stop;
+
+use common::recorder;

@@ -1,7 +1,7 @@
 //! The engine's promises, tested through the public API.
 
-#[path = "../common/mod.rs"]
-mod common;
+extern crate common;
+
 mod rig;
 
 mod admission;

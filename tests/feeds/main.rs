@@ -1,9 +1,6 @@
 //! Feeds, and submitting from a vector.
 
-#[path = "../common/mod.rs"]
-mod common;
-#[path = "../common/recorder.rs"]
-mod recorder;
+extern crate common;
 
 mod batches;
 mod flow;
@@ -12,3 +9,5 @@ mod opening;
 #[cfg(target_os = "linux")]
 mod seccomp;
 mod threads;
+
+use common::recorder;

@@ -1,11 +1,9 @@
 //! What an order gateway needs: a throttle, levels, a kill switch, heartbeats and replies.
 
-#[path = "../common/mod.rs"]
-mod common;
+extern crate common;
+
 #[path = "../common/heap.rs"]
 mod heap;
-#[path = "../common/recorder.rs"]
-mod recorder;
 
 mod feeds_only;
 mod levels;
@@ -14,3 +12,5 @@ mod replies;
 mod sinks;
 mod throttle;
 mod timed;
+
+use common::recorder;

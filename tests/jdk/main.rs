@@ -1,8 +1,5 @@
 //! Replays, step for step, what the JDK's `ThreadPoolExecutor` was recorded doing.
 
-#[path = "../common/mod.rs"]
-mod common;
-
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;

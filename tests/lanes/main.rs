@@ -1,7 +1,6 @@
 //! Lanes: order by key, and many pools that act as one.
 
-#[path = "../common/mod.rs"]
-mod common;
+extern crate common;
 
 mod build;
 mod life;

@@ -1,9 +1,6 @@
 //! What may wait in a pool, and who waits for room in it.
 
-#[path = "../common/mod.rs"]
-mod common;
-#[path = "../common/recorder.rs"]
-mod recorder;
+extern crate common;
 
 mod bytes;
 mod conflate;
@@ -12,3 +9,5 @@ mod live;
 mod pairs;
 mod reserve;
 mod waiters;
+
+use common::recorder;

@@ -1,5 +1,7 @@
 //! The writer for `tracing_subscriber`.
 
+extern crate common;
+
 use std::io::{self, ErrorKind, Write};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -13,8 +15,6 @@ use tracing_subscriber::fmt::MakeWriter;
 
 use crate::common::{Log, PATIENCE, alone, wait_until};
 
-#[path = "../common/mod.rs"]
-mod common;
 mod http;
 
 /// A subscriber that writes the message of every event, and nothing else.

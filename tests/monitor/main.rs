@@ -1,7 +1,7 @@
 //! The monitor's thread against real pools. Its decisions are tested in `src/monitor/judge`.
 
-#[path = "../common/mod.rs"]
-mod common;
+extern crate common;
+
 mod settings;
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};

@@ -1,10 +1,10 @@
 //! Pipelines, through the public API.
 
+extern crate common;
+
 mod allocations;
 mod building;
 mod closing;
-#[path = "../common/mod.rs"]
-mod common;
 mod driven;
 #[path = "../common/heap.rs"]
 mod heap;

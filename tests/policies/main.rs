@@ -1,7 +1,6 @@
 //! The overload policies, each on a real pool.
 
-#[path = "../common/mod.rs"]
-mod common;
+extern crate common;
 
 mod block;
 mod breaker;

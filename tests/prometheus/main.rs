@@ -1,7 +1,7 @@
 //! The metrics, and the alert rules and dashboard that are built on them.
 
-#[path = "../common/mod.rs"]
-mod common;
+extern crate common;
+
 mod exposition;
 mod figures;
 mod fleet;

@@ -1,10 +1,7 @@
 //! A task waits from its submit until a worker begins it, wherever it is kept, and then ends once.
 //! These tests hold each rule to each place, mostly on a driver's clock.
 
-#[path = "../common/mod.rs"]
-mod common;
-#[path = "../common/recorder.rs"]
-mod recorder;
+extern crate common;
 
 mod admission;
 mod defaults;
@@ -14,3 +11,5 @@ mod fork;
 mod parking;
 mod scene;
 mod table;
+
+use common::recorder;

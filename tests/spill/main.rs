@@ -1,5 +1,7 @@
 //! The durable spill. Tests that need `redis-server` are ignored here and run by `.ci/redis`.
 
+extern crate common;
+
 /// Runs each named `fn(&impl Backend)` of the enclosing module against both stores.
 macro_rules! on_both_stores {
     ($($test:ident),* $(,)?) => {
@@ -55,8 +57,6 @@ mod backend;
 mod chains;
 mod chaos;
 mod child;
-#[path = "../common/mod.rs"]
-mod common;
 mod contract;
 mod delivery;
 mod drop_oldest;

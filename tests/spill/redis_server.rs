@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use redis::{Client, FromRedisValue, RedisResult};
 use tempfile::TempDir;
 
-use super::common::wait_until;
+use common::wait_until;
 
 pub(crate) struct Server {
     process: Child,

@@ -1,6 +1,13 @@
-//! What the integration tests share.
+//! What the integration tests share. It is a crate so that it is compiled once.
+//!
+//! Two files here are modules of the binaries that need them: `flaky.rs` needs the feature `spill`,
+//! and `heap.rs` replaces the allocator.
 
-#![allow(dead_code, reason = "each test binary uses a part of this")]
+#![allow(clippy::len_without_is_empty, clippy::new_without_default)]
+
+#[cfg(debug_assertions)]
+pub mod instances;
+pub mod recorder;
 
 use std::env;
 use std::process::Command;
@@ -11,10 +18,10 @@ use std::time::{Duration, Instant};
 use ringpool::Stats;
 
 /// How long a test waits for something that must happen. It is reached only on failure.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Polls until `condition` holds, and says whether it came to.
-pub(crate) fn comes_true(mut condition: impl FnMut() -> bool) -> bool {
+pub fn comes_true(mut condition: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !condition() {
         if start.elapsed() > PATIENCE {
@@ -26,14 +33,14 @@ pub(crate) fn comes_true(mut condition: impl FnMut() -> bool) -> bool {
 }
 
 #[track_caller]
-pub(crate) fn wait_until(what: &str, condition: impl FnMut() -> bool) {
+pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
     assert!(comes_true(condition), "gave up waiting until {what}");
 }
 
 /// Checks that a pool at rest accounts for each task that it took in. `submitted` is defined by the
 /// ledger's other equation, so check that against a count of your own.
 #[track_caller]
-pub(crate) fn assert_ledger(s: &Stats) {
+pub fn assert_ledger(s: &Stats) {
     let taken = s.completed + s.panicked + s.failed + s.cancelled;
     let lost = s.evicted + s.expired + s.shed + s.abandoned + s.drained;
     let held = (s.queued + s.running) as u64;
@@ -42,37 +49,37 @@ pub(crate) fn assert_ledger(s: &Stats) {
 
 /// Holds tasks until it is opened. It gives way after [`PATIENCE`], so a failed test cannot hang.
 #[derive(Clone, Default)]
-pub(crate) struct Latch(Arc<(Mutex<bool>, Condvar)>);
+pub struct Latch(Arc<(Mutex<bool>, Condvar)>);
 
 impl Latch {
-    pub(crate) fn open(&self) {
+    pub fn open(&self) {
         *self.0.0.lock().unwrap() = true;
         self.0.1.notify_all();
     }
 
-    pub(crate) fn wait(&self) {
+    pub fn wait(&self) {
         let (open, opened) = &*self.0;
         drop(opened.wait_timeout_while(open.lock().unwrap(), PATIENCE, |open| !*open));
     }
 }
 
 /// A list that any thread can add to.
-pub(crate) struct Log<T>(Arc<Mutex<Vec<T>>>);
+pub struct Log<T>(Arc<Mutex<Vec<T>>>);
 
 impl<T> Log<T> {
-    pub(crate) fn new() -> Self {
+    pub fn new() -> Self {
         Self(Arc::default())
     }
 
-    pub(crate) fn push(&self, item: T) {
+    pub fn push(&self, item: T) {
         self.0.lock().unwrap().push(item);
     }
 
-    pub(crate) fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.0.lock().unwrap().len()
     }
 
-    pub(crate) fn items(&self) -> Vec<T>
+    pub fn items(&self) -> Vec<T>
     where
         T: Clone,
     {
@@ -87,7 +94,7 @@ impl<T> Clone for Log<T> {
 }
 
 /// Runs the calling test in a process of its own.
-pub(crate) fn alone(test: impl FnOnce()) {
+pub fn alone(test: impl FnOnce()) {
     const MARK: &str = "RINGPOOL_TEST_ALONE";
     if env::var_os(MARK).is_some() {
         return test();
