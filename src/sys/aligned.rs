@@ -1,31 +1,43 @@
-//! A slice that begins at a cache line.
+//! A slice that has its cache lines to itself.
 
 #![allow(unsafe_code)]
 
-use std::alloc::{Layout, alloc, dealloc, handle_alloc_error};
+use std::alloc::{Layout, alloc, dealloc};
 use std::ops::Deref;
 use std::ptr::NonNull;
 
+/// A pair of lines, since CPUs fetch them in pairs.
+const ALIGN: usize = 128;
+
 /// Like a `Box<[T]>`. An element of 64 bytes then lies in one line, where it would span two.
-pub(crate) struct Aligned<T>(NonNull<[T]>);
+pub(crate) struct Aligned<T> {
+    /// The elements that have been made.
+    elements: NonNull<[T]>,
+    layout: Layout,
+}
 
 // SAFETY: it owns its elements.
 unsafe impl<T: Send> Send for Aligned<T> {}
 
 impl<T> Aligned<T> {
-    pub(crate) fn new(len: usize, mut make: impl FnMut() -> T) -> Self {
-        let layout = Self::layout(len);
+    /// `None` if there is no memory for it. If `make` panics, the earlier elements are dropped.
+    pub(crate) fn new(len: usize, mut make: impl FnMut() -> T) -> Option<Self> {
+        let size = size_of::<T>().checked_mul(len)?.max(1);
+        let layout = Layout::from_size_align(size, align_of::<T>().max(ALIGN)).ok()?;
+        let layout = layout.pad_to_align();
         // SAFETY: the layout's size is not 0.
-        let first = NonNull::new(unsafe { alloc(layout) }.cast::<T>());
-        let first = first.unwrap_or_else(|| handle_alloc_error(layout));
-        // SAFETY: the allocation has room for `len` elements.
-        (0..len).for_each(|index| unsafe { first.add(index).write(make()) });
-        Self(NonNull::slice_from_raw_parts(first, len))
-    }
-
-    fn layout(len: usize) -> Layout {
-        let size = size_of::<T>().saturating_mul(len).max(1);
-        Layout::from_size_align(size, align_of::<T>().max(128)).expect("the size has been checked")
+        let first = NonNull::new(unsafe { alloc(layout) })?.cast::<T>();
+        let up_to = |made| NonNull::slice_from_raw_parts(first, made);
+        let mut slice = Self {
+            elements: up_to(0),
+            layout,
+        };
+        for index in 0..len {
+            // SAFETY: the allocation has room for `len` elements.
+            unsafe { first.add(index).write(make()) };
+            slice.elements = up_to(index + 1);
+        }
+        Some(slice)
     }
 }
 
@@ -34,17 +46,17 @@ impl<T> Deref for Aligned<T> {
 
     #[inline(always)]
     fn deref(&self) -> &[T] {
-        // SAFETY: `new` wrote every element.
-        unsafe { self.0.as_ref() }
+        // SAFETY: `new` wrote these elements.
+        unsafe { self.elements.as_ref() }
     }
 }
 
 impl<T> Drop for Aligned<T> {
     fn drop(&mut self) {
-        // SAFETY: these are the elements and the layout that `new` made.
+        // SAFETY: these are the elements and the allocation that `new` made.
         unsafe {
-            self.0.drop_in_place();
-            dealloc(self.0.as_ptr().cast(), Self::layout(self.0.len()));
+            self.elements.drop_in_place();
+            dealloc(self.elements.as_ptr().cast(), self.layout);
         }
     }
 }

@@ -97,6 +97,7 @@ impl<T> FeedRing<T> {
         check_memory::<(T, u64)>("feed", slots.len(), 1)?;
         barrier::prepare();
         let empty = || UnsafeCell::new(MaybeUninit::uninit());
+        let no_memory = || BuildError::new("feed", capacity, "there is not enough memory for it");
         Ok(Self {
             tail: CachePadded::default(),
             cursor: CachePadded::default(),
@@ -107,7 +108,7 @@ impl<T> FeedRing<T> {
             is_polled: AtomicBool::new(true),
             bell,
             priority,
-            slots: Aligned::new(slots.len(), empty),
+            slots: Aligned::new(slots.len(), empty).ok_or_else(no_memory)?,
             times: slots.filter(|_| keeps_times).map(|_| 0.into()).collect(),
             capacity: capacity as u64,
         })
