@@ -2,11 +2,11 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::{Series, Value};
+use super::{Label, Series, Value};
 use crate::{Latency, Remote, State, Stats, WorkerStats};
 
 /// A metric's values for one pool, each with its label beside `pool`, if it has one.
-type Values = Vec<(Option<(&'static str, &'static str)>, Value)>;
+type Values = Vec<(Option<Label<'static>>, Value)>;
 
 /// One pool at one time.
 struct Reading<'a> {
@@ -187,13 +187,7 @@ pub(super) fn read(pools: &[Remote]) -> Vec<Series> {
     for (name, help, values) in DEFINITIONS {
         for reading in &readings {
             all.extend(values(reading).into_iter().map(|(label, value)| {
-                let labels = [("pool", reading.pool.name())].into_iter().chain(label);
-                Series {
-                    name: format!("ringpool_{name}"),
-                    help: (*help).to_owned(),
-                    labels: labels.map(|(name, text)| (name, text.to_owned())).collect(),
-                    value,
-                }
+                Series::new(name, help, ("pool", reading.pool.name()), label, value)
             }));
         }
     }

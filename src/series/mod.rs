@@ -47,6 +47,28 @@ pub struct Series {
     pub value: Value,
 }
 
+impl Series {
+    /// The series `ringpool_{name}` of the pool or pipeline that `owner` labels.
+    fn new(
+        name: &str,
+        help: &str,
+        owner: Label<'_>,
+        label: Option<Label<'_>>,
+        value: Value,
+    ) -> Self {
+        let labels = [owner].into_iter().chain(label);
+        Self {
+            name: format!("ringpool_{name}"),
+            help: help.to_owned(),
+            labels: labels.map(|(name, text)| (name, text.to_owned())).collect(),
+            value,
+        }
+    }
+}
+
+/// A label's name and value.
+type Label<'a> = (&'static str, &'a str);
+
 /// The value of a [`Series`]. These are all the kinds, so an exporter that matches on it misses none.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {

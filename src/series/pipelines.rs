@@ -1,6 +1,6 @@
 //! The metrics that come from a pipeline's `PipelineStats`. Their names are public API.
 
-use super::{Series, Value};
+use super::{Label, Series, Value};
 use crate::{Distribution, Latency, PipelineRemote, PipelineStats, StageStats};
 
 /// Where a metric's values come from.
@@ -40,10 +40,7 @@ const DEFINITIONS: &[(&str, &str, Source)] = &[
 
 impl Source {
     /// The values for one pipeline, each with its label beside `pipeline`, if it has one.
-    fn values<'a>(
-        &self,
-        stats: &'a PipelineStats,
-    ) -> Vec<(Option<(&'static str, &'a str)>, Value)> {
+    fn values<'a>(&self, stats: &'a PipelineStats) -> Vec<(Option<Label<'a>>, Value)> {
         let stages = (stats.stages.iter()).map(|stage| (Some(("stage", &*stage.name)), stage));
         match self {
             Self::Pipeline(value) => vec![(None, value(stats))],
@@ -68,13 +65,7 @@ pub fn read_pipelines(pipelines: &[PipelineRemote]) -> Vec<Series> {
     for (name, help, source) in DEFINITIONS {
         for (pipeline, stats) in &readings {
             all.extend(source.values(stats).into_iter().map(|(label, value)| {
-                let labels = [("pipeline", *pipeline)].into_iter().chain(label);
-                Series {
-                    name: format!("ringpool_{name}"),
-                    help: (*help).to_owned(),
-                    labels: labels.map(|(name, text)| (name, text.to_owned())).collect(),
-                    value,
-                }
+                Series::new(name, help, ("pipeline", pipeline), label, value)
             }));
         }
     }
