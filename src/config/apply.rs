@@ -63,7 +63,10 @@ impl Config {
     fn capacity_to_set(&self, current: &Self, pool: &Stats) -> Result<Option<usize>, BuildError> {
         let Some(most) = pool.max_capacity else {
             let why = "it can change only in a pool that was built with `max_capacity`";
-            let actual = pool.capacity.map_or(Capacity::Unbounded, Capacity::Bounded);
+            let actual = match (pool.capacity, current.capacity) {
+                (Some(0), Capacity::FeedsOnly) => Capacity::FeedsOnly,
+                (slots, _) => slots.map_or(Capacity::Unbounded, Capacity::Bounded),
+            };
             unchanged("capacity", &self.capacity, &actual, why)?;
             unchanged("capacity", &self.capacity, &current.capacity, why)?;
             return Ok(None);
@@ -73,6 +76,7 @@ impl Config {
             Capacity::Bounded(tasks) if (least..=most).contains(&tasks) => return Ok(Some(tasks)),
             Capacity::Bounded(tasks) => tasks.to_string(),
             Capacity::Unbounded => "unbounded".to_owned(),
+            Capacity::FeedsOnly => "feeds_only".to_owned(),
         };
         let floor = match least {
             1 => "1".to_owned(),

@@ -75,6 +75,7 @@ impl Config {
         let b = match self.capacity {
             Capacity::Bounded(capacity) => b.capacity(capacity),
             Capacity::Unbounded => b.unbounded(),
+            Capacity::FeedsOnly => b.feeds_only(),
         };
         let b = match (self.max_bytes, weigh) {
             (None, _) => b,

@@ -140,24 +140,25 @@ impl Visitor<'_> for DurationText {
 
 impl Value for Capacity {
     fn read<'de, D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_any(NumberOrUnbounded)
+        input.deserialize_any(NumberOrWord)
     }
 
     fn write<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
         match self {
             Self::Bounded(n) => n.serialize(output),
             Self::Unbounded => output.serialize_str("unbounded"),
+            Self::FeedsOnly => output.serialize_str("feeds_only"),
         }
     }
 }
 
-struct NumberOrUnbounded;
+struct NumberOrWord;
 
-impl Visitor<'_> for NumberOrUnbounded {
+impl Visitor<'_> for NumberOrWord {
     type Value = Capacity;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(r#"a number of tasks, or "unbounded""#)
+        f.write_str(r#"a number of tasks, "unbounded" or "feeds_only""#)
     }
 
     fn visit_u64<E: Error>(self, n: u64) -> Result<Capacity, E> {
@@ -173,6 +174,7 @@ impl Visitor<'_> for NumberOrUnbounded {
     fn visit_str<E: Error>(self, text: &str) -> Result<Capacity, E> {
         match text {
             "unbounded" => Ok(Capacity::Unbounded),
+            "feeds_only" => Ok(Capacity::FeedsOnly),
             _ => Err(E::invalid_value(Unexpected::Str(text), &self)),
         }
     }

@@ -222,7 +222,7 @@ fn default_policy() -> Vec<PolicyConfig> {
     vec![PolicyConfig::Abort]
 }
 
-/// How many tasks may wait. In a file it is a number, or `"unbounded"`.
+/// How many tasks may wait. In a file it is a number, `"unbounded"` or `"feeds_only"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Capacity {
@@ -230,6 +230,8 @@ pub enum Capacity {
     Bounded(usize),
     /// As many as memory holds.
     Unbounded,
+    /// None but those in feeds, as under [`Builder::feeds_only`](crate::Builder::feeds_only).
+    FeedsOnly,
 }
 
 /// The arguments of [`Builder::rate_limit`](crate::Builder::rate_limit).

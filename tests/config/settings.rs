@@ -53,6 +53,23 @@ fn a_level_has_a_capacity_of_its_own() {
 }
 
 #[test]
+fn a_pool_that_only_has_feeds_needs_no_number_for_its_capacity() {
+    let text = "capacity = 'feeds_only'\nmax_wait = '1s'";
+    let Paused { pool, .. } = paused(text);
+    pool.feed(1).unwrap().try_submit(1).unwrap();
+    assert_eq!(pool.submit(2).unwrap_err().reason(), Reason::Unsupported);
+    assert_eq!(pool.drain(), [1]);
+
+    let current = config(text);
+    assert_eq!(config(&toml::to_string(&current).unwrap()), current);
+    let longer = config(&text.replace("1s", "2s"));
+    longer.apply(&pool, &current).unwrap();
+    assert_eq!(pool.stats().max_wait, Some(Duration::from_secs(2)));
+    let error = config("capacity = 0").apply(&pool, &longer).unwrap_err();
+    assert_eq!(error.setting(), "capacity");
+}
+
+#[test]
 fn a_rate_limit_paces_the_pool_and_changes_live() {
     let text = |tasks| format!("capacity = 100\nrate_limit = {{ tasks = {tasks}, per = '1s' }}");
     let Paused { pool, driver, .. } = paused(&text(3));

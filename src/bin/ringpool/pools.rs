@@ -177,6 +177,10 @@ fn describe(config: &Config) -> Result<String, BuildError> {
     };
     let capacity = match config.capacity {
         Capacity::Bounded(n) => format!("capacity {n}"),
+        Capacity::FeedsOnly => {
+            let problem = "tasks are submitted here, so give the feed's size as `--capacity`";
+            return Err(BuildError::new("capacity", "feeds_only", problem));
+        }
         _ => "unbounded".to_owned(),
     };
     let policies: Vec<_> = config.policy.iter().map(PolicyConfig::name).collect();
