@@ -87,7 +87,7 @@ pub use crate::engine::worker::{Exit, Handler, Idle, WorkerInfo};
 pub use crate::error::BuildError;
 pub use crate::lanes::{Lanes, LanesBuilder, LanesFeed};
 pub use crate::pipeline::{
-    EventInfo, Pipeline, PipelineBuilder, PipelineRemote, PipelineStats, Publisher,
+    Event, EventInfo, Pipeline, PipelineBuilder, PipelineRemote, PipelineStats, Publisher,
     SharedPublisher, Stage, StageStats,
 };
 pub use crate::pool::{

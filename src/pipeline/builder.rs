@@ -27,7 +27,6 @@ use crate::{BuildError, Driver, Wait};
 
 /// Declares a [`Pipeline`]. It comes from [`Pipeline::slots`] or [`Pipeline::bytes`].
 #[must_use = "a builder does nothing until it is built"]
-#[expect(private_bounds, reason = "`T` is `[u8]`, or any `Send + Sync` type")]
 pub struct PipelineBuilder<T: ?Sized + Event> {
     ring: Result<T::Ring, BuildError>,
     stages: Vec<Stage<T>>,
@@ -43,7 +42,6 @@ struct Settings {
     has_several_publishers: bool,
 }
 
-#[expect(private_bounds, reason = "as on the type")]
 impl<T: ?Sized + Event> PipelineBuilder<T> {
     pub(super) fn new(name: String, ring: Result<T::Ring, BuildError>) -> Self {
         let settings = Settings {

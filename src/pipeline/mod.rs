@@ -29,6 +29,7 @@ use std::time::Duration;
 
 pub use self::builder::PipelineBuilder;
 pub use self::publisher::Publisher;
+pub use self::ring::Event;
 use self::ring::{Records, Slots};
 use self::shared::Shared;
 pub use self::shared_publisher::SharedPublisher;

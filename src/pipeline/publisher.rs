@@ -35,7 +35,6 @@ use crate::Reason;
 ///     publisher.try_publish(|slot| kept = Some(slot));
 /// }
 /// ```
-#[expect(private_bounds, reason = "`T` is `[u8]`, or any `Send + Sync` type")]
 pub struct Publisher<T: ?Sized + Event> {
     ring: Arc<T::Ring>,
     shared: Arc<Shared>,
@@ -50,7 +49,6 @@ pub struct Publisher<T: ?Sized + Event> {
     calm: u64,
 }
 
-#[expect(private_bounds, reason = "as on the type")]
 impl<T: ?Sized + Event> Publisher<T> {
     pub(super) fn new(ring: Arc<T::Ring>, shared: Arc<Shared>) -> Self {
         Self {

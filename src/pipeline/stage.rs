@@ -23,7 +23,6 @@ use crate::{Driver, Wait};
 /// ringpool::Stage::new("race", |price: &std::cell::Cell<u64>| price.set(0));
 /// ```
 #[must_use = "a stage does nothing until it is added to a pipeline"]
-#[expect(private_bounds, reason = "`T` is `[u8]`, or any `Send + Sync` type")]
 pub struct Stage<T: ?Sized + Event> {
     pub(super) node: Node,
     pub(super) bind: Box<dyn FnOnce(Arc<T::Ring>) -> MakeReader + Send>,
@@ -42,7 +41,6 @@ pub struct EventInfo {
     pub ends_batch: bool,
 }
 
-#[expect(private_bounds, reason = "as on the type")]
 impl<T: ?Sized + Event> Stage<T> {
     /// A stage that reads each event.
     pub fn new(name: impl Into<String>, mut handle: impl FnMut(&T) + Send + 'static) -> Self {

@@ -10,16 +10,32 @@ use crate::error::BuildError;
 /// The most slots, or bytes, in a ring.
 const LARGEST: usize = 1 << 31;
 
-/// What stages can be shown: any `T` that threads can share, or `[u8]`.
-pub(crate) trait Event: 'static {
+/// What stages can be shown: any `Send + Sync + 'static` type, or `[u8]`. It is the bound for code
+/// that serves both kinds of ring, and has no other implementations.
+///
+/// ```
+/// use ringpool::{Event, Stage};
+///
+/// fn meter<T: Event + ?Sized>() -> Stage<T> {
+///     Stage::new("meter", |event: &T| println!("{} bytes", size_of_val(event)))
+/// }
+/// let (for_slots, for_records) = (meter::<u64>(), meter::<[u8]>());
+/// ```
+#[expect(private_bounds, reason = "it seals the trait, and hides the ring")]
+pub trait Event: InRing {}
+
+impl<T: Send + Sync + 'static> Event for T {}
+impl Event for [u8] {}
+
+pub(crate) trait InRing: 'static {
     type Ring: Ring<Event = Self>;
 }
 
-impl<T: Send + Sync + 'static> Event for T {
+impl<T: Send + Sync + 'static> InRing for T {
     type Ring = Slots<T>;
 }
 
-impl Event for [u8] {
+impl InRing for [u8] {
     type Ring = Records;
 }
 
