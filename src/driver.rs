@@ -11,7 +11,7 @@ use std::task::{Context, Wake, Waker};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
-use crate::sys::runtime::{Body, Launch, Runtime, Scheduler, Step, Stepper};
+use crate::sys::runtime::{Body, Client, Launch, Runtime, Scheduler, Step, Stepper};
 use crate::sys::time::{CENTURY, NEVER, nanos};
 
 /// How long a thread that waits in real time naps between two looks.
@@ -47,7 +47,8 @@ const NAP: Duration = Duration::from_micros(200);
 /// nothing more can happen, such a call times out, even with no limit.
 ///
 /// Handlers need not be `Send`, so all steps are taken on one thread: the first to take any. Other
-/// threads may submit, and their blocking calls wait for that thread.
+/// threads may submit, and their blocking calls wait for that thread. If it exits, the driver's pools
+/// and pipelines stop, as after a panic, and their `stop_cause` says so.
 #[derive(Clone)]
 pub struct Driver(Arc<Shared>);
 
@@ -78,6 +79,7 @@ struct Actor {
 
 struct Schedule {
     home: Option<ThreadId>,
+    clients: Vec<Weak<dyn Client>>,
     actors: BTreeMap<Id, Actor>,
     spawned: Id,
     ready: VecDeque<Id>,
@@ -97,6 +99,26 @@ struct Started {
 thread_local! {
     /// The bodies that this thread steps, by the address of their driver. Each owns its driver.
     static BODIES: RefCell<BTreeMap<(usize, Id), Option<Started>>> = RefCell::default();
+    static DRIVERS: RefCell<Drivers> = RefCell::default();
+}
+
+/// The drivers whose steps this thread takes. It is dropped as the thread exits.
+#[derive(Default)]
+struct Drivers(Vec<Weak<Shared>>);
+
+impl Drop for Drivers {
+    fn drop(&mut self) {
+        (self.0.iter().filter_map(Weak::upgrade)).for_each(|driver| driver.leave());
+    }
+}
+
+/// Adds to a list, and clears its dead entries before it would grow.
+fn enlist<T: ?Sized>(list: &mut Vec<Weak<T>>, entry: Weak<T>) {
+    if list.len() == list.capacity() {
+        list.retain(|entry| entry.strong_count() > 0);
+        list.reserve(list.len());
+    }
+    list.push(entry);
 }
 
 impl Driver {
@@ -136,6 +158,7 @@ impl Driver {
             epoch: Instant::now(),
             schedule: Mutex::new(Schedule {
                 home: None,
+                clients: Vec::new(),
                 actors: BTreeMap::new(),
                 spawned: 0,
                 ready: VecDeque::new(),
@@ -282,8 +305,9 @@ impl Shared {
     /// Whether the calling thread takes the steps. If nobody does, it `may_begin` to.
     fn is_home(&self, may_begin: bool) -> bool {
         let (mut schedule, this) = (self.lock(), thread::current().id());
-        if may_begin {
-            schedule.home.get_or_insert(this);
+        if may_begin && schedule.home.is_none() {
+            schedule.home = Some(this);
+            self.leave_at_exit();
         }
         let is_home = schedule.home == Some(this);
         if is_home {
@@ -291,6 +315,38 @@ impl Shared {
             schedule.wake_pollers();
         }
         is_home
+    }
+
+    #[cold]
+    fn leave_at_exit(&self) {
+        // This look makes `BODIES` first, and so it is dropped last. On a system where it is not,
+        // the clients still stop, but their bodies take no last steps.
+        if !thread_is_exiting() {
+            _ = DRIVERS.try_with(|all| enlist(&mut all.borrow_mut().0, self.this.clone()));
+        }
+    }
+
+    /// Stops the clients, and steps their bodies to the end, since no other thread can. The driver
+    /// is then as good as new.
+    #[cold]
+    fn leave(&self) {
+        loop {
+            let clients = std::mem::take(&mut self.lock().clients);
+            (clients.iter().filter_map(Weak::upgrade)).for_each(|client| client.desert());
+            let mut schedule = self.lock();
+            if !schedule.clients.is_empty() {
+                continue;
+            } else if schedule.actors.is_empty() || thread_is_exiting() {
+                schedule.home = None;
+                return;
+            }
+            // Those that are busy or asleep too.
+            let all = Vec::from_iter(schedule.actors.keys().copied());
+            schedule.ready.clear();
+            all.iter().for_each(|&id| schedule.make_ready(id));
+            drop(schedule);
+            all.iter().for_each(|_| _ = self.step());
+        }
     }
 
     fn enter(&self) {
@@ -430,6 +486,10 @@ impl Scheduler for Shared {
 
     fn adopt(&self) {
         self.is_home(true);
+    }
+
+    fn serve(&self, client: Weak<dyn Client>) {
+        enlist(&mut self.lock().clients, client);
     }
 }
 

@@ -256,6 +256,7 @@ impl Settings {
             refusals: CachePadded::default(),
             stop: OnceLock::new(),
             is_orphaned: false.into(),
+            is_deserted: false.into(),
             name: self.name,
             runtime,
         })
@@ -295,6 +296,7 @@ fn launch(
         let problem = format!("it failed to start: {}", stop.cause);
         return Err(BuildError::new("stage", name, problem));
     }
+    shared.runtime.serve(shared);
     (driven.into_iter()).try_for_each(|it| spawn(&shared.runtime, it))?;
     Ok(pipeline)
 }

@@ -7,7 +7,7 @@ use super::reader::Reader;
 use super::ring::{Place, Span};
 use super::shared::{Shared, StageState};
 use crate::sys::panic::{Payload, catch, dispose, message_of};
-use crate::sys::runtime::{Step, Stepper};
+use crate::sys::runtime::{DESERTED, Step, Stepper};
 use crate::sys::sync::AtomicU64;
 
 /// The longest batch of a stage that is not told of batches. It is short enough that the next stage
@@ -257,8 +257,7 @@ impl<'a> Runner<'a> {
     #[cold]
     pub(super) fn abandon(mut self) {
         if !self.has_ended && !self.is_exhausted() {
-            let cause = "the thread that stepped its driver has exited";
-            self.shared.fail(self.index, cause);
+            self.shared.fail(self.index, DESERTED);
         }
         self.state.progress.is_busy.store(false, Relaxed);
         self.end();

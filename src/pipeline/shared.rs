@@ -12,7 +12,7 @@ use super::stats::{Progress, Refusals};
 use crate::engine::ledger::latency::Recorder;
 use crate::engine::queue::pacing::Pacing;
 use crate::sys::fork::Orphan;
-use crate::sys::runtime::Runtime;
+use crate::sys::runtime::{Client, Runtime};
 use crate::sys::sync::{AtomicBool, AtomicU64, AtomicUsize, OnceLock};
 use crate::sys::wake::Wake;
 
@@ -44,6 +44,14 @@ pub(super) struct Shared {
     pub(super) stop: OnceLock<Stop>,
     /// Whether this is a forked child's copy, which has no threads.
     pub(super) is_orphaned: std::sync::atomic::AtomicBool,
+    /// Whether the thread that steps its driver is exiting. No other reads it.
+    pub(super) is_deserted: std::sync::atomic::AtomicBool,
+}
+
+impl Client for Shared {
+    fn desert(&self) {
+        self.is_deserted.store(true, Relaxed);
+    }
 }
 
 impl Orphan for Shared {

@@ -1,7 +1,10 @@
 //! A thread's duty cycle: give each of its stages a turn, and idle when none has an event.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::task::Poll;
 
 use super::reader::MakeReader;
 use super::ring::Place;
@@ -11,7 +14,7 @@ use crate::Wait;
 use crate::engine::queue::pacing::Stream;
 use crate::sys::affinity;
 use crate::sys::panic::{catch, dispose, message_of};
-use crate::sys::runtime::{Step, Stepper};
+use crate::sys::runtime::{DESERTED, Step, Stepper};
 use crate::sys::sync::{POLLS, spin_for, spin_loop};
 use crate::sys::time::{NEVER, nanos};
 
@@ -95,28 +98,34 @@ impl Plan {
             streak: Streak::default(),
         };
         shared.started_threads.fetch_add(1, Release);
-        worker.run().await;
+        let mut work = pin!(worker.run());
+        poll_fn(
+            |context| match is_driven && shared.is_deserted.load(Relaxed) {
+                true => Poll::Ready(()),
+                false => work.as_mut().poll(context),
+            },
+        )
+        .await;
     }
 }
 
 impl PlannedStage {
     fn start(self, shared: &Shared, is_driven: bool) -> Option<Runner<'_>> {
         let _inside = shared.enter();
-        match catch(self.make_reader) {
-            Ok(reader) => Some(Runner::new(
-                shared,
-                self.index,
-                reader,
-                self.sees_batches,
-                is_driven,
-            )),
+        let is_wanted = !(is_driven && shared.is_deserted.load(Relaxed));
+        match catch(move || is_wanted.then(self.make_reader)) {
+            Ok(Some(reader)) => {
+                let runner = Runner::new(shared, self.index, reader, self.sees_batches, is_driven);
+                return Some(runner);
+            }
+            Ok(None) => shared.fail(self.index, DESERTED),
             Err(payload) => {
                 shared.fail(self.index, message_of(&payload));
-                shared.end_stage(self.index);
                 dispose(payload, || ());
-                None
             }
         }
+        shared.end_stage(self.index);
+        None
     }
 }
 

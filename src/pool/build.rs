@@ -122,6 +122,7 @@ impl<T: Send + 'static, P: Policy<T>> Builder<T, P> {
         // A panic in an idle hook can stop the pool before the policy is attached.
         let guard = TerminationGuard::new(Arc::clone(&engine));
         let link = Link::new(guard.expect("nothing has closed the pool"));
+        engine.settings.runtime.serve(&engine);
         let opened = engine.open(factory);
         let started = opened.and_then(|()| {
             let attached = engine.hooks.contain(|| policy.attach(&link));

@@ -230,7 +230,8 @@ impl Remote {
         Terminated(self.clone(), WatchKey::default())
     }
 
-    /// The message of the panic that [stopped](crate::AfterPanic::Stop) the pool, if one has.
+    /// The message of the panic that [stopped](crate::AfterPanic::Stop) the pool, if one has. A pool
+    /// also stops if the thread that steps its [`Driver`](crate::Driver) exits.
     pub fn stop_cause(&self) -> Option<&str> {
         self.0.lifecycle().stop_cause()
     }

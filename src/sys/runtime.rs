@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
@@ -79,7 +79,18 @@ pub(crate) trait Scheduler: Send + Sync {
     fn random(&self) -> u64;
     /// Has the calling thread take the steps, if no thread has begun to.
     fn adopt(&self);
+    fn serve(&self, client: Weak<dyn Client>);
 }
+
+/// A pool or a pipeline that a driver runs.
+pub(crate) trait Client: Send + Sync {
+    /// The thread that takes the steps is exiting. Each body must end in its next few steps, and
+    /// begin no more work.
+    fn desert(&self);
+}
+
+/// The cause with which a [`Client`] stops then.
+pub(crate) const DESERTED: &str = "the thread that stepped its driver has exited";
 
 /// A body that has been started.
 pub(crate) enum Spawned {
@@ -172,6 +183,13 @@ impl Runtime {
     pub(crate) fn adopt(&self) {
         if let Some(driver) = &self.driver {
             driver.adopt();
+        }
+    }
+
+    /// Has a driver, if there is one, tell `client` when no more steps will be taken.
+    pub(crate) fn serve(&self, client: &Arc<impl Client + 'static>) {
+        if let Some(driver) = &self.driver {
+            driver.serve(Arc::downgrade(client) as _);
         }
     }
 

@@ -1,13 +1,14 @@
 //! A pool with no threads, on a clock that the test moves.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use ringpool::policy::{Backoff, Breaker, Compose, Discard, Retry, RetryLater, Sample};
-use ringpool::{Admission, Driver, Idle, Loss, Options, Pool, Reason, State};
+use ringpool::{Admission, Driver, Exit, Idle, Loss, Options, Pool, Reason, State};
 
-use crate::common::{Log, PATIENCE, wait_until};
+use crate::common::{Latch, Log, PATIENCE, wait_until};
 use crate::recorder::*;
 
 #[test]
@@ -207,6 +208,70 @@ fn a_pool_that_is_dropped_before_any_thread_has_stepped_it_still_runs_its_queue(
     let dropping = thread::spawn(|| drop(rig));
     wait_until("the drop returns", || dropping.is_finished());
     assert_eq!(handler.ran(), [1, 2]);
+}
+
+const DESERTED: Option<&str> = Some("the thread that stepped its driver has exited");
+
+#[test]
+fn a_pool_stops_and_reports_its_tasks_when_the_thread_that_steps_it_exits() {
+    for driver in [Driver::new(), Driver::real_time()] {
+        let clock = driver.clone();
+        let home = thread::spawn(move || {
+            let later = RetryLater::new(3, Backoff::fixed(HOUR), 8);
+            let builder = single(2).delays(true).policy(later);
+            let handler = Recorder::new().doing({
+                let clock = clock.clone();
+                move |call| _ = (call == Call::Handle(0)).then(|| clock.spend(HOUR))
+            });
+            let rig = Rig::stepped(builder, &clock, handler);
+            let beat = rig.every(HOUR, Options::new(), || 9).unwrap();
+            rig.fill([0]);
+            clock.run_until_idle();
+            rig.fill([1]);
+            rig.fill_with([2], Options::new().at(clock.now() + HOUR));
+            assert_eq!(rig.offer(3), Ok(Admission::Deferred));
+            rig.fill_feed(&mut rig.feed(1).unwrap(), [4]);
+            // A drop would hang if the test failed.
+            (ManuallyDrop::new(rig), beat)
+        });
+        let (rig, _beat) = home.join().unwrap();
+        assert_eq!(
+            (rig.state(), rig.stop_cause()),
+            (State::Terminated, DESERTED)
+        );
+        assert_eq!(rig.offer(5), Err(Reason::Closing));
+        assert_eq!(rig.finish(), [0]);
+        assert_eq!(rig.lost.items(), lost_as(Loss::Closing, [1, 4, 2, 3]));
+        let last_calls = [Call::EndOfBatch, Call::Exit(Exit::Shutdown)];
+        assert!(rig.handler.calls.items().ends_with(&last_calls));
+        drop(ManuallyDrop::into_inner(rig));
+
+        let next = Rig::stepped(single(1), &driver, Recorder::new());
+        next.fill([6]);
+        driver.run_until_idle();
+        assert_eq!(next.ran(), [6]);
+    }
+}
+
+#[test]
+fn a_drop_that_waits_for_that_thread_ends_when_it_exits_without_another_step() {
+    let (driver, stepped, exit) = (Driver::real_time(), Latch::default(), Latch::default());
+    let (clock, has_stepped, may_exit) = (driver.clone(), stepped.clone(), exit.clone());
+    thread::spawn(move || {
+        clock.step();
+        has_stepped.open();
+        may_exit.wait();
+    });
+    stepped.wait();
+    let rig = Rig::stepped(single(2), &driver, Recorder::new());
+    rig.fill([1, 2]);
+    let (pool, lost) = (rig.remote(), rig.lost.clone());
+    let dropping = thread::spawn(|| drop(rig));
+    wait_until("the drop begins", || pool.state() != State::Running);
+    exit.open();
+    wait_until("the drop returns", || dropping.is_finished());
+    assert_eq!(lost.items(), lost_as(Loss::Closing, [1, 2]));
+    assert_eq!(pool.stop_cause(), DESERTED);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ringpool::{Driver, EventInfo, Pipeline, Reason, Stage, State};
 
-use crate::common::{Log, PATIENCE, wait_until};
+use crate::common::{Latch, Log, PATIENCE, wait_until};
 use crate::{handled, idle, noting, up_to};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -191,6 +191,35 @@ fn a_pipeline_stops_when_the_thread_that_steps_it_exits() {
     );
     drop(ManuallyDrop::into_inner(pipeline));
     assert_eq!(last.items(), [0]);
+}
+
+#[test]
+fn it_also_stops_if_that_thread_exits_before_a_stages_first_step() {
+    let (driver, stepped, exit) = (Driver::real_time(), Latch::default(), Latch::default());
+    let (clock, has_stepped, may_exit) = (driver.clone(), stepped.clone(), exit.clone());
+    let home = thread::spawn(move || {
+        clock.step();
+        has_stepped.open();
+        may_exit.wait();
+    });
+    stepped.wait();
+    let (pipeline, mut publisher) = Pipeline::slots("test", 8, || 0)
+        .stage(idle("ui").driver(&driver))
+        .stage(idle("last").after(["ui"]))
+        .stage(idle("beside"))
+        .build()
+        .unwrap();
+    let pipeline = ManuallyDrop::new(pipeline);
+    publisher.try_publish(|slot| *slot = 0).unwrap();
+    exit.open();
+    home.join().unwrap();
+    assert_eq!(
+        pipeline.stop_cause(),
+        Some("the thread that stepped its driver has exited")
+    );
+    assert!(!pipeline.flush(PATIENCE));
+    assert_eq!(handled(&pipeline), [0, 0, 1]);
+    drop(ManuallyDrop::into_inner(pipeline));
 }
 
 #[test]

@@ -14,7 +14,7 @@ use crate::engine::Engine;
 use crate::engine::holder::Removal;
 use crate::engine::queue::Entry;
 use crate::sys::fork::Orphan;
-use crate::sys::runtime::Spawned;
+use crate::sys::runtime::{Client, DESERTED, Spawned};
 use crate::sys::time::NEVER;
 use crate::sys::wake::Parker;
 use crate::task::Loss;
@@ -69,6 +69,14 @@ impl<T, E: Deref<Target = Engine<T>>> Drop for TerminationGuard<T, E> {
 impl<T: Send> Orphan for Engine<T> {
     fn orphan(&self) {
         _ = self.lifecycle.ctl.update(Snapshot::orphaned);
+    }
+}
+
+impl<T: Send> Client for Engine<T> {
+    fn desert(&self) {
+        if let Some(guard) = TerminationGuard::new(self) {
+            guard.during(|| self.stop(DESERTED));
+        }
     }
 }
 
