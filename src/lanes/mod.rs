@@ -133,6 +133,8 @@ impl<T, P> Lanes<T, P> {
     /// [`Remote::flush`] for every lane, within one `timeout`. On any lane's worker it returns `false`
     /// at once.
     pub fn flush(&self, timeout: Duration) -> bool {
+        // So that each lane sends its lingering batch now, and not once the earlier lanes have.
+        self.pools().for_each(|lane| _ = lane.flush(Duration::ZERO));
         self.wait_for_each(timeout, Remote::flush)
     }
 

@@ -3,7 +3,7 @@ use std::thread;
 use std::time::Duration;
 
 use ringpool::policy::{Block, Discard};
-use ringpool::{Admission, Driver, Job, Lanes, Loss, Reason, State};
+use ringpool::{Admission, Batch, Driver, Job, Lanes, Loss, Reason, State};
 
 use crate::common::{Log, PATIENCE, assert_ledger, wait_until};
 use crate::{hold, key_of};
@@ -156,4 +156,25 @@ fn lanes_start_paused_and_each_has_a_rate_limit_that_can_change() {
     lanes.set_rate_limit(10, second).unwrap();
     driver.advance(2 * second);
     assert_eq!(ran_in(second), 20);
+}
+
+#[test]
+fn a_flush_ends_the_linger_of_every_lane_though_the_first_is_too_slow_for_it() {
+    const HOUR: Duration = Duration::from_secs(3600);
+    let driver = Driver::new();
+    let clock = driver.clone();
+    let lanes = Lanes::builder("test", 3).capacity(8).driver(&driver);
+    let lanes = lanes.build_batched(Batch::new(8).linger(HOUR), move |_| {
+        let clock = clock.clone();
+        move |times: &[Duration]| {
+            clock.spend(times[0]);
+            Ok(())
+        }
+    });
+    let (lanes, second) = (lanes.unwrap(), Duration::from_secs(1));
+    for (lane, time) in [HOUR, second, second].into_iter().enumerate() {
+        lanes.lane_at(lane).submit(time).unwrap();
+    }
+    assert!(!lanes.flush(10 * second));
+    assert_eq!(lanes.stats().completed, 2);
 }
