@@ -60,9 +60,10 @@ impl<T> Engine<T> {
                     .iter()
                     .all(|(mark, holder)| holder.has_released(*mark));
             // The policy may be waiting for a task that lingers in a batch.
-            if !is_done && self.workers.slots().any(|slot| slot.work().held() > 0) {
+            // No other worker is woken: a driver would take that for progress, and never move its clock.
+            for slot in (self.workers.slots()).filter(|slot| !is_done && slot.work().held() > 0) {
                 self.workers.request_flush();
-                self.wake_all_workers();
+                _ = self.sleepers.wake_at(slot.mailbox());
             }
             is_done
         })

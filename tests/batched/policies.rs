@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ringpool::policy::{
-    Abort, Compose, Ending, Link, Pending, Policy, Receipt, Route, Sample, Verdict,
+    Abort, Backoff, Compose, Ending, Link, Pending, Policy, Receipt, RetryLater, Route, Sample,
+    Verdict,
 };
 use ringpool::{Batch, BuildError, Failure, Loss, Options};
 
@@ -159,4 +160,21 @@ fn a_batch_with_an_awaited_task_does_not_linger() {
     keep.replay(1, Receipt::awaited);
     rig.submit(&pool, [2]);
     assert_eq!(rig.batches(), [[0, 1, 2]]);
+}
+
+#[test]
+fn a_flush_moves_a_virtual_clock_while_a_task_is_deferred_and_one_worker_is_idle() {
+    let rig = Rig::new();
+    let later = RetryLater::new(3, Backoff::fixed(ms(500)), 8);
+    let builder = single().workers(2).capacity(1).start_paused(true);
+    let pool = rig.build(builder.policy(later), Batch::new(1));
+    let clock = rig.driver.clone();
+    rig.answer(move |_| {
+        clock.spend(ms(100));
+        Ok(())
+    });
+    rig.submit(&pool, [1, 2]);
+    pool.resume();
+    assert!(pool.flush(HOUR));
+    assert_eq!(rig.times(), [0, 500]);
 }
