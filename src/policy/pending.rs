@@ -322,9 +322,9 @@ impl<'a, T> Pending<'a, T> {
     /// Passes it to `run` on this thread, and counts it in `ran_in_caller`.
     ///
     /// It is handed back if a worker could not begin it either: the pool is paused or at its rate
-    /// limit, or its start time has not come. So is one that is nested in 64 such calls. Past its
-    /// deadline or `max_wait` it is lost as [`Expired`](crate::Loss::Expired), and counted in
-    /// `discarded`.
+    /// limit, or its start time has not come. So is one that is nested in 64 such calls, or that has
+    /// a key to conflate by. Past its deadline or `max_wait` it is lost as
+    /// [`Expired`](crate::Loss::Expired), and counted in `discarded`.
     #[inline]
     pub fn run(self, run: impl FnOnce(T)) -> Verdict<'a, T> {
         let (reason, mut admission) = (self.reason, Admission::RanInCaller);

@@ -3,6 +3,7 @@
 extern crate common;
 
 mod closing;
+mod conflating;
 mod control;
 mod failing;
 #[cfg(feature = "spill")]

@@ -2,8 +2,8 @@
 
 use std::thread;
 
-use ringpool::policy::DiscardOldest;
-use ringpool::{Builder, Driver, Lanes, Loss, Reason};
+use ringpool::policy::{DiscardOldest, Inline};
+use ringpool::{Admission, Builder, Driver, Lanes, Loss, Reason};
 
 use crate::common::PATIENCE;
 use crate::recorder::*;
@@ -70,6 +70,14 @@ fn a_paused_pool_queues_one_task_for_a_key() {
     rig.fill([100, 101, 102]);
     rig.resume();
     assert_eq!(rig.finish(), [102]);
+}
+
+#[test]
+fn a_task_with_a_key_does_not_run_on_its_caller_where_it_could_pass_an_older_one() {
+    let rig = Rig::driven(keyed(1).policy(Inline(drop)));
+    rig.fill([100, 200]);
+    assert_eq!(rig.offer(101), Err(Reason::Saturated));
+    assert_eq!(rig.offer(1), Ok(Admission::RanInCaller));
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use crate::engine::Engine;
 use crate::engine::ledger::Event;
+use crate::engine::queue::Meta;
 use crate::sys::sync::thread_local;
 use crate::task::{Admission, Loss, Options};
 
@@ -42,7 +43,9 @@ impl<T> Engine<T> {
         let outer = Nested(DEPTH.with(|depth| depth.replace(depth.get() + 1)));
         let is_held =
             self.lifecycle.ctl().load().is_paused() || self.check_level(options.priority).is_err();
-        if is_held || outer.0 >= DEEPEST {
+        // A worker may have an older task of its key, which would then end after this one.
+        let has_key = || self.key_of(&task) != Ok(Meta::NO_KEY);
+        if is_held || outer.0 >= DEEPEST || has_key() {
             return Err(task);
         }
         if options

@@ -93,6 +93,7 @@ impl<T> Engine<T> {
         stats.lost_for[Loss::Evicted as usize] += evicted;
         stats.lost_for[Loss::Superseded as usize] += stats.superseded;
         stats.evicted += evicted + stats.superseded;
+        stats.superseded += ledger.sum(|stripe| &stripe.losses[Loss::Superseded as usize]);
         stats.rejected = stats.rejected_for.iter().sum();
         stats.submitted = stats.accepted
             + stats.rejected

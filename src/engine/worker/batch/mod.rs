@@ -7,6 +7,7 @@
 //! The mailbox is closed from when a batch is due, so that tasks go to other workers. A flush is
 //! acknowledged only while nothing is held, and a worker that holds tasks never retires.
 
+mod conflate;
 mod held;
 mod outage;
 mod rules;
@@ -280,6 +281,9 @@ impl<'e, T: 'static, H: Consumer<T>> Worker<'e, T, H> {
     /// the next step, before which a driver may let time pass.
     fn send(&mut self) -> Result<(), Interrupt> {
         let (engine, rules, slot) = (self.engine, self.rules(), self.slot);
+        if (engine.hooks.key.as_ref()).is_some_and(|key| self.supersede_held(key)) {
+            return Ok(());
+        }
         self.runner.set_up_if_missing();
         let budget = engine
             .throttle
