@@ -166,15 +166,15 @@ fn a_flush_ends_the_linger_of_every_lane_though_the_first_is_too_slow_for_it() {
     let lanes = Lanes::builder("test", 3).capacity(8).driver(&driver);
     let lanes = lanes.build_batched(Batch::new(8).linger(HOUR), move |_| {
         let clock = clock.clone();
-        move |times: &[Duration]| {
-            clock.spend(times[0]);
+        move |seconds: &[u32]| {
+            clock.spend(Duration::from_secs(seconds[0].into()));
             Ok(())
         }
     });
-    let (lanes, second) = (lanes.unwrap(), Duration::from_secs(1));
-    for (lane, time) in [HOUR, second, second].into_iter().enumerate() {
-        lanes.lane_at(lane).submit(time).unwrap();
+    let lanes = lanes.unwrap();
+    for (lane, seconds) in [3600, 1, 1].into_iter().enumerate() {
+        lanes.lane_at(lane).submit(seconds).unwrap();
     }
-    assert!(!lanes.flush(10 * second));
+    assert!(!lanes.flush(Duration::from_secs(10)));
     assert_eq!(lanes.stats().completed, 2);
 }
