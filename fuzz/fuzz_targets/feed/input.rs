@@ -13,10 +13,21 @@ pub(crate) struct Setup {
     sample: Option<u8>,
     stamps: bool,
     lazy: bool,
+    pub(crate) delays: bool,
+    rate_limit: Option<u8>,
     pub(crate) close: Close,
 }
 
+/// That of the rate limit, and of a periodic task.
+pub(crate) const PERIOD: Duration = Duration::from_millis(1);
+
 impl Setup {
+    /// Only a virtual clock can judge it exactly.
+    pub(crate) fn rate_limit(&self) -> Option<usize> {
+        let tasks = self.rate_limit.filter(|_| !self.threaded)?;
+        Some(1 + usize::from(tasks % 32))
+    }
+
     pub(crate) fn builder<T: 'static>(&self) -> Builder<T> {
         let mut builder = Pool::single("fuzz", 0)
             .unbounded()
@@ -24,7 +35,12 @@ impl Setup {
             .wait(Wait::Park)
             .stack_size(256 << 10)
             .max_batch(1 + usize::from(self.max_batch))
+            .delays(self.delays)
+            .start_paused(true)
             .lazy_start(self.lazy);
+        if let Some(tasks) = self.rate_limit() {
+            builder = builder.rate_limit(tasks as u32, PERIOD);
+        }
         if let Some(one_in) = self.sample {
             builder = builder.sample_latency(1 + u32::from(one_in % 8));
         }
@@ -65,5 +81,9 @@ pub(crate) enum Op {
     Step(u8),
     Flush,
     Drain,
+    /// Closes the only level, checks that each way in refuses, and opens it again.
+    CloseLevel,
+    /// Keeps a periodic task for so many periods of a driver's clock.
+    Every(u8),
     Resize,
 }

@@ -9,13 +9,14 @@ mod input;
 
 use std::collections::VecDeque;
 use std::panic::resume_unwind;
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use libfuzzer_sys::fuzz_target;
-use ringpool::{Driver, Feed, Loss, Pool, Reason};
+use ringpool::{Driver, Feed, Loss, Options, Pool, Reason};
 use ringpool_fuzz::{Census, Endings, Script, Token};
 
-use crate::input::{Close, Op, Setup};
+use crate::input::{Close, Op, PERIOD, Setup};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const MOST_OPS: usize = 200;
@@ -37,6 +38,10 @@ struct Source {
 struct Pair {
     pool: Pool<Task>,
     driver: Option<Driver>,
+    delays: bool,
+    rate_limit: Option<usize>,
+    /// When each task began, on the driver's clock.
+    starts: Arc<Mutex<Vec<Duration>>>,
     endings: Endings,
     census: Census,
     /// The shared queue is first.
@@ -49,7 +54,10 @@ impl Pair {
     fn new(setup: &Setup) -> Self {
         let (driver, endings) = ((!setup.threaded).then(Driver::new), Endings::default());
         let (runs, losses) = (endings.clone(), endings.clone());
+        let starts = Arc::<Mutex<Vec<_>>>::default();
+        let (clock, log) = (driver.clone(), Arc::clone(&starts));
         let handler = move |task: Task| {
+            (log.lock().unwrap()).extend(clock.as_ref().map(Driver::elapsed));
             runs.push((task.token.0, None));
             if task.panics {
                 // Not `panic!`, since the fuzzer's hook takes that for a finding.
@@ -60,10 +68,12 @@ impl Pair {
         let builder =
             builder.on_loss(move |task: Task, why| losses.push((task.token.0, Some(why))));
         let pool = builder.build_with(move |_| handler.clone()).unwrap();
-        pool.pause();
         Self {
             pool,
             driver,
+            delays: setup.delays,
+            rate_limit: setup.rate_limit(),
+            starts,
             endings,
             census: Census::default(),
             sources: vec![Source::default()],
@@ -164,12 +174,51 @@ impl Pair {
                 assert_eq!(self.queued(), []);
             }
             Op::Drain => self.take_back(self.pool.drain()),
+            Op::CloseLevel => {
+                self.take_back(self.pool.close_level(0));
+                self.check_refusals(Reason::LevelClosed);
+                self.pool.open_level(0);
+            }
+            Op::Every(periods) => self.recur((periods % 4).into()),
             Op::Resize => {
                 let is_fed = |source: &Source| source.feed.is_some() || !source.ids.is_empty();
                 let expected = !self.sources[1..].iter().any(is_fed);
                 assert_eq!(self.pool.resize(1, 2).is_ok(), expected);
                 self.pool.resize(1, 1).unwrap();
             }
+        }
+    }
+
+    /// The first task waits, since the pool is paused, and so the later periods are skipped.
+    fn recur(&mut self, periods: u32) {
+        let Some(driver) = &self.driver else {
+            return;
+        };
+        let (census, (made, ids)) = (self.census.clone(), mpsc::channel());
+        let periodic = self.pool.every(PERIOD, Options::new(), move || {
+            let (token, panics) = (census.token(), false);
+            made.send(token.0).unwrap();
+            Task { token, panics }
+        });
+        assert_eq!(periodic.is_ok(), self.delays);
+        driver.advance(periods * PERIOD);
+        drop(periodic);
+        driver.run_until_idle();
+        let ids = Vec::from_iter(ids.try_iter());
+        assert_eq!(ids.len(), usize::from(self.delays && periods > 0));
+        self.accepted += ids.len() as u64;
+        self.sources[0].ids.extend(ids);
+    }
+
+    fn check_refusals(&mut self, reason: Reason) {
+        let refused = self.pool.try_submit(self.task(false)).unwrap_err();
+        assert_eq!(refused.reason(), reason);
+        self.rejected += 1;
+        for feed in self.sources.iter_mut().flat_map(|source| &mut source.feed) {
+            let (token, panics) = (self.census.token(), false);
+            let refused = feed.try_submit(Task { token, panics }).unwrap_err();
+            assert_eq!(refused.reason(), reason);
+            self.rejected += 1;
         }
     }
 
@@ -205,16 +254,16 @@ impl Pair {
             Close::WhilePaused => {}
         }
         self.pool.shutdown();
-        for feed in self.sources.iter_mut().flat_map(|source| &mut source.feed) {
-            let (token, panics) = (self.census.token(), false);
-            let refused = feed.try_submit(Task { token, panics }).unwrap_err();
-            assert_eq!(refused.reason(), Reason::Closing);
-            self.rejected += 1;
-        }
+        self.check_refusals(Reason::Closing);
         assert!(self.pool.await_termination(PATIENCE), "no termination");
         self.account(matches!(how, Close::WhilePaused).then_some(Loss::Closing));
         assert_eq!(self.queued(), []);
         self.compare();
+        if let Some(most) = self.rate_limit {
+            let starts = self.starts.lock().unwrap();
+            let is_spread = |run: &[Duration]| run[most] - run[0] >= PERIOD;
+            assert!(starts.windows(most + 1).all(is_spread), "{starts:?}");
+        }
     }
 }
 

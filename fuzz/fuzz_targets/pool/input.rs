@@ -7,7 +7,7 @@ use arbitrary::Arbitrary;
 use ringpool::policy::{Abort, CallerRuns, Discard, DiscardOldest, EvictLower, Policy};
 use ringpool::{AfterPanic, Builder, Job, Options, Pool, Wait};
 
-const HOUR: Duration = Duration::from_secs(3600);
+pub(crate) const HOUR: Duration = Duration::from_secs(3600);
 pub(crate) const MAX_CAPACITY: usize = 6;
 const KEYS: usize = 2;
 
@@ -30,6 +30,7 @@ pub(crate) struct Setup {
     limit: Limit,
     live_capacity: bool,
     pub(crate) stops: bool,
+    pub(crate) starts_paused: bool,
     /// How many operations pass before a shutdown counts.
     pub(crate) open_for: u8,
 }
@@ -63,6 +64,7 @@ impl Setup {
             .wait(Wait::Park)
             .stack_size(256 << 10)
             .deadlines(self.deadlines)
+            .start_paused(self.starts_paused)
             .lazy_start(self.lazy)
             .eager_growth(self.eager)
             .after_panic(match self.stops {
@@ -135,6 +137,12 @@ pub(crate) enum Op {
     Drain {
         as_lost: bool,
     },
+    /// Closes or opens level 0.
+    Level {
+        closes: bool,
+    },
+    /// Begins or ends a periodic task that is never due, and so must hold nothing up.
+    Every,
     Flush,
     Shutdown,
     ShutdownNow,

@@ -13,10 +13,10 @@ use std::time::{Duration, Instant};
 
 use libfuzzer_sys::fuzz_target;
 use ringpool::policy::Policy;
-use ringpool::{Admission, Executor, Job, Loss, Reason, State, Stats};
+use ringpool::{Admission, Executor, Job, Loss, Options, Periodic, Reason, State, Stats};
 use ringpool_fuzz::Script;
 
-use crate::input::{KEY, Op, Setup, Way};
+use crate::input::{HOUR, KEY, Op, Setup, Way};
 use crate::task::Task;
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -29,6 +29,8 @@ struct Session {
     losses: Arc<Mutex<Vec<Loss>>>,
     drained: usize,
     closed: bool,
+    is_level_closed: bool,
+    periodic: Option<Periodic>,
     stops: bool,
     reserved: usize,
     /// The largest capacity that it has had.
@@ -48,13 +50,15 @@ impl Session {
             stops: setup.stops,
             reserved: setup.reserved(),
             ceiling: pool.stats().capacity,
-            paused_at: None,
+            paused_at: setup.starts_paused.then_some(0),
             pool,
             tasks: Vec::new(),
             answers: Vec::new(),
             losses,
             drained: 0,
             closed: false,
+            is_level_closed: false,
+            periodic: None,
         }
     }
 
@@ -112,6 +116,18 @@ impl Session {
             }
             Op::Drain { as_lost: true } => self.check_emptied(self.pool.remote().drain(), before),
             Op::Drain { as_lost: false } => self.take_back(self.pool.drain(), before),
+            Op::Level { closes } => {
+                match closes {
+                    true => self.drained += self.pool.close_level(0).len(),
+                    false => self.pool.open_level(0),
+                }
+                self.is_level_closed = closes;
+            }
+            Op::Every if self.periodic.take().is_some() => {}
+            Op::Every => {
+                let make = || unreachable!("its period has not passed");
+                self.periodic = self.pool.every(HOUR, Options::new(), make).ok();
+            }
             Op::Flush => {
                 let is_done = before.running + before.queued == 0;
                 let timeout = if is_done { PATIENCE } else { Duration::ZERO };
@@ -169,11 +185,15 @@ impl Session {
             self.is_closed(),
             "{answer:?}"
         );
+        let is_urgent = matches!(way, Way::With(terms) if terms.is_urgent());
+        if !matches!(answer, Err(Reason::Closing | Reason::Unsupported)) {
+            let is_barred = self.is_level_closed && !is_urgent;
+            assert_eq!(answer == Err(Reason::LevelClosed), is_barred, "{answer:?}");
+        }
         if matches!(
             answer,
             Err(Reason::Saturated) | Ok(Admission::RanInCaller) | Ok(Admission::Discarded)
         ) {
-            let is_urgent = matches!(way, Way::With(terms) if terms.is_urgent());
             let taken = before.queued + if is_urgent { 0 } else { self.reserved };
             let is_full = before.capacity.is_some_and(|slots| taken >= slots);
             assert!(is_full || before.queued_bytes == 30, "there was room");

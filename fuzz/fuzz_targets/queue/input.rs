@@ -4,6 +4,8 @@ use arbitrary::{Arbitrary, Result, Unstructured};
 
 /// How many keys a conflating queue has.
 pub(crate) const KEYS: usize = 4;
+/// The seconds of a rate limit.
+pub(crate) const PERIOD: u64 = 40;
 
 /// Settings that a build accepts. Times are in seconds.
 #[derive(Clone, Debug)]
@@ -14,6 +16,11 @@ pub(crate) struct Kind {
     pub(crate) max_bytes: Option<usize>,
     /// For each level, the slots that it and those above have to themselves.
     pub(crate) reserved: Vec<usize>,
+    /// For each level, its `capacity_for`.
+    pub(crate) shares: Vec<Option<usize>>,
+    /// How many tasks may begin in a [`PERIOD`].
+    pub(crate) rate_limit: Option<usize>,
+    pub(crate) starts_paused: bool,
     pub(crate) conflates: bool,
     pub(crate) delays: bool,
     pub(crate) deadlines: bool,
@@ -38,16 +45,23 @@ impl<'a> Arbitrary<'a> for Kind {
             *slots = maybe(1, 3)?.unwrap_or(0).min(spare);
             spare -= *slots;
         }
+        let share = |_| Ok(maybe(1, 12)?.filter(|&slots| is_general && slots <= 6));
+        let shares = (0..levels).map(share).collect::<Result<_>>()?;
+        // With no queue, or one that delayed tasks fill, a throttled worker is handed a task.
+        let rate_limit = maybe(1, 8)?.filter(|&tasks| has_queue && tasks <= 4);
         Ok(Self {
             capacity,
+            shares,
+            rate_limit,
             max_capacity: maybe(0, 8)?.zip(ring).map(|(more, slots)| slots + more),
             max_bytes: maybe(1, 40)?.filter(|_| is_general),
             reserved,
             conflates,
             max_wait: maybe(0, 60)?.map(|seconds| seconds as u64),
-            delays: is_general && input.arbitrary()?,
+            delays: is_general && rate_limit.is_none() && input.arbitrary()?,
             deadlines: input.arbitrary()?,
             samples: input.arbitrary()?,
+            starts_paused: input.arbitrary()?,
         })
     }
 }
@@ -55,6 +69,11 @@ impl<'a> Arbitrary<'a> for Kind {
 impl Kind {
     pub(crate) fn takes_deadlines(&self) -> bool {
         self.deadlines || self.max_wait.is_some()
+    }
+
+    /// Whether a task goes straight to an idle worker, and so needs no room.
+    pub(crate) fn hands_over(&self) -> bool {
+        self.rate_limit.is_none() && self.shares.iter().all(Option::is_none)
     }
 }
 
@@ -69,6 +88,11 @@ pub(crate) enum Op {
     SetMaxWait(u8),
     Pause(bool),
     Drain,
+    /// It closes the level one time in four, and else opens it.
+    Level {
+        level: u8,
+        choice: u8,
+    },
 }
 
 #[derive(Arbitrary, Clone, Copy, Debug, PartialEq, Eq)]

@@ -13,7 +13,7 @@ use ringpool::policy::{DiscardOldest, EvictLower, Policy, Route};
 use ringpool::{Builder, Driver, Options, Pool};
 use ringpool_fuzz::{Census, Endings, Script, Token};
 
-use crate::input::{KEYS, Kind, Op, Terms, WhenFull};
+use crate::input::{KEYS, Kind, Op, PERIOD, Terms, WhenFull};
 use crate::model::{Item, Model, RUN_TIME};
 
 struct Task {
@@ -25,6 +25,7 @@ struct Task {
 fn builder(kind: &Kind) -> Builder<Task> {
     let mut builder = Pool::single("fuzz", 0)
         .priorities(kind.reserved.len())
+        .start_paused(kind.starts_paused)
         .delays(kind.delays)
         .deadlines(kind.deadlines);
     builder = match kind.capacity {
@@ -33,6 +34,14 @@ fn builder(kind: &Kind) -> Builder<Task> {
     };
     for (level, &slots) in (0..).zip(&kind.reserved).filter(|(_, slots)| **slots > 0) {
         builder = builder.reserve(level, slots);
+    }
+    for (level, &share) in (0..).zip(&kind.shares) {
+        if let Some(slots) = share {
+            builder = builder.capacity_for(level, slots);
+        }
+    }
+    if let Some(tasks) = kind.rate_limit {
+        builder = builder.rate_limit(tasks as u32, Duration::from_secs(PERIOD));
     }
     if let Some(ceiling) = kind.max_capacity {
         builder = builder.max_capacity(ceiling);
@@ -169,7 +178,18 @@ impl Pair {
             }
             Op::Drain => {
                 let drained = self.pool.drain().into_iter().map(|task| task.token.0);
-                assert_eq!(Vec::from_iter(drained), self.model.drain());
+                assert_eq!(Vec::from_iter(drained), self.model.take(|_| true));
+            }
+            Op::Level { level, choice } => {
+                let level = usize::from(level) % self.model.is_closed.len();
+                self.model.is_closed[level] = choice.is_multiple_of(4);
+                if self.model.is_closed[level] {
+                    let taken = self.pool.close_level(level as u8).into_iter();
+                    let ids = Vec::from_iter(taken.map(|task| task.token.0));
+                    assert_eq!(ids, self.model.take(|item| item.level == level));
+                } else {
+                    self.pool.open_level(level as u8);
+                }
             }
         }
         self.driver.run_until_idle();

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use ringpool::{Loss, Reason};
 use ringpool_fuzz::Ending;
 
-use crate::input::{KEYS, Kind, WhenFull};
+use crate::input::{KEYS, Kind, PERIOD, WhenFull};
 
 /// How many seconds a task takes.
 pub(crate) const RUN_TIME: u64 = 8;
@@ -27,7 +27,11 @@ pub(crate) struct Model {
     pub(crate) kind: Kind,
     pub(crate) now: u64,
     pub(crate) is_paused: bool,
+    /// For each level.
+    pub(crate) is_closed: Vec<bool>,
     pub(crate) busy_until: Option<u64>,
+    /// When each task began.
+    starts: Vec<u64>,
     /// Least important first.
     levels: Vec<VecDeque<Item>>,
     timers: BTreeMap<(u64, usize), Item>,
@@ -38,8 +42,10 @@ impl Model {
     pub(crate) fn new(kind: Kind) -> Self {
         Self {
             now: 0,
-            is_paused: false,
+            is_paused: kind.starts_paused,
+            is_closed: vec![false; kind.reserved.len()],
             busy_until: None,
+            starts: Vec::new(),
             levels: vec![VecDeque::new(); kind.reserved.len()],
             timers: BTreeMap::new(),
             endings: Vec::new(),
@@ -66,6 +72,8 @@ impl Model {
             return Err(Reason::TooLarge);
         } else if item.key >= Some(KEYS) {
             return Err(Reason::KeyOutOfRange);
+        } else if self.is_closed[item.level] {
+            return Err(Reason::LevelClosed);
         }
         let line = &mut self.levels[0];
         let is_older = |older: &Item| item.key.is_some() && older.key == item.key;
@@ -77,7 +85,7 @@ impl Model {
                 line.push_back(item);
             }
             self.endings.push((older.id, Some(Loss::Superseded)));
-        } else if self.busy_until.is_none() && !self.is_paused && item.ready <= self.now {
+        } else if self.kind.hands_over() && self.may_start() && item.ready <= self.now {
             self.start(item);
         } else if self.fits(&item) || self.clear_dead_for(&item) || self.evict_for(&item, when_full)
         {
@@ -96,7 +104,14 @@ impl Model {
     fn fits(&self, item: &Item) -> bool {
         let kept: usize = self.kind.reserved[item.level + 1..].iter().sum();
         let has_slot = |slots| self.queued().count() + kept < slots;
-        self.kind.capacity.is_none_or(has_slot) && self.has_bytes_beside(0, item)
+        self.kind.capacity.is_none_or(has_slot)
+            && self.has_share(item)
+            && self.has_bytes_beside(0, item)
+    }
+
+    fn has_share(&self, item: &Item) -> bool {
+        let peers = self.queued().filter(|other| other.level == item.level);
+        self.kind.shares[item.level].is_none_or(|slots| peers.count() < slots)
     }
 
     /// Whether its bytes fit beside the tasks of `level` and above.
@@ -126,8 +141,10 @@ impl Model {
             WhenFull::EvictLower => item.level,
             WhenFull::DiscardOldest => item.level + 1,
         };
+        // Only a task of its own level makes room in that level's share.
+        let lowest = |model: &Self| if model.has_share(item) { 0 } else { item.level };
         while self.has_bytes_beside(spared, item)
-            && let Some(victim) = (0..spared).find_map(|level| self.evict(level))
+            && let Some(victim) = (lowest(self)..spared).find_map(|level| self.evict(level))
         {
             self.endings.push((victim.id, Some(Loss::Evicted)));
             if self.has_bytes_beside(0, item) {
@@ -148,6 +165,13 @@ impl Model {
         let loss = self.is_dead(&item).then_some(Loss::Expired);
         self.endings.push((item.id, loss));
         self.busy_until = loss.is_none().then_some(self.now + RUN_TIME);
+        self.starts.extend(loss.is_none().then_some(self.now));
+    }
+
+    fn may_start(&self) -> bool {
+        let recent = self.starts.iter().filter(|&&at| self.now - at < PERIOD);
+        let has_budget = (self.kind.rate_limit).is_none_or(|most| recent.count() < most);
+        self.busy_until.is_none() && !self.is_paused && has_budget
     }
 
     fn release_due(&mut self) {
@@ -160,7 +184,7 @@ impl Model {
     /// Has the worker do all that it can at this time.
     pub(crate) fn work(&mut self) {
         self.busy_until.take_if(|until| *until <= self.now);
-        while self.busy_until.is_none() && !self.is_paused {
+        while self.may_start() {
             self.release_due();
             match self.levels.iter_mut().rev().find_map(VecDeque::pop_front) {
                 Some(item) => self.start(item),
@@ -174,11 +198,13 @@ impl Model {
         self.work();
     }
 
-    pub(crate) fn drain(&mut self) -> Vec<usize> {
+    /// Takes out the tasks that are `wanted`, in running order.
+    pub(crate) fn take(&mut self, wanted: impl Fn(&Item) -> bool) -> Vec<usize> {
         self.release_due();
-        let ids = self.queued().map(|item| item.id).collect();
-        self.levels.iter_mut().for_each(VecDeque::clear);
-        self.timers.clear();
+        let taken = self.queued().filter(|item| wanted(item));
+        let ids = taken.map(|item| item.id).collect();
+        (self.levels.iter_mut()).for_each(|line| line.retain(|item| !wanted(item)));
+        self.timers.retain(|_, item| !wanted(item));
         ids
     }
 }
