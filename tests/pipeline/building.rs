@@ -3,8 +3,9 @@
 use std::panic::catch_unwind;
 use std::sync::Arc;
 
-use ringpool::{Driver, Pipeline, PipelineBuilder, Stage, Wait};
+use ringpool::{Driver, Event, Pipeline, PipelineBuilder, Publisher, Stage, Wait};
 
+use crate::common::Log;
 use crate::idle;
 
 fn with(stages: impl IntoIterator<Item = Stage<u64>>) -> PipelineBuilder<u64> {
@@ -153,4 +154,24 @@ fn an_init_that_panics_drops_the_values_made_so_far() {
     };
     assert!(catch_unwind(|| drop(Pipeline::slots("test", 8, init))).is_err());
     assert_eq!(Arc::strong_count(&alive), 1);
+}
+
+#[test]
+fn one_function_can_build_either_kind_of_pipeline() {
+    fn metered<T: Event + ?Sized>(
+        builder: PipelineBuilder<T>,
+        sizes: &Log<usize>,
+    ) -> (Pipeline, Publisher<T>) {
+        let sizes = sizes.clone();
+        let meter = Stage::new("meter", move |event: &T| sizes.push(size_of_val(event)));
+        builder.stage(meter).build().unwrap()
+    }
+    let sizes = Log::new();
+    let (slots, mut publisher) = metered(Pipeline::slots("slots", 8, || 0_u64), &sizes);
+    publisher.try_publish(|_| {}).unwrap();
+    drop(slots);
+    let (records, mut publisher) = metered(Pipeline::bytes("records", 64), &sizes);
+    publisher.try_write(3, |_| 3).unwrap();
+    drop(records);
+    assert_eq!(sizes.items(), [8, 3]);
 }
