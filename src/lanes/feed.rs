@@ -12,7 +12,7 @@ use crate::{Feed, Rejected};
 /// With one for each producer, no two producers write the same cache line.
 ///
 /// ```
-/// let books = ringpool::Lanes::builder("books", 2).capacity(8).build_with(|_| drop)?;
+/// let books = ringpool::Lanes::builder("books", 2).feeds_only().build_with(|_| drop)?;
 /// let mut feeds = books.feed(1024)?;
 /// feeds.try_submit("AAPL", 101.25)?;
 /// feeds.lane("MSFT").submit_from(&mut vec![415.5, 415.75]).expect("there is room");

@@ -25,7 +25,7 @@ pub(super) trait Screen<T>: Send + Sync {
 /// It does not keep the pool open. If it is dropped, the tasks in it still run.
 ///
 /// ```
-/// let book = ringpool::Pool::single("book", 64).build_with(|_| |price: u64| println!("{price}"))?;
+/// let book = ringpool::Pool::builder("book").feeds_only().build_with(|_| |price: u64| println!("{price}"))?;
 /// let mut feed = book.feed(4096)?;
 /// std::thread::spawn(move || {
 ///     let mut packet = vec![10_125, 10_130, 10_120];

@@ -107,7 +107,7 @@ pub enum Loss {
     /// `no-worker`: no thread or handler could be made to run it.
     NoWorker,
     /// `closing`: the pool shut down before it was due or while it was paused;
-    /// or a panic [stopped](crate::AfterPanic::Stop) the pool.
+    /// or it was [stopped](crate::Remote::stop_cause), as by a panic.
     Closing,
     /// `retries-exhausted`: a policy held it, and the pool was full at every retry.
     RetriesExhausted,
