@@ -294,6 +294,15 @@ fn limits_set_the_exit_code() {
 }
 
 #[test]
+fn a_config_that_only_has_feeds_needs_a_capacity_to_be_replayed() {
+    let dir = Dir::with_trace(trace([(0, 1)])).with("pool.toml", "capacity = 'feeds_only'");
+    let replay = format!("replay {COLUMNS} --config pool.toml");
+    dir.fails(&replay, 2, "`--capacity`");
+    let answer = dir.json(&format!("{replay} --workers 1 --capacity 8"));
+    assert_eq!(answer["runs"][0]["stats"]["completed"], 1);
+}
+
+#[test]
 fn a_bad_pool_is_named() {
     let dir = Dir::with_trace(trace([(0, 1)])).with("pool.toml", "capacity = 1\nwrokers = 2");
     dir.fails(
