@@ -64,3 +64,13 @@ fn a_remote_sees_each_worker_and_outlives_the_pool() {
     assert_eq!((remote.name(), remote.state()), ("test", State::Terminated));
     assert_eq!((remote.stats(), remote.workers()), (end.stats, vec![]));
 }
+
+#[test]
+fn debug_names_the_reasons_for_rejections_and_losses() {
+    let pool = sized(1, 1, 1).start_paused(true).build().unwrap();
+    (0..3).for_each(|_| _ = pool.execute(|| {}));
+    pool.remote().drain();
+    let text = format!("{:?}", pool.stats());
+    let ending = "rejections: {Saturated: 2}, losses: {Drained: 1} }";
+    assert!(text.ends_with(ending), "{text}");
+}

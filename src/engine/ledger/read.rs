@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Event;
 use super::counters::Work;
 use super::latency::Latency;
-use super::stats::{Figure, Saturation, Stats, WorkerStats};
+use super::stats::{Figure, Losses, Rejections, Saturation, Stats, WorkerStats};
 use crate::engine::Engine;
 use crate::engine::queue::{Limits, Queue};
 use crate::engine::throttle::Throttle;
@@ -37,9 +37,9 @@ impl<T> Engine<T> {
             drained: ledger.events(Event::Drained),
             evicted: ledger.events(Event::Evicted),
             superseded: gate.sum(|counts| counts.superseded.get()),
-            lost_for: std::array::from_fn(|loss| {
+            losses: Losses(std::array::from_fn(|loss| {
                 discards[loss] + ledger.sum(|stripe| &stripe.losses[loss])
-            }),
+            })),
             ..Stats::default()
         };
         for slot in workers.slots() {
@@ -61,7 +61,7 @@ impl<T> Engine<T> {
                 + ledger.events(Event::Recalled)
                 + ledger.events(Event::Retried),
             accepted: gate.sum(|counts| counts.accepted.get()) + feeds.accepted,
-            rejected_for: Reason::ALL.map(|reason| ledger.rejections(reason)),
+            rejections: Rejections(Reason::ALL.map(|reason| ledger.rejections(reason))),
             ran_in_caller: ledger.events(Event::RanInCaller),
             discarded: discards.iter().sum(),
             forwarded: ledger.events(Event::Forwarded),
@@ -90,11 +90,11 @@ impl<T> Engine<T> {
             paused: ctl.is_paused() && ctl.is_running(),
             ..stats
         };
-        stats.lost_for[Loss::Evicted as usize] += evicted;
-        stats.lost_for[Loss::Superseded as usize] += stats.superseded;
+        stats.losses.0[Loss::Evicted as usize] += evicted;
+        stats.losses.0[Loss::Superseded as usize] += stats.superseded;
         stats.evicted += evicted + stats.superseded;
         stats.superseded += ledger.sum(|stripe| &stripe.losses[Loss::Superseded as usize]);
-        stats.rejected = stats.rejected_for.iter().sum();
+        stats.rejected = stats.rejections.0.iter().sum();
         stats.submitted = stats.accepted
             + stats.rejected
             + stats.ran_in_caller

@@ -1,5 +1,6 @@
 //! What a pool reports about itself.
 
+use std::fmt;
 use std::ops::AddAssign;
 use std::time::{Duration, Instant};
 
@@ -106,9 +107,37 @@ pub struct Stats {
     /// A recent time when the pool was full.
     pub last_saturation: Option<Saturation>,
 
-    pub(crate) rejected_for: [u64; Reason::ALL.len()],
-    pub(crate) lost_for: [u64; Loss::ALL.len()],
+    pub(crate) rejections: Rejections,
+    pub(crate) losses: Losses,
 }
+
+/// A count for each cause. It prints as a map of those that are not 0.
+macro_rules! by_cause {
+    ($name:ident, $cause:ident) => {
+        #[derive(Clone, Default, PartialEq, Eq)]
+        pub(crate) struct $name(pub(crate) [u64; $cause::ALL.len()]);
+
+        impl $name {
+            fn iter(&self) -> impl Iterator<Item = ($cause, u64)> + use<> {
+                $cause::ALL.into_iter().zip(self.0)
+            }
+
+            fn plus(&self, other: &Self) -> Self {
+                Self(std::array::from_fn(|cause| self.0[cause] + other.0[cause]))
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                let seen = self.iter().filter(|&(_, count)| count > 0);
+                f.debug_map().entries(seen).finish()
+            }
+        }
+    };
+}
+
+by_cause!(Rejections, Reason);
+by_cause!(Losses, Loss);
 
 impl Stats {
     /// Each counter with its field's name, except `superseded`, which is a part of another.
@@ -126,12 +155,12 @@ impl Stats {
 
     /// `rejected`, split by reason.
     pub fn rejections(&self) -> impl Iterator<Item = (Reason, u64)> + use<> {
-        Reason::ALL.into_iter().zip(self.rejected_for)
+        self.rejections.iter()
     }
 
     /// Every task that [`on_loss`](crate::Builder::on_loss) has heard of, or would have, by reason.
     pub fn losses(&self) -> impl Iterator<Item = (Loss, u64)> + use<> {
-        Loss::ALL.into_iter().zip(self.lost_for)
+        self.losses.iter()
     }
 }
 
@@ -153,14 +182,12 @@ impl AddAssign<&Self> for Stats {
                     rate_limit: (self.rate_limit.zip(other.rate_limit))
                         .filter(|(a, b)| a.1 == b.1)
                         .map(|(a, b)| (a.0.saturating_add(b.0), a.1)),
-                    lost_for: std::array::from_fn(|loss| self.lost_for[loss] + other.lost_for[loss]),
+                    losses: self.losses.plus(&other.losses),
                     last_saturation: [self.last_saturation, other.last_saturation]
                         .into_iter()
                         .flatten()
                         .max_by_key(|saturation| saturation.at),
-                    rejected_for: std::array::from_fn(|reason| {
-                        self.rejected_for[reason] + other.rejected_for[reason]
-                    }),
+                    rejections: self.rejections.plus(&other.rejections),
                 }
             };
         }
