@@ -59,9 +59,10 @@ groups:
         annotations:
           summary: "Over 10% of the tasks of pool {{ $labels.pool }} are cancelled while they wait. Its clients are giving up."
 
-      # An idle worker keeps its sink's last answer, so tasks must also be failing or held back.
+      # The gauge dips when a batch is given up. A new batch shows an old answer, so tasks must also be
+      # failing or held back.
       - alert: RingpoolSinkDown
-        expr: ringpool_sinks_down > 0 and (increase(ringpool_tasks_failed_total[2m]) > 0 or ringpool_tasks_running > 0 and increase(ringpool_tasks_completed_total[2m]) == 0)
+        expr: max_over_time(ringpool_sinks_down[1m]) > 0 and (increase(ringpool_tasks_failed_total[2m]) > 0 or ringpool_tasks_running > 0 and increase(ringpool_tasks_completed_total[2m]) == 0)
         for: 3m
         labels: { severity: critical }
         annotations:

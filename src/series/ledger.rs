@@ -138,7 +138,7 @@ const DEFINITIONS: &[Definition] = &[
         |r| gauge(r.stats.closed_levels.count_ones() as usize)),
     ("rate_limit_per_second", "How many tasks may begin in a second, on average. Absent without a rate limit.",
         |r| one(r.stats.rate_limit.map(|(tasks, per)| Value::Gauge(f64::from(tasks) / per.as_secs_f64())))),
-    ("sinks_down", "Workers whose sink last asked for a retry.",
+    ("sinks_down", "Workers that hold tasks for a sink that last asked for a retry.",
         |r| gauge(r.stats.sinks_down)),
     ("workers", "Workers alive or starting.",
         |r| gauge(r.stats.workers)),

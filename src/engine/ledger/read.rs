@@ -43,8 +43,9 @@ impl<T> Engine<T> {
             ..Stats::default()
         };
         for slot in workers.slots() {
-            stats.running += slot.work().held();
-            stats.sinks_down += usize::from(slot.work().is_sink_down.load(Relaxed));
+            let held = slot.work().held();
+            stats.running += held;
+            stats.sinks_down += usize::from(held > 0 && slot.work().is_sink_down.load(Relaxed));
             match (slot.work().is_busy(), slot.mailbox().is_full()) {
                 (false, false) => {}
                 (false, true) if ctl.is_paused() || throttle.is_some() => stats.queued += 1,

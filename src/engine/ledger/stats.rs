@@ -54,7 +54,7 @@ pub struct Stats {
     pub rate_limit: Option<(u32, Duration)>,
     /// For how long in all that limit has held tasks back.
     pub throttled: Duration,
-    /// Workers whose sink's last answer was to [retry](crate::Failure::retry).
+    /// Workers that hold tasks for a sink whose last answer was to [retry](crate::Failure::retry).
     pub sinks_down: usize,
 
     /// Submits that have returned.
