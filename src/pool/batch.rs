@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::BuildError;
 use crate::engine::hooks::Inspect;
-use crate::engine::worker::BatchRules;
+use crate::engine::worker::{BatchRules, Scales};
 use crate::policy::Backoff;
 
 /// When a batch closes and how it is retried, for [`build_batched`](crate::Builder::build_batched).
@@ -46,7 +46,8 @@ impl Batch {
     }
 
     /// Bounds what the tasks of a batch weigh together. One that is over `limit` by itself makes a
-    /// batch of its own. `weigh` runs on the worker.
+    /// batch of its own. `weigh` runs on the worker, and may call the pool. A drain waits for it,
+    /// except one that it calls itself, which leaves the tasks that are being weighed.
     pub fn max_bytes<T, W>(self, limit: usize, weigh: W) -> Batch<W>
     where
         W: Fn(&T) -> usize + Send + Sync + 'static,
@@ -111,7 +112,7 @@ impl<W> Batch<W> {
         Ok(BatchRules {
             most: self.most,
             max_bytes: self.max_bytes,
-            weigh: self.weigh.boxed(),
+            scales: self.weigh.boxed().map(Scales::new),
             linger: self.linger,
             retry_for: self.retry_for,
             isolate_after: self.isolate_after,

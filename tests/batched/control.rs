@@ -1,8 +1,13 @@
 //! What pausing, draining and stopping do to a batch.
 
-use ringpool::{Batch, Loss, Pool, State};
+use std::mem::ManuallyDrop;
+use std::sync::{Arc, OnceLock};
+use std::thread;
 
-use crate::rig::{HOUR, Rig, counts, ms};
+use ringpool::{Batch, Loss, Pool, State, Submitter};
+
+use crate::common::{Latch, Log, PATIENCE, wait_until};
+use crate::rig::{HOUR, Rig, counts, ms, single};
 
 fn lingering() -> (Rig, Pool<u32>) {
     let rig = Rig::new();
@@ -67,4 +72,89 @@ fn a_pool_that_closes_while_paused_reports_its_batch() {
         (counts(&pool.stats()), pool.stats().abandoned),
         ((0, 0, 0, 0), 2)
     );
+}
+
+type Call = fn(&Submitter<u32>) -> Vec<u32>;
+
+/// A paused pool with the tasks 0 to 3, whose `weigh` passes task 2 to `hook`.
+fn weighing(
+    hook: impl Fn(&Submitter<u32>) + Send + Sync + 'static,
+) -> (ManuallyDrop<Pool<u32>>, Rig) {
+    let (rig, own) = (Rig::new(), Arc::new(OnceLock::new()));
+    let (pool, sinks, lost) = (Arc::clone(&own), rig.clone(), rig.lost.clone());
+    let batch = Batch::new(9).max_bytes(99, move |&task: &u32| {
+        pool.get().filter(|_| task == 2).map(&hook);
+        1
+    });
+    let builder = single().start_paused(true);
+    let builder = builder.on_loss(move |task, why| lost.push((task, why)));
+    let pool = builder.build_batched(batch, move |_| sinks.sink()).unwrap();
+    own.set(pool.submitter()).unwrap();
+    (0..4).for_each(|task| _ = pool.submit(task).unwrap());
+    // After a deadlock its drop would hang the test.
+    (ManuallyDrop::new(pool), rig)
+}
+
+fn finish(pool: ManuallyDrop<Pool<u32>>) {
+    pool.shutdown();
+    assert!(pool.await_termination(PATIENCE));
+    assert_eq!(counts(&pool.stats()).0, 0);
+    drop(ManuallyDrop::into_inner(pool));
+}
+
+#[test]
+fn weigh_may_take_every_other_task_out() {
+    let cases: [(Call, _); 3] = [
+        (|pool| pool.drain(), None),
+        (|pool| pool.close_level(0), Some(Loss::Drained)),
+        (|pool| pool.shutdown_now(), Some(Loss::Closing)),
+    ];
+    for (call, loss) in cases {
+        let taken = Log::new();
+        let log = taken.clone();
+        let (pool, rig) = weighing(move |pool| log.push(call(pool)));
+        pool.resume();
+        wait_until("the call returns", || taken.len() == 1);
+        finish(pool);
+        assert_eq!(taken.items(), [[0, 1, 3]]);
+        assert_eq!(rig.lost.items(), Vec::from_iter(loss.map(|why| (2, why))));
+        assert_eq!(rig.written.len(), usize::from(loss.is_none()));
+    }
+}
+
+#[test]
+fn another_thread_s_drain_gets_the_task_of_a_weigh_that_calls_the_pool() {
+    let calls: [Call; 2] = [|pool| pool.drain(), |pool| pool.shutdown_now()];
+    for call in calls {
+        let (weighs, drains) = (Latch::default(), Latch::default());
+        let latches = (weighs.clone(), drains.clone());
+        let (pool, _rig) = weighing(move |pool| {
+            latches.0.open();
+            latches.1.wait();
+            // Many, so that some meet the drain.
+            (0..1000).for_each(|_| pool.pause());
+        });
+        pool.resume();
+        weighs.wait();
+        let switch = pool.submitter();
+        let drain = thread::spawn(move || (drains.open(), call(&switch)).1);
+        wait_until("the drain returns", || drain.is_finished());
+        assert_eq!(drain.join().unwrap(), [0, 1, 2, 3]);
+        finish(pool);
+    }
+}
+
+#[test]
+fn a_sink_is_not_down_once_no_task_waits_for_it() {
+    let rig = Rig::new();
+    let pool = rig.pool(Batch::new(9).retry_for(ms(1000)));
+    rig.go_down();
+    let endings: [&dyn Fn(); 2] = [&|| drop(pool.drain()), &|| rig.driver.advance(HOUR)];
+    for end in endings {
+        rig.submit(&pool, [0]);
+        rig.driver.advance(ms(500));
+        assert_eq!(pool.stats().sinks_down, 1);
+        end();
+        assert_eq!(pool.stats().sinks_down, 0);
+    }
 }

@@ -88,7 +88,7 @@ impl<T> Engine<T> {
         let Some(guard) = TerminationGuard::new(self) else {
             return;
         };
-        let control = self.lifecycle.lock_control();
+        let control = (self.stop_weighing(), self.lifecycle.lock_control());
         _ = self.lifecycle.ctl.update(|ctl| ctl.draining(true));
         // First, since a worker that saw the level closed would end tasks that the caller should get.
         self.wait_for_workers();

@@ -125,7 +125,9 @@ impl<T> Engine<T> {
         let Some(guard) = TerminationGuard::new(self) else {
             return;
         };
-        let control = self.lifecycle.lock_control();
+        let stops = change(self.lifecycle.ctl.load()).state() >= State::Stop;
+        let scales = stops.then(|| self.stop_weighing());
+        let control = (scales, self.lifecycle.lock_control());
         let transition = self.lifecycle.ctl.update(change);
         let unwanted = self.settle(transition);
         drop(control);

@@ -22,7 +22,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use self::batch::Sender;
-pub(crate) use self::batch::{BatchRules, OnFailure};
+pub(crate) use self::batch::{BatchRules, OnFailure, Scales};
 pub(crate) use self::consumer::{Consumer, in_batches, one_by_one};
 use self::cycle::Ended;
 pub use self::handler::{Exit, Handler, Idle, WorkerInfo};

@@ -11,18 +11,19 @@ mod conflate;
 mod held;
 mod outage;
 mod rules;
+mod scales;
 mod settle;
 
 pub(super) use self::held::Held;
 use self::held::Note;
 use self::outage::Outage;
 pub(crate) use self::rules::{BatchRules, OnFailure};
+pub(crate) use self::scales::Scales;
 use super::sources::Place;
 use super::{Consumer, Interrupt, Worker};
 use crate::engine::Engine;
 use crate::engine::lifecycle::ctl::{Snapshot, State};
 use crate::engine::queue::{Entry, Meta};
-use crate::sys::panic::catch;
 use crate::sys::runtime::Step;
 use crate::sys::time::NEVER;
 use crate::task::{Ending, Failure, Job, Loss, Receipt};
@@ -104,8 +105,8 @@ impl<'e, T: 'static, H: Consumer<T>> Worker<'e, T, H> {
             .room(self.rules().most.min(budget), self.rules().max_bytes))
     }
 
-    /// [`Worker::cycle`] for a sink. It holds the lock from before it takes a task until that task is
-    /// held, so that a drain finds it, and leaves all other user code for afterwards.
+    /// [`Worker::cycle`] for a sink. From before it takes a task until that task is held, it has the
+    /// lock or the [`scales`], so that a drain finds it. All other user code is left for afterwards.
     #[inline(always)]
     pub(super) fn gather(
         &mut self,
@@ -114,9 +115,11 @@ impl<'e, T: 'static, H: Consumer<T>> Worker<'e, T, H> {
         mut pop: impl FnMut(&mut Self, Snapshot) -> Option<Entry<T>>,
     ) -> Result<usize, Interrupt> {
         let (engine, rules, slot) = (self.engine, self.rules(), self.slot);
+        let weighing = rules.scales.as_ref().map(Scales::enter);
         let mut held = slot.lock_held();
-        let (before, mut dead, mut panic, mut interrupt) = (held.len(), None, None, None);
-        while held.len() - before < most && panic.is_none() {
+        let (mut gathered, mut counted) = (0, 0);
+        let (mut dead, mut panic, mut interrupt) = (None, None, None);
+        while gathered < most && panic.is_none() {
             let taken = self
                 .take(place, &mut pop)
                 .map_err(|why| interrupt = Some(why));
@@ -135,10 +138,14 @@ impl<'e, T: 'static, H: Consumer<T>> Worker<'e, T, H> {
                     break;
                 }
             };
-            let weighed = rules
-                .weigh
-                .as_ref()
-                .map_or(Ok(0), |weigh| catch(|| weigh(&task)));
+            let mut weighed = Ok(0);
+            if let Some(scales) = &rules.scales {
+                slot.work().hold(gathered - counted);
+                counted = gathered;
+                drop(held);
+                weighed = scales.weigh(&task);
+                held = slot.lock_held();
+            }
             meta.bytes = weighed
                 .map_err(|payload| panic = Some(payload))
                 .unwrap_or(rules.max_bytes) as u64;
@@ -153,13 +160,13 @@ impl<'e, T: 'static, H: Consumer<T>> Worker<'e, T, H> {
                     set_aside: None,
                 },
             );
+            gathered += 1;
             if held.room(usize::MAX, rules.max_bytes) == 0 {
                 break;
             }
         }
-        let gathered = held.len() - before;
-        slot.work().hold(gathered);
-        drop(held);
+        slot.work().hold(gathered - counted);
+        drop((held, weighing));
         let taken = gathered + usize::from(dead.is_some());
         (0..taken).for_each(|_| self.pass_on_wake_ups(place));
         panic.map(|payload| engine.hooks.report_panic(payload, false));
@@ -172,7 +179,7 @@ impl<'e, T: 'static, H: Consumer<T>> Worker<'e, T, H> {
 
     /// Whether tasks with no options need no look as they are gathered.
     pub(super) fn gathers_in_bulk(&self) -> bool {
-        self.rules().weigh.is_none() && self.engine.settings.levels == 1
+        self.rules().scales.is_none() && self.engine.settings.levels == 1
     }
 
     /// Has `pop` add a run of a feed's tasks to the batch.

@@ -3,7 +3,7 @@
 use std::sync::{OnceLock, Weak};
 use std::time::Duration;
 
-use crate::engine::hooks::Inspect;
+use super::Scales;
 use crate::task::{Ending, Options};
 
 /// The part of a policy that may keep a task which the sink failed on.
@@ -14,7 +14,7 @@ pub(crate) trait OnFailure<T>: Send + Sync {
 pub(crate) struct BatchRules<T> {
     pub(crate) most: usize,
     pub(crate) max_bytes: usize,
-    pub(crate) weigh: Option<Inspect<T, usize>>,
+    pub(crate) scales: Option<Scales<T>>,
     pub(crate) linger: Duration,
     pub(crate) retry_for: Option<Duration>,
     pub(crate) isolate_after: Option<Duration>,
