@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ringpool::{Builder, Handler, Loss, Pool};
+use ringpool::{Builder, Exit, Handler, JoinError, Loss, Pool, Reply};
 
 use crate::common::{Latch, Log, PATIENCE, wait_until};
 use crate::rig::*;
@@ -291,4 +291,38 @@ fn a_worker_without_a_handler_leaves_its_task_to_one_that_has() {
     latch.open();
     assert!(pool.flush(PATIENCE));
     assert_eq!(terminate(&pool).completed, 5);
+}
+
+/// Keeps its tasks for an `end_of_batch` that never comes, and says what it had at its exit.
+struct Hoarder(Vec<(u32, Reply<()>)>, Log<(u32, Exit)>);
+
+impl Handler<(u32, Reply<()>)> for Hoarder {
+    fn handle(&mut self, task: (u32, Reply<()>)) {
+        assert!(task.0 < 2, "the third fails");
+        self.0.push(task);
+    }
+
+    fn on_exit(&mut self, why: Exit) {
+        self.0.iter().for_each(|task| self.1.push((task.0, why)));
+    }
+}
+
+#[test]
+fn what_a_handler_had_buffered_at_a_panic_reaches_its_exit_and_fails_its_replies() {
+    let buffered = Log::new();
+    let builder = Pool::single("hoarder", 4).start_paused(true);
+    let pool = builder.build_with_handler(Hoarder(Vec::new(), buffered.clone()));
+    let pool = pool.unwrap();
+    let answers = [0, 1, 2].map(|task| {
+        let (reply, answer) = ringpool::reply();
+        pool.submit((task, reply)).unwrap();
+        answer
+    });
+    pool.resume();
+    for answer in answers {
+        assert_eq!(answer.join(), Err(JoinError::Panicked));
+    }
+    assert!(pool.await_termination(PATIENCE));
+    assert_eq!(buffered.items(), [0, 1].map(|task| (task, Exit::Panicked)));
+    assert_eq!((pool.stats().completed, pool.stats().panicked), (2, 1));
 }

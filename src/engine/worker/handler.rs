@@ -8,10 +8,12 @@
 /// If any of its methods panics, it gets only [`on_exit`](Self::on_exit) and is dropped. The pool
 /// then stops, or makes a new one: see [`AfterPanic`](crate::AfterPanic).
 ///
-/// A task counts as completed when [`handle`](Self::handle) returns. So a panic drops whatever the
-/// handler had buffered for [`end_of_batch`](Self::end_of_batch), and those tasks are not reported
-/// as lost. Only spilled tasks are replayed. [`build_batched`](crate::Builder::build_batched) has
-/// no such gap.
+/// A task is the handler's own from the call of [`handle`](Self::handle), and counts as completed
+/// when that returns. The pool keeps no copy, and cannot tell whether it was written or buffered for
+/// [`end_of_batch`](Self::end_of_batch). So after a panic it is for `on_exit` to save or report the
+/// buffer. A [`Reply`](crate::Reply) in it resolves as `Panicked`, and a spill replays its tasks. To
+/// have the pool keep each task until it is written, use
+/// [`build_batched`](crate::Builder::build_batched).
 ///
 /// Its destructor must not wait for a task of its own pool. That can deadlock, because the worker
 /// that takes this one's place does not begin until the destructor has returned.
