@@ -119,6 +119,9 @@ pub struct Pending<'a, T> {
     screened: bool,
     /// Whether its submit asks no policy, so that only a store may take it.
     is_for_store: bool,
+    /// Whether its submit has been counted as saturated.
+    #[cfg_attr(not(feature = "spill"), expect(dead_code))]
+    is_counted: bool,
     room: Option<Arc<dyn Room<T>>>,
 }
 
@@ -143,6 +146,7 @@ impl<'a, T> Pending<'a, T> {
             reason,
             screened,
             is_for_store: false,
+            is_counted: !screened,
             room: None,
         };
         let asks = reason == Reason::Saturated || screened && reason != Reason::Closing;
@@ -175,6 +179,7 @@ impl<'a, T> Pending<'a, T> {
         policy: &(impl Policy<T> + ?Sized),
         refused: Rejected<T>,
         options: &Options,
+        attempt: Attempt,
         wait: impl for<'b> FnOnce(Pending<'b, T>, &dyn Room<T>) -> Verdict<'b, T>,
     ) -> Result<(), Rejected<T>> {
         if refused.reason() != Reason::Backlog || !engine.hooks.stores_all() || is_nested_too_deep()
@@ -192,6 +197,7 @@ impl<'a, T> Pending<'a, T> {
             reason: Reason::Backlog,
             screened: true,
             is_for_store: true,
+            is_counted: attempt != Attempt::First,
             room: None,
         };
         let verdict = policy
@@ -209,7 +215,8 @@ impl<'a, T> Pending<'a, T> {
         }
     }
 
-    /// Like [`defer`](Self::defer), for a spill.
+    /// Like [`defer`](Self::defer), for a spill. A screened task that finds it full has found the
+    /// pool full, since it may wait nowhere else.
     #[cfg(feature = "spill")]
     #[inline]
     pub(crate) fn store(
@@ -219,6 +226,9 @@ impl<'a, T> Pending<'a, T> {
         let is_for_store = std::mem::take(&mut self.is_for_store);
         self.defer(keep).map(Settled::stored).map_err(|mut task| {
             task.is_for_store = is_for_store;
+            if task.reason == Reason::SpillFull && !std::mem::replace(&mut task.is_counted, true) {
+                task.engine.count_full_store();
+            }
             task
         })
     }

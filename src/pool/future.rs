@@ -33,6 +33,8 @@ pub struct SubmitFuture<'a, T> {
     task: Option<T>,
     options: Options,
     waiter: Waiter<'a, T>,
+    /// What its next offer to a spill is.
+    next_store: Attempt,
 }
 
 impl<'a, T> SubmitFuture<'a, T> {
@@ -48,6 +50,7 @@ impl<'a, T> SubmitFuture<'a, T> {
             task: Some(task),
             options: engine.dated(options),
             waiter: Waiter::new(engine),
+            next_store: Attempt::First,
         }
     }
 
@@ -69,6 +72,7 @@ impl<T: 'static> SubmitFuture<'_, T> {
             self.policy,
             refused,
             &self.options,
+            std::mem::replace(&mut self.next_store, Attempt::Again),
             |task, room| {
                 waits = room.wake_on_room(task.task(), waker);
                 // Room may have been made before the waker was there.

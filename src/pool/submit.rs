@@ -237,7 +237,8 @@ impl<T, P: Policy<T>> Submitter<T, P> {
         wait: Option<Duration>,
     ) -> Result<(), Rejected<T>> {
         let (engine, options) = (&*self.engine, options.unwrap_or(&const { Options::new() }));
-        Pending::resolve_by_store(engine, &self.policy.0, refused, options, |task, room| {
+        let (policy, first) = (&self.policy.0, Attempt::First);
+        Pending::resolve_by_store(engine, policy, refused, options, first, |task, room| {
             // A worker may be what has to make that room.
             match wait.filter(|_| !engine.is_own_worker()) {
                 Some(wait) => room.wait(task, wait),

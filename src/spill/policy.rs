@@ -269,7 +269,13 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
             self.shared.counts.refused.add(1);
             return Err(task.because(Reason::SpillFailed));
         };
+        let is_barred = task.reason() == Reason::BreakerOpen;
+        // The store is this pool's queue, which the breaker is there to let drain.
+        if is_barred && self.settings.mode == Mode::Always {
+            return Err(task);
+        }
         staging.offer(task).map_err(|task| match task.reason() {
+            Reason::SpillFull if is_barred => task.because(Reason::BreakerOpen),
             Reason::SpillFull if task.is_screened() => task.waits_for(Arc::clone(staging) as _),
             _ => task,
         })

@@ -254,7 +254,7 @@ impl<T> FeedSender<T> {
         let Engine {
             ledger, settings, ..
         } = &*self.engine;
-        if ledger.wants_saturation(ledger.count(Event::FeedSaturated)) {
+        if ledger.wants_saturation(ledger.count(Event::SaturatedElsewhere)) {
             ledger.note_saturation(settings.runtime.now(), self.capacity());
         }
     }

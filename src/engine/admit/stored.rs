@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::Attempt;
 use crate::engine::Engine;
+use crate::engine::ledger::Event;
 use crate::engine::queue::{Entry, Meta, Queue};
 use crate::sys::time::{NEVER, nanos};
 use crate::task::Rejected;
@@ -26,6 +27,13 @@ impl<T> Engine<T> {
     /// One attempt. After a refusal, `meta` is as it was.
     pub(crate) fn admit_stored(&self, task: T, meta: &mut Meta) -> Result<(), Rejected<T>> {
         self.admit_slowly(task, meta, Attempt::LateReplay, false)
+    }
+
+    pub(crate) fn count_full_store(&self) {
+        let earlier = self.ledger.count(Event::SaturatedElsewhere);
+        if self.ledger.wants_saturation(earlier) {
+            self.note_saturation();
+        }
     }
 
     /// The lowest priority that has a task in the queue.

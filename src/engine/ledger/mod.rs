@@ -23,7 +23,8 @@ use crate::task::{Ending, Loss, Reason};
 pub(crate) enum Event {
     RanInCaller,
     Forwarded,
-    FeedSaturated,
+    /// A submit found a feed or a store full.
+    SaturatedElsewhere,
     /// Deferred to a store that outlives the process.
     Stored,
     DeferredLost,

@@ -67,7 +67,7 @@ impl<T> Engine<T> {
             discarded: discards.iter().sum(),
             forwarded: ledger.events(Event::Forwarded),
             deferred: self.lifecycle.deferrals().sum(|deferred| deferred.get()),
-            saturated: gate.sum(|c| c.saturated.get()) + ledger.events(Event::FeedSaturated),
+            saturated: gate.sum(|c| c.saturated.get()) + ledger.events(Event::SaturatedElsewhere),
             hook_panics: self.hooks.panics(),
             last_saturation: ledger.last_saturation().map(|(at, queued)| Saturation {
                 at: settings.runtime.instant_of(at),

@@ -100,7 +100,8 @@ pub struct Stats {
     /// out.
     pub drained: u64,
 
-    /// Submits that found the pool full, whatever happened next. Build alerts on this.
+    /// Submits that found the pool full, or the spill that they had to go through, whatever happened
+    /// next. Build alerts on this.
     pub saturated: u64,
     /// Panics outside tasks: in hooks, destructors and the handler factory.
     pub hook_panics: u64,

@@ -47,6 +47,8 @@ pub(super) enum Event {
     Submit,
     /// A task found the pool full.
     Full,
+    /// A task is on its way to a spill. Only the counts will show whether that is full.
+    Backlog,
     /// The state is being read. That changes only what the next submit would.
     Look,
 }
@@ -69,8 +71,8 @@ impl Circuit {
             until: now + rules.cool_down,
         };
         match (self, event) {
-            (Self::Calm, Event::Full) => watching(load()),
-            (Self::Watching { until, from }, Event::Full) if now >= until => {
+            (Self::Calm, Event::Full | Event::Backlog) => watching(load()),
+            (Self::Watching { until, from }, Event::Full | Event::Backlog) if now >= until => {
                 let to = load();
                 let saturated = to.saturated - from.saturated;
                 // A submit that is still blocked has been counted only as saturated.

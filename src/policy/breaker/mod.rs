@@ -28,6 +28,9 @@ use crate::{BuildError, Reason, Remote};
 /// forward, defer, run or drop the task, but none can offer it to this pool or wait for room. A
 /// deferred task is replayed whatever the breaker's state.
 ///
+/// A spill in `Mode::Always` takes the queue's place: the pool is full when the spill is, and an
+/// open breaker keeps tasks out of it.
+///
 /// Only a submit that asks the policy can open it. The others, such as `try_submit`, count towards
 /// the share.
 ///
@@ -173,10 +176,12 @@ impl Breaker {
 
 impl<T: Send + 'static> Policy<T> for Breaker {
     fn on_full<'a>(&self, task: Pending<'a, T>) -> Verdict<'a, T> {
-        // A task that a screen kept out says nothing about the pool.
-        if !task.is_screened() {
-            self.advance(Event::Full);
-        }
+        match (task.is_screened(), task.reason()) {
+            (false, _) | (true, Reason::SpillFull) => self.advance(Event::Full),
+            (true, Reason::Backlog) => self.advance(Event::Backlog),
+            // Any other screen says nothing about the load.
+            (true, _) => return Err(task),
+        };
         Err(task)
     }
 
