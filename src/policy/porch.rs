@@ -24,15 +24,14 @@ impl<T> Link<T> {
         (self.0.hooks.batch.as_ref()).is_some_and(|rules| rules.isolate_after.is_some())
     }
 
-    /// The lowest priority that has a task in the queue.
+    /// The lowest priority that has a stored task in the queue.
     pub(crate) fn lowest_queued(&self) -> Option<u8> {
-        self.0.lowest_queued()
+        self.0.lowest_stored()
     }
 
-    /// Loses the first queued task of `level` as [`Evicted`](Loss::Evicted), stored or not. `false`
-    /// if there is none.
+    /// Loses the first such task of `level` as [`Evicted`](Loss::Evicted). `false` if there is none.
     pub(crate) fn evict_queued(&self, level: u8) -> bool {
-        let Some(mut entry) = self.0.take_first(level) else {
+        let Some(mut entry) = self.0.take_stored(level) else {
             return false;
         };
         entry

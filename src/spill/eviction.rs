@@ -21,7 +21,7 @@ pub(super) struct Eviction<T> {
     pub(super) handle: Handle,
     pub(super) schema: Arc<Schema<T>>,
     pub(super) quota: u64,
-    /// Whether every task in the pool's queue is a stored one.
+    /// Whether the pool's queue is mostly stored tasks, and so worth a search.
     pub(super) owns_queue: bool,
 }
 

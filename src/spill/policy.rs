@@ -171,7 +171,8 @@ impl<T> Spill<T> {
 
     /// At the [`quota`](Self::quota), gives up the oldest pending tasks of the lowest priority to
     /// make room, where by default the new task is refused. They go to `on_loss` as
-    /// [`Evicted`](crate::Loss::Evicted). Dead letters, and tasks that a worker has, are kept.
+    /// [`Evicted`](crate::Loss::Evicted). Dead letters, tasks that a worker has, and those that were
+    /// never stored are kept.
     #[must_use]
     pub fn drop_oldest(mut self, on: bool) -> Self {
         self.settings.drop_oldest = on;

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::Attempt;
+use super::{Attempt, Permit};
 use crate::engine::Engine;
 use crate::engine::ledger::Event;
-use crate::engine::queue::{Entry, Meta, Queue};
+use crate::engine::queue::{Entry, Meta};
 use crate::sys::time::{NEVER, nanos};
 use crate::task::Rejected;
 
@@ -36,22 +36,31 @@ impl<T> Engine<T> {
         }
     }
 
-    /// The lowest priority that has a task in the queue.
-    pub(crate) fn lowest_queued(&self) -> Option<u8> {
-        let level = (0..self.settings.levels).find(|&level| self.queue.len_at(level) > 0)?;
-        Some(level as u8)
+    /// The lowest priority that has a stored task in the queue.
+    pub(crate) fn lowest_stored(&self) -> Option<u8> {
+        let (queue, _permit) = (self.queue.ranked()?, self.enter_queue()?);
+        let has_stored =
+            |&level: &usize| queue.has_stored(level, &|| self.workers.wait_for_taking());
+        Some((0..self.settings.levels).find(has_stored)? as u8)
     }
 
-    /// Takes the first task of a level out of the queue, as an evicting submitter does.
-    pub(crate) fn take_first(&self, level: u8) -> Option<Entry<T>> {
-        let permit = self.lifecycle.gate().enter();
-        if self.lifecycle.ctl().load().is_purging() {
-            return None;
+    /// Takes the first stored task of a level out of the queue.
+    pub(crate) fn take_stored(&self, level: u8) -> Option<Entry<T>> {
+        let (queue, permit) = (self.queue.ranked()?, self.enter_queue()?);
+        let (entry, ahead) =
+            queue.remove_stored(level.into(), &|| self.workers.wait_for_taking())?;
+        // A flush goes by how many have left a level's head.
+        if ahead == 0 {
+            permit.note_removal(&entry.meta);
         }
-        let entry = self.queue.remove(level.into())?;
-        permit.note_removal(&entry.meta);
         drop(permit);
         self.announce_room();
         Some(entry)
+    }
+
+    /// Passes the gate, as an evicting submitter does.
+    fn enter_queue(&self) -> Option<Permit<'_>> {
+        let permit = self.lifecycle.gate().enter();
+        (!self.lifecycle.ctl().load().is_purging()).then_some(permit)
     }
 }

@@ -78,7 +78,7 @@ pub(super) struct Level<T> {
     slots: Slots<T>,
     front: SpinLock<VecDeque<Entry<T>>>,
     priority: u8,
-    /// Whether submitters look for dead tasks here.
+    /// Whether submitters look for dead tasks here, or a store for its own.
     is_swept: bool,
 }
 
@@ -104,7 +104,7 @@ impl<T> Level<T> {
             slots,
             front: SpinLock::new(VecDeque::with_capacity(1)),
             priority,
-            is_swept: settings.takes_deadlines(),
+            is_swept: settings.takes_deadlines() || settings.receipts,
         })
     }
 
@@ -189,6 +189,30 @@ impl<T> Level<T> {
             }
             is_dead(front.front()?).then(|| front.pop_front())?
         })
+    }
+
+    /// Brings the first stored task to `front`, with those before it, and gives `then` its index.
+    #[cfg(feature = "spill")]
+    pub(super) fn seek_stored<R>(
+        &self,
+        wait_for_workers: &dyn Fn(),
+        then: impl Fn(&mut VecDeque<Entry<T>>, usize) -> R,
+    ) -> Option<R> {
+        let is_stored = |entry: &Entry<T>| entry.meta.is_stored();
+        let find = |front: &mut VecDeque<_>| Some(then(front, front.iter().position(is_stored)?));
+        // One to each hold of the lock, or `len` would be short meanwhile.
+        let advance = |front: &mut VecDeque<_>| {
+            wait_for_workers();
+            front.push_back(self.pop_ring()?);
+            front.back().map(is_stored)
+        };
+        while !self.is_empty() {
+            if let found @ Some(_) = self.front.with(find) {
+                return found;
+            }
+            while !self.front.with(advance)? {}
+        }
+        None
     }
 
     pub(super) fn sift(&self, sieve: Sieve<'_, T>) {

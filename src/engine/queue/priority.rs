@@ -193,6 +193,23 @@ impl<T> Priority<T> {
         })
     }
 
+    #[cfg(feature = "spill")]
+    pub(crate) fn has_stored(&self, level: usize, wait_for_workers: &dyn Fn()) -> bool {
+        (self.levels[level].seek_stored(wait_for_workers, |_, _| ())).is_some()
+    }
+
+    /// Takes out the first stored task of a level, and says how many others are ahead of it.
+    #[cfg(feature = "spill")]
+    pub(crate) fn remove_stored(
+        &self,
+        level: usize,
+        wait_for_workers: &dyn Fn(),
+    ) -> Option<(Entry<T>, usize)> {
+        let removed = self.levels[level]
+            .seek_stored(wait_for_workers, |front, at| Some((front.remove(at)?, at)))?;
+        removed.inspect(|(entry, _)| self.free(&entry.meta))
+    }
+
     /// Makes the task that `take` gives the first of `level`, over the limits if need be. It says
     /// whether it could, and does not call `take` if not.
     pub(crate) fn put_back(&self, level: usize, take: impl FnOnce() -> Entry<T>) -> bool {
