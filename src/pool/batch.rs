@@ -85,6 +85,9 @@ impl<W> Batch<W> {
     /// For a sink that answers [`retry`](crate::Failure::retry) to data that it will never take. A
     /// batch that has drawn that answer for this long is halved, and a task that fails alone while
     /// later ones succeed is bad data. It is off by default, since it gives up order.
+    ///
+    /// To find a later one that succeeds, a worker holds up to 16 tasks beyond its batch, and one
+    /// more for each `time` that the failures go on.
     pub const fn isolate_after(mut self, time: Duration) -> Self {
         self.isolate_after = Some(time);
         self

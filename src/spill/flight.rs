@@ -12,13 +12,15 @@ use crate::task::Stored;
 
 pub(super) const PAST_DEADLINE: &str = "its deadline passed before it could run";
 
-/// What has become of a claimed record. All but the first two are its last.
+/// What has become of a claimed record. All but the first three are its last.
 #[derive(Debug)]
 pub(super) enum News {
     /// Count its attempt now, in case that ends the process.
     Starting,
     /// A call of the sink with it has returned, so it did not.
     Survived,
+    /// Its ending waits for later records, so it must not keep those out.
+    SetAside,
     /// It has been in the pool.
     Ended(Ending),
     /// The pool has reported it as lost, to keep within the quota.
@@ -63,6 +65,10 @@ impl Stored for Flight {
             self.shared.inbox.uncounted.fetch_add(1, SeqCst);
             self.shared.tell(self.slot, News::Survived, false);
         }
+    }
+
+    fn note_set_aside(&self) {
+        self.shared.tell(self.slot, News::SetAside, false);
     }
 
     fn give_up(&mut self) {

@@ -23,7 +23,8 @@ pub(super) struct Outflow {
     /// Records that are claimed and not yet settled in the store, and the slots that are free.
     held: Vec<Option<Held>>,
     free: Vec<Slot>,
-    /// The length of their bodies.
+    /// How many of them are set aside, and the length of the others' bodies.
+    set_aside: usize,
     held_bytes: usize,
     /// Kept, and tried again, while the store fails.
     settlements: Vec<Settlement>,
@@ -45,6 +46,7 @@ struct Held {
     attempts: u32,
     is_counted: bool,
     is_alone: bool,
+    is_set_aside: bool,
     /// On the wall clock, no later than the truth.
     stored_at: u64,
 }
@@ -80,6 +82,7 @@ impl Outflow {
             on_dead_letter,
             held: Vec::new(),
             free: Vec::new(),
+            set_aside: 0,
             held_bytes: 0,
             settlements: Vec::new(),
             afterwards: Vec::new(),
@@ -119,7 +122,7 @@ impl Outflow {
     /// Claims as much as may be in flight if the pool is `open`, and otherwise nothing.
     pub(super) fn claim(&mut self, open: bool) -> Result<Glance, Error> {
         let bytes = (self.settings.in_flight_bytes()).saturating_sub(self.held_bytes);
-        let room = self.settings.in_flight.saturating_sub(self.count());
+        let room = (self.settings.in_flight).saturating_sub(self.count() - self.set_aside);
         let (max, time) = (if open && bytes > 0 { room } else { 0 }, time::now());
         let (status, claim) = self.handle.with(|store| {
             let status = store.status()?;
@@ -185,6 +188,7 @@ impl Outflow {
                 attempts,
                 is_counted: false,
                 is_alone: apart == Some(1),
+                is_set_aside: false,
                 stored_at: (delivery.age)
                     .map_or(0, |age| now.saturating_sub(age.as_millis() as u64)),
             };
@@ -215,9 +219,21 @@ impl Outflow {
     pub(super) fn read_news(&mut self) -> u64 {
         let mut freed = 0;
         while let Some((slot, news, was_running)) = self.handle.shared.news.pop() {
-            freed += self.note(slot, news, was_running);
+            match news {
+                News::SetAside => self.set_aside(slot),
+                news => freed += self.note(slot, news, was_running),
+            }
         }
         freed
+    }
+
+    /// Has a record count against neither `in_flight` nor its bytes.
+    fn set_aside(&mut self, slot: Slot) {
+        if let Some(held) = &mut self.held[slot] {
+            held.is_set_aside = true;
+            self.set_aside += 1;
+            self.held_bytes -= held.length;
+        }
     }
 
     /// Has the next `settle` end a record that never reached the pool. It returns as `read_news` does.
@@ -284,6 +300,7 @@ impl Outflow {
                 let remember = Duration::ZERO;
                 return (Outcome::Done { remember }, None);
             }
+            News::SetAside => unreachable!("it settles nothing"),
             News::Released => return (Outcome::Release, None),
             News::Dead(error) => return dead(attempts, &error),
             News::Newer(after, why) => return (Outcome::Retry { attempts, after }, Some(why)),
@@ -345,9 +362,10 @@ impl Outflow {
                 continue;
             }
             ended += usize::from(afterwards.is_awaited);
-            self.held_bytes -= self.held[afterwards.slot]
-                .take()
-                .map_or(0, |held| held.length);
+            match self.held[afterwards.slot].take() {
+                Some(held) if held.is_set_aside => self.set_aside -= 1,
+                held => self.held_bytes -= held.map_or(0, |held| held.length),
+            }
             self.free.push(afterwards.slot);
             let is_revoked = inbox.forget(afterwards.slot);
             match settlement.outcome {

@@ -188,7 +188,8 @@ impl<T> Spill<T> {
 
     /// How many stored tasks may be out of the store and unacknowledged. This bounds how many run
     /// at once, and how many run again after a crash. The default is 256, or in a batched pool
-    /// a batch for each worker and one more, if that is more.
+    /// a batch for each worker and one more, if that is more. Those that
+    /// [`isolate_after`](crate::Batch::isolate_after) has set aside do not count.
     #[must_use]
     pub fn in_flight(mut self, tasks: usize) -> Self {
         self.settings.in_flight = tasks;
@@ -318,10 +319,6 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
             self.settings.fit_batches(size, stats.max);
         }
         self.settings.check(size_of::<Slot<T>>())?;
-        if link.isolates() && self.settings.in_flight == 1 {
-            let problem = "`isolate_after` judges a task by later ones; allow at least 2";
-            return Err(BuildError::new("in_flight", 1, problem));
-        }
         let Parts {
             handle,
             keys,

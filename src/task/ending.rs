@@ -125,6 +125,12 @@ impl Receipt {
             record.note_retry();
         }
     }
+
+    pub(crate) fn note_set_aside(&mut self) {
+        if let Some(Signee::Store(record)) = &self.ended {
+            record.note_set_aside();
+        }
+    }
 }
 
 #[cfg(feature = "spill")]
@@ -166,6 +172,9 @@ pub(crate) trait Stored: Send {
 
     /// The sink was down, and the task waits to be tried again.
     fn note_retry(&mut self);
+
+    /// It has failed alone, and ends only once a later task has been written.
+    fn note_set_aside(&self);
 
     /// The ending that follows deletes the record.
     #[cfg(feature = "spill")]

@@ -140,3 +140,16 @@ fn a_drain_takes_the_tasks_that_have_been_set_aside() {
     assert_eq!(sorted(pool.drain()), Vec::from_iter(0..40));
     assert_eq!(counts(&pool.stats()).0, 0);
 }
+
+#[test]
+fn a_long_run_of_bad_tasks_is_passed_at_a_bounded_pace() {
+    let rig = Rig::new();
+    let pool = rig.pool(isolating(4));
+    choke_on(&rig, Vec::from_iter(0..90));
+    rig.submit(&pool, 0..100);
+    rig.driver.advance(ms(30_000));
+    assert!(pool.stats().running <= 4 + 16 + 30);
+    assert!(pool.flush(ms(120_000)));
+    assert_eq!(rig.written.items(), Vec::from_iter(90..100));
+    assert_eq!(rig.lost.len(), 90);
+}

@@ -1,15 +1,18 @@
 //! The spill beside the settings that hold tasks back, make them, or take them elsewhere.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
+use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use ringpool::policy::{
-    Abort, Backoff, Block, Compose, Discard, Forward, Inline, Policy, RetryLater, Route, Sample,
+    Abort, Backoff, Block, Breaker, Compose, Discard, Forward, Inline, Policy, RetryLater, Route,
+    Sample,
 };
 use ringpool::spill::store::Store;
-use ringpool::spill::{Handle, RedbStore, Spill};
+use ringpool::spill::{Handle, Mode, RedbStore, Spill};
 use ringpool::{Batch, BuildError, Builder, Failure, Loss, Options, Pool, Reason};
 use tempfile::TempDir;
 
@@ -19,6 +22,8 @@ type Chain = Box<dyn Policy<u32>>;
 
 /// The sink answers `retry` to any batch with a task from this number on.
 const STUCK: u32 = 1000;
+/// What a task under 128 counts towards the quota.
+const COST: u64 = 1 + 64;
 const MS: Duration = Duration::from_millis(1);
 
 struct Rig {
@@ -167,12 +172,99 @@ fn a_bad_task_that_was_in_flight_at_a_crash_is_still_isolated() {
 }
 
 #[test]
-fn isolation_needs_a_second_task_in_flight() {
+fn bad_tasks_that_fill_in_flight_are_still_isolated() {
+    let limits: [fn(Spill<u32>) -> Spill<u32>; 3] = [
+        |spill| spill.in_flight(1),
+        |spill| spill.in_flight(4),
+        |spill| spill.in_flight_bytes(1),
+    ];
+    for limit in limits {
+        let rig = Rig::new();
+        let ((spill, store), batch) = (rig.spill(), Batch::new(4).isolate_after(MS));
+        let pool = rig.build(single(8), limit(spill), batch).unwrap();
+        for task in (STUCK..STUCK + 6).chain(0..3) {
+            pool.submit(task).unwrap();
+        }
+        assert!(pool.flush(PATIENCE));
+        assert_eq!(rig.written.items(), [0, 1, 2]);
+        assert_eq!(store.usage().unwrap().dead, 6);
+        finish(&pool);
+    }
+}
+
+#[test]
+fn a_breaker_opens_when_the_spill_stays_full_and_then_nothing_waits_for_it() {
+    for mode in [Mode::Always, Mode::Ordered, Mode::Overflow] {
+        let rig = Rig::new();
+        let (spill, store) = rig.spill();
+        let policy = Breaker::new(0.5, MS, Duration::MAX)
+            .or(spill.mode(mode).quota(4 * COST))
+            .or(Block::up_to(MS));
+        let pool = rig.pool(single(1).start_paused(true), policy);
+        let figure = |name| {
+            let figures = pool.remote().figures();
+            figures.iter().find(|f| f.name == name).unwrap().value
+        };
+        wait_until("it opens", || {
+            _ = pool.submit(0);
+            figure("opened") == 1
+        });
+        let refusal = pool.try_submit(0).unwrap_err();
+        assert_eq!(refusal.reason(), Reason::BreakerOpen);
+        if mode == Mode::Always {
+            pool.resume();
+            assert!(pool.flush(PATIENCE));
+            assert_eq!(store.usage().unwrap().pending, 0);
+            assert_eq!(pool.submit(0).unwrap_err().reason(), Reason::BreakerOpen);
+        }
+    }
+}
+
+#[test]
+fn each_submit_that_finds_the_spill_full_is_saturated_once() {
     let rig = Rig::new();
-    let (spill, batch) = (rig.spill().0, Batch::new(4).isolate_after(MS));
-    let refusal = rig.build(single(8), spill.in_flight(1), batch).map(drop);
-    let text = refusal.unwrap_err().to_string();
-    assert!(text.contains("in_flight") && text.contains("isolate_after"));
+    let policy = rig.spill().0.quota(COST).or(Block::up_to(MS));
+    let pool = rig.pool(single(1).start_paused(true), policy);
+    pool.submit(0).unwrap();
+    assert_eq!(pool.stats().saturated, 0);
+    pool.submit(1).unwrap_err();
+    pool.try_submit(1).unwrap_err();
+    pool.submit_timeout(1, MS).unwrap_err();
+    let (mut waiter, mut context) = (pool.submit_async(1), Context::from_waker(Waker::noop()));
+    for _ in 0..3 {
+        assert!(Pin::new(&mut waiter).poll(&mut context).is_pending());
+    }
+    assert_eq!(pool.stats().saturated, 4);
+}
+
+#[test]
+fn drop_oldest_spares_the_tasks_that_take_none_of_the_quota() {
+    for level in [0, 1] {
+        let rig = Rig::new();
+        let (spill, store) = rig.spill();
+        let spill = spill.quota(4 * COST).drop_oldest(true);
+        let builder = single(8).priorities(2).delays(true).start_paused(true);
+        let pool = rig.pool(builder, Route::when(|task: &u32| *task < 100, spill));
+        let ticks = pool.every(MS, Options::new(), || 100).unwrap();
+        wait_until("a tick is queued", || pool.stats().queued == 1);
+        drop(ticks);
+        pool.submit(101).unwrap();
+        for task in 0..10 {
+            let options = Options::new().priority(level);
+            pool.submit_with(task, options).unwrap();
+            store.wait_durable(PATIENCE).unwrap();
+            wait_until("one is queued", || pool.stats().queued > 2);
+        }
+        let evicted = Vec::from_iter((0..6).map(|task| (task, Loss::Evicted)));
+        assert_eq!(rig.lost.items(), evicted);
+        pool.resume();
+        assert!(pool.flush(PATIENCE));
+        let mut written = rig.written.items();
+        written.sort_by_key(|&task| task < 100);
+        assert_eq!(written[..2], [100, 101]);
+        assert!(written.ends_with(&[6, 7, 8, 9]));
+        finish(&pool);
+    }
 }
 
 #[test]

@@ -60,6 +60,10 @@ impl<T> Held<T> {
         !self.notes.is_empty()
     }
 
+    pub(super) fn set_aside(&self) -> usize {
+        self.set_aside
+    }
+
     pub(super) fn is_all_set_aside(&self) -> bool {
         self.set_aside == self.len()
     }
@@ -70,12 +74,10 @@ impl<T> Held<T> {
 
     /// How many more tasks it should take in, for a batch of `most` tasks and `max_bytes`.
     pub(super) fn room(&self, most: usize, max_bytes: usize) -> usize {
-        // Tasks that fail alone are judged by later ones, so they may not keep those out.
-        let limit = most.saturating_add(self.set_aside.min(16));
         if self.bytes >= max_bytes {
             0
         } else {
-            limit.saturating_sub(self.len())
+            most.saturating_sub(self.len())
         }
     }
 

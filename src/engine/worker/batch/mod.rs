@@ -28,6 +28,9 @@ use crate::sys::runtime::Step;
 use crate::sys::time::NEVER;
 use crate::task::{Ending, Failure, Job, Loss, Receipt};
 
+/// How many tasks that are set aside leave room for later ones, at first.
+const SET_ASIDE: usize = 16;
+
 /// What only the worker knows of its batches.
 pub(super) struct Sender<T> {
     /// The batch that the sink has been lent, and what it said; a panic is the outer error.
@@ -45,6 +48,9 @@ pub(super) struct Sender<T> {
     /// Whether a `retry` splits the batch, and how many calls have succeeded.
     is_isolating: bool,
     successes: u64,
+    /// [`SET_ASIDE`], and one more for each `isolate_after` that no call has succeeded. Any fixed
+    /// number could fill with bad tasks, and no later one would be tried.
+    set_aside: usize,
 }
 
 impl<T> Sender<T> {
@@ -59,6 +65,7 @@ impl<T> Sender<T> {
             last_error: String::new(),
             is_isolating: false,
             successes: 0,
+            set_aside: SET_ASIDE,
         }
     }
 
@@ -99,10 +106,11 @@ impl<'e, T: 'static, H: Consumer<T>> Worker<'e, T, H> {
             .throttle
             .as_ref()
             .map_or(Ok(usize::MAX), |throttle| throttle.budget())?;
-        Ok(self
-            .slot
-            .lock_held()
-            .room(self.rules().most.min(budget), self.rules().max_bytes))
+        let (rules, held) = (self.rules(), self.slot.lock_held());
+        // Tasks that fail alone are judged by later ones, so they may not keep those out.
+        let set_aside = held.set_aside().min(self.sender.set_aside);
+        let most = rules.most.min(budget).saturating_add(set_aside);
+        Ok(held.room(most, rules.max_bytes))
     }
 
     /// [`Worker::cycle`] for a sink. From before it takes a task until that task is held, it has the

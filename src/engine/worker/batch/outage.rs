@@ -96,9 +96,13 @@ impl Outage {
         !clock.has_come(self.gives_up_at(rules))
     }
 
-    pub(super) fn has_lasted(&self, span: Duration, clock: &Runtime) -> bool {
-        self.since
-            .is_some_and(|since| clock.has_come(since.saturating_add(nanos(span))))
+    /// How many times over the batch has been failing for `span`.
+    pub(super) fn spans(&self, span: Duration, clock: &Runtime) -> usize {
+        let age = self
+            .since
+            .map_or(0, |since| clock.now().saturating_sub(since));
+        let spans = age.checked_div(nanos(span)).unwrap_or(u64::MAX);
+        usize::try_from(spans).unwrap_or(usize::MAX)
     }
 
     /// The batch has gone, and the sink is still down.

@@ -4,6 +4,7 @@ use std::sync::Weak;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::SET_ASIDE;
 use super::held::{Held, Note};
 use super::outage::Outage;
 use crate::engine::Engine;
@@ -100,10 +101,11 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         }
         // A sink that names a time is busy, and has nothing against the data.
         let may_isolate = wait == Some(Duration::ZERO) && mark(0) == Mark::Retry;
-        sender.is_isolating |= may_isolate
-            && rules
-                .isolate_after
-                .is_some_and(|span| sender.outage.has_lasted(span, clock));
+        if let Some(span) = rules.isolate_after.filter(|_| may_isolate) {
+            let spans = sender.outage.spans(span, clock);
+            sender.is_isolating |= spans > 0;
+            sender.set_aside = SET_ASIDE.saturating_add(spans);
+        }
         let isolates = may_isolate && sender.is_isolating;
         let may_retry = sender.outage.may_retry(rules, clock) && ctl.state() < State::Stop;
         let (down, now) = (Ending::SinkDown(sender.last_error.clone()), clock.now());
@@ -132,7 +134,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
                     continue;
                 }
             };
-            if let Some(Entry { task, meta }) = engine.fail(
+            if let Some(Entry { task, mut meta }) = engine.fail(
                 Entry {
                     task,
                     meta: note.meta,
@@ -140,9 +142,11 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
                 ending,
                 may_retry,
             ) {
-                note.set_aside = (isolates && len == 1)
-                    .then_some(sender.successes)
-                    .or(note.set_aside);
+                if isolates && len == 1 && note.set_aside.replace(sender.successes).is_none() {
+                    meta.receipt_mut()
+                        .into_iter()
+                        .for_each(Receipt::note_set_aside);
+                }
                 again.push(task, Note { meta, ..note });
             }
         }
