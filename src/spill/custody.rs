@@ -15,6 +15,7 @@ use super::flight::News;
 use super::inbox::Claimed;
 use super::outflow::Outflow;
 use super::shared::Shared;
+use super::store::AHEAD;
 use crate::Loss;
 use crate::policy::{Ending, Holder, Removal};
 
@@ -128,7 +129,9 @@ impl<T: Serialize + DeserializeOwned> Drains<T> {
             self.take_claimed(outflow);
             outflow.settle()?;
             // Other hosts go on with the rest of a shared store.
-            while !self.shared.backlog.is_shared() && self.take_stored(outflow)? {}
+            for offset in [AHEAD, 0] {
+                while !self.shared.backlog.is_shared() && self.take_stored(offset, outflow)? {}
+            }
             if let Some(mut request) = self.open.pop_front() {
                 self.answer(&mut request);
             }
@@ -170,15 +173,16 @@ impl<T: Serialize + DeserializeOwned> Drains<T> {
         taken.iter().for_each(|record| self.take(record, outflow));
     }
 
-    /// Takes a page from the store, and says whether there may be more.
-    fn take_stored(&mut self, outflow: &mut Outflow) -> Result<bool, Error> {
+    /// Takes a page from the store, of the priorities from `offset` up, and says whether there may be
+    /// more.
+    fn take_stored(&mut self, offset: u8, outflow: &mut Outflow) -> Result<bool, Error> {
         let lowest = match self.open.front().and_then(|request| request.which) {
             Some(Removal::Level(level)) => level,
             Some(_) => 0,
             None => return Ok(false),
         };
         let mut found = false;
-        for record in outflow.seize(lowest, PAGE)? {
+        for record in outflow.seize(offset | lowest, PAGE)? {
             if self.covers(record.rank.priority.0) {
                 self.take(&record, outflow);
                 found = true;

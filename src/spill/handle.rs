@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::shared::{Shared, SharedStore};
 #[cfg(unix)]
 use super::socket;
-use super::store::Remedy;
+use super::store::{AHEAD, Remedy};
 use super::{DeadLetter, Entry, Error, ErrorKind, KeyState, RedbStore, Status, Store, Usage};
 
 /// How many dead letters one commit requeues or removes.
@@ -131,7 +131,9 @@ impl Handle {
     /// A page of large records is cut short, so only an empty page is the end. A record that moves
     /// between two calls can be missed or listed twice.
     pub fn list_pending(&self, after: Option<&Entry>, limit: usize) -> Result<Vec<Entry>, Error> {
-        self.with(|store| store.list_pending(after, limit))
+        let mut page = self.with(|store| store.list_pending(after, limit))?;
+        (page.iter_mut()).for_each(|entry| entry.record.priority &= !AHEAD);
+        Ok(page)
     }
 
     /// Like [`list_pending`](Self::list_pending), for dead letters, in the byte order of their keys.

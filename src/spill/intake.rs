@@ -8,8 +8,8 @@ use serde::de::DeserializeOwned;
 
 use super::backlog::cost;
 use super::keys::Keys;
-use super::staging::{Staged, Staging};
-use super::store::{Arrival, Record, Store};
+use super::staging::{Returned, Staged, Staging};
+use super::store::{AHEAD, Arrival, Record, Store};
 use super::{DeadLetter, Error, ErrorKind, Handle, KeyState, codec};
 use crate::Loss;
 use crate::policy::Link;
@@ -123,19 +123,27 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Intake<T> {
             ref task,
             options,
             length,
-            ref arrival,
+            ref returned,
         } = *staged;
         let body = codec::encode(task, options, length, self.schema, self.staging.encoding)?;
         let delay = options
             .get_at()
             .and_then(|at| at.checked_duration_since(Instant::now()));
+        let level = options.get_priority();
+        let (priority, arrival) = match returned.as_deref() {
+            None => (level, delay.map_or(Arrival::Ready, Arrival::After)),
+            Some(Returned::Ahead) => (level | AHEAD, Arrival::Ready),
+            Some(Returned::Dead(error)) => {
+                let error = error.clone();
+                (level, Arrival::Dead { attempts: 1, error })
+            }
+        };
         Ok(Record {
             key: self.keys.next(task, &self.handle.shared),
             body,
             serial: self.is_serial,
-            priority: options.get_priority(),
-            arrival: (arrival.as_deref().cloned())
-                .unwrap_or(delay.map_or(Arrival::Ready, Arrival::After)),
+            priority,
+            arrival,
         })
     }
 

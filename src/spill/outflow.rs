@@ -8,7 +8,7 @@ use super::error::shorten;
 use super::flight::News;
 use super::inbox::{Claimed, Rank, Slot};
 use super::settings::Settings;
-use super::store::{Delivery, Outcome, Settlement};
+use super::store::{AHEAD, Delivery, Outcome, Settlement};
 use super::{DeadLetter, Error, Handle, Status, Usage, backlog, time};
 use crate::policy::Ending;
 use crate::{Loss, Remote, State};
@@ -202,7 +202,7 @@ impl Outflow {
             Claimed {
                 slot,
                 rank: Rank {
-                    priority: Reverse(delivery.record.priority),
+                    priority: Reverse(delivery.record.priority & !AHEAD),
                     times_alone: Reverse(interrupted.then_some(Reverse(times_alone))),
                 },
                 delivery,

@@ -17,8 +17,7 @@ use super::outflow::{DeadLetterHook, Outflow};
 use super::replayer::Replayer;
 use super::settings::Settings;
 use super::shared::Shared;
-use super::staging::{Slot, Staging};
-use super::store::Arrival;
+use super::staging::{Returned, Slot, Staging};
 use super::writer::Writer;
 use super::{DeadLetter, Encoding, Handle, Mode, Store, figures};
 use crate::policy::{Backoff, Compose, Ending, Figure, Link, Pending, Policy, Verdict};
@@ -293,15 +292,14 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Policy<T> for Spill<T> {
     }
 
     fn on_failure(&self, task: T, options: Options, ending: &Ending) -> Result<(), T> {
-        let arrival = match ending {
-            Ending::Undeliverable(error) => Some(Arrival::Dead {
-                attempts: 1,
-                error: shorten(error.clone()),
-            }),
+        let returned = match ending {
+            Ending::Undeliverable(error) => Some(Returned::Dead(shorten(error.clone()))),
+            // It was let into the pool when nothing was stored.
+            Ending::SinkDown(_) if self.settings.mode == Mode::Ordered => Some(Returned::Ahead),
             _ => None,
         };
         match &self.staging {
-            Some(staging) => staging.keep(task, options, arrival),
+            Some(staging) => staging.keep(task, options, returned),
             None => Err(task),
         }
     }

@@ -9,7 +9,6 @@ use serde::Serialize;
 
 use super::settings::Settings;
 use super::shared::Shared;
-use super::store::Arrival;
 use super::{Encoding, backlog, codec};
 use crate::policy::{Pending, Room, Verdict};
 use crate::{BuildError, Options, Reason};
@@ -24,8 +23,16 @@ pub(super) struct Staged<T> {
     pub(super) options: Options,
     /// The length of its payload, as the submitter measured it.
     pub(super) length: usize,
-    /// For a task that is a dead letter already. It is boxed to keep the ring small.
-    pub(super) arrival: Option<Box<Arrival>>,
+    /// It is boxed to keep the ring small.
+    pub(super) returned: Option<Box<Returned>>,
+}
+
+/// Where a task that a sink failed on goes, if not to the back.
+pub(super) enum Returned {
+    /// Before the backlog of its level, which is younger.
+    Ahead,
+    /// To the dead letters, with this error.
+    Dead(String),
 }
 
 /// A slot of an `ArrayQueue` also holds a stamp.
@@ -94,7 +101,7 @@ impl<T: Serialize> Staging<T> {
             task,
             options,
             length,
-            arrival: None,
+            returned: None,
         };
         task.store(|task| self.stage(staged(task)))
     }
@@ -124,10 +131,10 @@ impl<T: Serialize> Staging<T> {
         &self,
         task: T,
         options: Options,
-        arrival: Option<Arrival>,
+        returned: Option<Returned>,
     ) -> Result<(), T> {
         let length = codec::measure(&task, self.encoding);
-        let arrival = arrival.map(Box::new);
+        let returned = returned.map(Box::new);
         let is_sealed = self
             .is_sealed
             .lock()
@@ -137,7 +144,7 @@ impl<T: Serialize> Staging<T> {
                 task,
                 options,
                 length,
-                arrival,
+                returned,
             }))
             .map_err(|(task, _)| task),
             None => Err(task),

@@ -5,6 +5,10 @@ use std::time::Duration;
 
 use super::{Entry, Error, ErrorKind, KeyState, Status};
 
+/// Added to a task's level in its [`Record::priority`], to have it claimed before the backlog. A
+/// store can add records only at the back of a priority.
+pub(super) const AHEAD: u8 = 128;
+
 /// Durable storage for spilled tasks.
 ///
 /// A store holds opaque bodies under unique keys. A key is *pending* from [`append`] until it is
@@ -98,7 +102,8 @@ pub struct Record {
     pub key: String,
     /// The encoded task.
     pub body: Vec<u8>,
-    /// Higher levels are claimed first. It is 0 again after a [requeue](Remedy::Requeue).
+    /// Higher numbers are claimed first. It is the task's level, plus 128 for one that must go
+    /// before the backlog. It is 0 again after a [requeue](Remedy::Requeue).
     pub priority: u8,
     /// The state in which [`append`](Store::append) adds it.
     pub arrival: Arrival,

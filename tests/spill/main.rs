@@ -69,6 +69,7 @@ mod live;
 mod memory;
 mod migration;
 mod on_call;
+mod ordered;
 mod own_store;
 mod pairs;
 mod poison;
