@@ -6,7 +6,11 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::Engine;
+use super::lifecycle::ctl::Snapshot;
+use super::queue::Queue;
 use super::settings::Settings;
+use super::worker::NotStarted;
 use crate::sys::runtime::Runtime;
 use crate::sys::sync::{Mutex, MutexGuard};
 use crate::sys::time::nanos;
@@ -157,7 +161,10 @@ impl Throttle {
 
     /// The window, moved on to the present.
     fn window(&self) -> MutexGuard<'_, Window> {
-        let mut window = self.window.lock();
+        self.move_on(self.window.lock())
+    }
+
+    fn move_on<'a>(&self, mut window: MutexGuard<'a, Window>) -> MutexGuard<'a, Window> {
         window.now = window.now.max(self.clock.now());
         while let Some(&(time, tasks)) = window.begun.front()
             && window.now - time >= window.per
@@ -229,5 +236,56 @@ impl Throttle {
         let brief = BRIEF.min(window.per / 1024) * begun as u64;
         let fitting = brief / (window.now - lease.granted_at).max(1);
         (fitting as usize).clamp(1, LONGEST_LEASE)
+    }
+}
+
+/// How a pool with a rate limit grows. These are hints: a race costs one worker, or one task's room.
+impl<T> Engine<T> {
+    /// Whether a task that went straight to a worker might wait there for budget, beyond the queue's
+    /// bounds. Without a queue it has nowhere else to wait. It never waits for the window's lock.
+    #[inline]
+    pub(super) fn lacks_budget(&self) -> bool {
+        self.throttle
+            .as_ref()
+            .is_some_and(|throttle| !self.queue.is_direct() && !self.covers_waiting(throttle))
+    }
+
+    #[inline(never)]
+    fn covers_waiting(&self, throttle: &Throttle) -> bool {
+        let budget = (throttle.window.try_lock()).map(|window| throttle.move_on(window).budget());
+        budget.is_some_and(|budget| budget > self.ready_tasks())
+    }
+
+    fn ready_tasks(&self) -> usize {
+        let mailed = self.workers.slots().filter(|slot| slot.mailbox().is_full());
+        mailed.count() + self.queue.ready_len()
+    }
+
+    /// Whether another worker could help. One that is free, and waits for budget, shows that it could not.
+    pub(super) fn could_use_worker(&self, ctl: Snapshot) -> bool {
+        !self.lacks_budget() || self.busy_workers() >= ctl.workers()
+    }
+
+    fn busy_workers(&self) -> usize {
+        let has_sinks = self.hooks.batch.is_some();
+        let works = self.workers.slots().map(|slot| slot.work());
+        works
+            .filter(|work| work.is_busy() || has_sinks && work.other_calls().1)
+            .count()
+    }
+
+    /// For a worker that is about to be busy, and will `take` so many ready tasks. An eager pool has
+    /// not grown for the rest, so the last free worker starts another to wait for their budget.
+    pub(super) fn keep_worker_free(&self, take: usize) {
+        if self.settings.eager_growth
+            && let ctl = self.lifecycle.ctl().load()
+            && ctl.is_running()
+            && ctl.can_grow()
+            && self.ready_tasks() > take
+            && self.busy_workers() + 1 >= ctl.workers()
+            && let Err(NotStarted::Failed(failed)) = self.start_idle(ctl)
+        {
+            failed.rescue();
+        }
     }
 }

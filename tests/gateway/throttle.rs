@@ -308,3 +308,52 @@ fn a_bad_limit_is_an_error_that_names_it() {
     let unlimited = Rig::driven(single(8));
     assert_names(unlimited.set_rate_limit(1, SECOND), &["built with"]);
 }
+
+#[test]
+fn a_throttled_pool_does_not_grow_and_its_workers_hold_nothing_beyond_its_bounds() {
+    let shapes: [fn(Builder<u32>) -> Builder<u32>; 4] = [
+        |pool| pool.core(1).max(4),
+        |pool| pool.core(0).max(4),
+        |pool| pool.core(1).max(4).eager_growth(true),
+        |pool| pool.workers(4).eager_growth(true),
+    ];
+    for shape in shapes {
+        for bounded in [single(2), single(64).capacity_for(0, 2)] {
+            let pool = Timed::driven(shape(bounded.rate_limit(1, SECOND)));
+            pool.fill([0]);
+            pool.driver.run_until_idle();
+            let workers = pool.stats().workers;
+            let accepted = (1..9).filter(|&task| {
+                pool.driver.run_until_idle();
+                pool.offer(task).is_ok()
+            });
+            assert_eq!((accepted.count(), pool.stats().workers), (2, workers));
+            assert_eq!(pool.end(), [(0, 0), (1, 1000), (2, 2000)]);
+        }
+    }
+}
+
+/// Each task takes a second, so the limit can be reached only by growing.
+#[test]
+fn an_eager_pool_grows_as_its_budget_returns() {
+    let driver = Driver::new();
+    let builder = single(64).core(1).max(8).eager_growth(true);
+    let builder = builder.rate_limit(1, 100 * MS);
+    let pool = Timed::with(builder, Some(&driver), Recorder::on(&driver));
+    pool.fill(0..5);
+    assert_eq!(pool.end(), Vec::from_iter((0..5).zip((0..).step_by(100))));
+}
+
+#[test]
+fn a_full_pool_grows_when_its_workers_are_slower_than_its_limit() {
+    let driver = Driver::new();
+    let builder = single(4).core(1).max(2).rate_limit(2, 100 * MS);
+    let pool = Timed::with(builder, Some(&driver), Recorder::on(&driver));
+    pool.fill([0]);
+    driver.run_until_idle();
+    pool.fill(1..5);
+    _ = pool.offer(5);
+    driver.run_until_idle();
+    assert_eq!(pool.stats().running, 2);
+    pool.end();
+}

@@ -351,7 +351,7 @@ impl<T> Engine<T> {
         if ctl.seeks_idle_worker() {
             // An eager pool at `max` has its queue to fall back on, so hints are enough.
             let is_busy = !queue.is_direct() && !ctl.can_grow() && !self.workers.any_looks_idle();
-            return (!is_busy).then(|| self.seek_idle_worker(aside))?;
+            return (!is_busy && !self.lacks_budget()).then(|| self.seek_idle_worker(aside))?;
         }
         let is_free = || self.settings.has_short_cut() && !aside.wants_worker();
         (mailbox.looks_idle() && !queue.has_ready() && is_free()).then(|| mailbox.claim())?

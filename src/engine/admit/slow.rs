@@ -134,16 +134,17 @@ impl<T> Engine<T> {
         self.sample(&permit, meta);
         // Whether the task may go straight to a worker.
         let runs_now = |meta: &Meta, ctl: Snapshot| !meta.is_delayed() && !ctl.is_paused();
-        let start = |ctl: Snapshot| {
+        let start = |meta: &Meta, ctl: Snapshot| {
             // A lone worker keeps order, so it may not take a task ahead of queued ones.
-            if runs_now(meta, ctl) && (ctl.workers() > 0 || self.queue.is_empty()) {
+            let is_next = ctl.workers() > 0 || self.queue.is_empty();
+            if runs_now(meta, ctl) && is_next && !self.lacks_budget() {
                 Next::StartWith(ctl)
             } else {
                 Next::StartFor(ctl)
             }
         };
         if budget.may_start && ctl.lacks_core_worker() {
-            return Err((task, start(ctl)));
+            return Err((task, start(meta, ctl)));
         }
         if ctl.workers() == 0 {
             return Err((task, Next::Refuse(Reason::SpawnFailed)));
@@ -159,9 +160,11 @@ impl<T> Engine<T> {
             return Ok(());
         }
         let may_grow = budget.may_start && !meta.is_delayed();
-        let grows = |ctl: Snapshot| may_grow && ctl.can_grow() && !ctl.is_paused();
+        let grows = |ctl: Snapshot| {
+            may_grow && ctl.can_grow() && !ctl.is_paused() && self.could_use_worker(ctl)
+        };
         if self.settings.eager_growth && grows(ctl) {
-            return Err((task, Next::StartWith(ctl)));
+            return Err((task, start(meta, ctl)));
         }
         let task = match self.queue.push(task, meta, aside) {
             Ok(placed) => {
@@ -206,13 +209,7 @@ impl<T> Engine<T> {
             return Err((task, Next::Purge));
         }
         if grows(latest) {
-            let is_first = latest.workers() == 0 && !self.queue.is_empty();
-            let next = if is_first {
-                Next::StartFor
-            } else {
-                Next::StartWith
-            };
-            return Err((task, next(latest)));
+            return Err((task, start(meta, latest)));
         }
         match attempt {
             Attempt::Evicting(levels) => return self.evict_for(permit, task, meta, aside, levels),

@@ -79,6 +79,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
                     begun(self),
                     throttle.lease(planned.min(self.longest_lease))?,
                 );
+                engine.keep_worker_free(lease.tasks);
                 let ran = self.run_sources(lease.tasks);
                 self.longest_lease = throttle.settle(lease, (begun(self) - before) as usize);
                 ran

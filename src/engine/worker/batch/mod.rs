@@ -304,6 +304,9 @@ impl<'e, T: 'static, H: Consumer<T>> Worker<'e, T, H> {
             .throttle
             .as_ref()
             .map_or(Ok(usize::MAX), |throttle| throttle.budget())?;
+        if engine.throttle.is_some() {
+            engine.keep_worker_free(0);
+        }
         let most = self
             .sender
             .cuts
