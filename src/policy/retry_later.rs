@@ -31,7 +31,10 @@ const MAX_BYTES: u64 = 4 << 30;
 /// A task that is refused at every attempt is reported as [`Loss::RetriesExhausted`], and one that
 /// is past its deadline or `max_wait` at an attempt as [`Loss::Expired`]; `on_loss` then runs on the
 /// timer's thread. When the timer is full, the task is handed back. At a shutdown the held tasks get
-/// in as room appears. Newer tasks overtake held ones, so a pool that conflates refuses this policy.
+/// in as room appears.
+///
+/// A back-off is a delay: the task steps aside, and newer ones use any room meanwhile. So a pool that
+/// conflates refuses this policy. To keep order, use [`Block`](super::Block) or a spill.
 ///
 /// ```
 /// use std::time::Duration;
