@@ -74,7 +74,7 @@ fn a_submitter_is_a_kill_switch_for_another_thread() {
 #[test]
 fn a_batched_pool_refuses_any_max_batch() {
     for tasks in [1, 1023, 1024] {
-        let sink = |_: &_| |_: &[u8]| Ok(());
+        let sink = |_: &_| |_: &[u32]| Ok(());
         let pool = Pool::single("api", 1).max_batch(tasks);
         let lanes = Lanes::builder("api", 2).capacity(1).max_batch(tasks);
         let errors = [

@@ -222,7 +222,7 @@ fn a_rate_limit_that_cannot_apply_changes_nothing() {
 #[test]
 fn a_conflating_pool_keeps_its_one_worker_if_the_file_names_no_size() {
     let config = config("capacity = 8");
-    let builder = config.builder().unwrap().conflate(4, |_: &u8| Some(0));
+    let builder = config.builder().unwrap().conflate(4, |_: &u32| Some(0));
     let pool = builder.build_with(|_| drop).unwrap();
     config.apply(&pool, &config).unwrap();
     assert_eq!(pool.stats().max, 1);

@@ -9,15 +9,17 @@ use crate::config;
 
 /// Submits `tasks`, which weigh their value, to a sink that refuses any batch with a 0. Returns each
 /// call of the first minute, with its time in milliseconds.
-fn calls(keys: &str, tasks: &[usize]) -> Vec<(u128, Vec<usize>)> {
+fn calls(keys: &str, tasks: &[u32]) -> Vec<(u128, Vec<u32>)> {
     let config = config(&format!("workers = 1\ncapacity = 64\nbatch = {{ {keys} }}"));
     let (driver, calls) = (Driver::new(), Log::new());
     let (clock, log) = (driver.clone(), calls.clone());
-    let batch = config.batch_with_weigh(|task: &usize| *task).unwrap();
+    let batch = config
+        .batch_with_weigh(|task: &u32| *task as usize)
+        .unwrap();
     let builder = config.builder().unwrap().driver(&driver);
     let pool = builder.build_batched(batch, move |_| {
         let (clock, log) = (clock.clone(), log.clone());
-        move |tasks: &[usize]| {
+        move |tasks: &[u32]| {
             log.push((clock.elapsed().as_millis(), tasks.to_vec()));
             if tasks.contains(&0) {
                 Err(Failure::retry("down"))

@@ -2,6 +2,7 @@ use std::sync::mpsc::{self, Sender};
 
 use ringpool::{Admission, Executor, Job, Pool, Reason, policy::Policy};
 
+use crate::common::Latch;
 use crate::config;
 
 type Configured = Executor<Box<dyn Policy<Job>>>;
@@ -112,18 +113,15 @@ fn typed_tasks_run_in_their_caller_only_with_a_function() {
     assert_eq!(config.builder::<u32>().unwrap_err().setting(), "policy");
 
     let (ran, in_caller) = mpsc::channel();
-    let builder = config.builder_with_inline(move |_: mpsc::Receiver<()>| ran.send(()).unwrap());
-    let pool = builder
-        .unwrap()
-        .build_with(|_| |held: mpsc::Receiver<()>| held.recv().unwrap_or(()))
-        .unwrap();
-    let (_release, held) = mpsc::channel();
-    assert_eq!(pool.submit(held).unwrap(), Admission::Accepted);
-    assert_eq!(
-        pool.submit(mpsc::channel().1).unwrap(),
-        Admission::RanInCaller
-    );
-    assert_eq!(in_caller.try_recv(), Ok(()));
+    let builder = config.builder_with_inline(move |task: u32| ran.send(task).unwrap());
+    let latch = Latch::default();
+    let held = latch.clone();
+    let hold = move |_| held.wait();
+    let pool = builder.unwrap().build_with(move |_| hold.clone()).unwrap();
+    assert_eq!(pool.submit(1).unwrap(), Admission::Accepted);
+    assert_eq!(pool.submit(2).unwrap(), Admission::RanInCaller);
+    assert_eq!(in_caller.try_recv(), Ok(2));
+    latch.open();
 }
 
 #[test]

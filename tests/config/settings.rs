@@ -134,16 +134,20 @@ fn a_random_sample_keeps_some_of_two_sources_that_take_turns() {
     }
 }
 
+fn weigh(task: &u32) -> usize {
+    *task as usize
+}
+
 #[test]
 fn max_bytes_needs_its_function() {
     let config = config("workers = 1\ncapacity = 8\nmax_bytes = 10\npolicy = 'discard'");
-    let error = config.builder::<String>().unwrap_err();
+    let error = config.builder::<u32>().unwrap_err();
     assert_eq!(error.setting(), "max_bytes");
 
-    let builder = config.builder_with_weigh(String::len).unwrap();
+    let builder = config.builder_with_weigh(weigh).unwrap();
     let pool = builder.build_with(|_| drop).unwrap();
     pool.pause();
-    let outcomes = [6, 6, 11].map(|n| pool.submit("x".repeat(n)).map_err(|e| e.reason()));
+    let outcomes = [6, 6, 11].map(|n| pool.submit(n).map_err(|e| e.reason()));
     assert_eq!(
         outcomes,
         [
@@ -157,9 +161,9 @@ fn max_bytes_needs_its_function() {
 #[test]
 fn max_bytes_beside_caller_runs_is_refused_by_name_unless_tasks_are_closures() {
     let config = config("workers = 1\ncapacity = 8\nmax_bytes = 10\npolicy = 'caller_runs'");
-    let error = config.builder_with_inline(drop::<String>).unwrap_err();
+    let error = config.builder_with_inline(drop::<u32>).unwrap_err();
     assert_eq!(error.setting(), "max_bytes");
-    let error = config.builder_with_weigh(String::len).unwrap_err();
+    let error = config.builder_with_weigh(weigh).unwrap_err();
     assert_eq!(error.setting(), "policy");
     assert!(error.to_string().contains("max_bytes"), "{error}");
 

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use ringpool::policy::{DiscardOldest, Inline};
-use ringpool::{Admission, Loss, Options, Reason};
+use ringpool::{Admission, Job, Loss, Options, Reason};
 
 use crate::common::{Log, PATIENCE, wait_until};
 use crate::rig::*;
@@ -17,19 +17,18 @@ fn nothing_runs_early_and_flush_waits_for_it() {
     for wait in WAITS {
         for (core, eager) in [(0, false), (2, false), (0, true)] {
             let early = Log::new();
-            let log = early.clone();
-            let handler = move |due: Instant| log.push(Instant::now() < due);
+            let job = |due| {
+                let log = early.clone();
+                Job::new(move || log.push(Instant::now() < due))
+            };
             let builder = sized(core, 2, 20).keep_alive(MS).eager_growth(eager);
-            let pool = builder
-                .delays(true)
-                .wait(wait)
-                .build_with(move |_| handler.clone());
+            let pool = builder.delays(true).wait(wait).build();
             let pool = pool.unwrap();
             for n in 0..10 {
                 let delay = MS * (n * 7 % 10);
                 let due = Instant::now() + delay;
-                pool.submit_at(due, due).unwrap();
-                pool.submit_after(due, delay).unwrap();
+                pool.submit_at(job(due), due).unwrap();
+                pool.submit_after(job(due), delay).unwrap();
             }
             assert!(pool.flush(PATIENCE));
             assert_eq!(early.items(), [false; 20]);

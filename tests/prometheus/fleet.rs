@@ -49,7 +49,7 @@ impl Fleet {
 
         let directory = tempfile::tempdir().unwrap();
         let store = RedbStore::open(directory.path().join("spill.redb")).unwrap();
-        let spill = Spill::new(store, |id: &u64| *id).mode(Mode::Always);
+        let spill = Spill::new(store, |id: &u32| *id).mode(Mode::Always);
         let (store, (resume, pause)) = (spill.handle(), mpsc::channel::<()>());
         let pause = Arc::new(Mutex::new(pause));
         let spilling = Pool::builder("spilling")
@@ -58,7 +58,7 @@ impl Fleet {
             .policy(spill);
         let spilling = spilling.build_with(move |_| {
             let pause = Arc::clone(&pause);
-            move |_: u64| _ = pause.lock().unwrap().recv()
+            move |_: u32| _ = pause.lock().unwrap().recv()
         });
         let spilling = spilling.unwrap();
         (0..3).for_each(|id| _ = spilling.submit(id).unwrap());

@@ -15,8 +15,8 @@ fn get(pool: &Remote, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
 
 #[test]
 fn queued_bytes_and_each_reason_to_refuse_are_exported() {
-    let builder = Pool::single("log", 8).max_bytes(100, |&bytes| bytes);
-    let pool = builder.build_with(|_| drop::<usize>).unwrap();
+    let builder = Pool::single("log", 8).max_bytes(100, |&bytes| bytes as usize);
+    let pool = builder.build_with(|_| drop::<u32>).unwrap();
     let remote = pool.remote();
     assert_eq!(get(&remote, "paused", &[]), Some(0.0));
     pool.pause();

@@ -95,9 +95,9 @@ fn a_claim_stops_at_its_bytes_and_keeps_the_order(backend: &impl Backend) {
 
 fn keyless_tasks_are_never_duplicates(backend: &impl Backend) {
     for _ in 0..2 {
-        store_only(Spill::keyless(backend.open()), [7_u8; 100]);
+        store_only(Spill::keyless(backend.open()), [7_u32; 100]);
     }
-    assert_eq!(drain::<u8>(Spill::keyless(backend.open())).0, [7; 200]);
+    assert_eq!(drain::<u32>(Spill::keyless(backend.open())).0, [7; 200]);
 }
 
 #[test]

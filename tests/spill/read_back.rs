@@ -1,28 +1,63 @@
 //! A task is never confirmed unless it reads back.
 
-use std::fmt::Debug;
 use std::net::IpAddr;
 
 use ringpool::spill::{Encoding, ErrorKind, Spill};
 use ringpool::{Loss, Pool, Reason};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::{Backend, File};
 use crate::common::{Log, PATIENCE};
 use crate::rig::{drain, store_only};
 
+/// One type for all the cases, since the engine is compiled again for each.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+enum Task {
+    Json(serde_json::Value),
+    Amount(Amount),
+    Side(Side),
+    Line(Line),
+    Secretive {
+        #[serde(skip_serializing)]
+        id: u32,
+    },
+}
+
+/// Like a `Decimal`, it asks the format what comes next.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Amount {
+    Whole(u64),
+    Text(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+enum Side {
+    #[serde(skip)]
+    _Unset,
+    Buy,
+    Sell,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Line {
+    #[serde(flatten)]
+    peer: Peer,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Peer {
+    address: IpAddr,
+}
+
 /// The error that `task` draws, which must leave nothing in the store.
-fn refusal<T>(task: T, encoding: Encoding) -> String
-where
-    T: Clone + Debug + PartialEq + Serialize + DeserializeOwned + Send + 'static,
-{
+fn refusal(task: Task, encoding: Encoding) -> String {
     let (file, lost) = (File::new(), Log::new());
     let (spill, log) = (Spill::keyless(file.open()).encoding(encoding), lost.clone());
     let handle = spill.handle();
     let builder = Pool::single("tasks", 8).policy(spill);
     let builder = builder.on_loss(move |task, why| log.push((task, why)));
-    let pool = builder.build_with(|_| |_: T| unreachable!()).unwrap();
+    let pool = builder.build_with(|_| |_: Task| unreachable!()).unwrap();
     if let Err(refused) = pool.submit(task.clone()) {
         assert_eq!(refused.reason(), Reason::SpillFailed);
         return refused.to_string();
@@ -36,10 +71,7 @@ where
 }
 
 #[track_caller]
-fn needs_message_pack<T>(task: T)
-where
-    T: Clone + Debug + PartialEq + Serialize + DeserializeOwned + Send + 'static,
-{
+fn needs_message_pack(task: Task) {
     let error = refusal(task.clone(), Encoding::Postcard);
     assert!(error.contains("Encoding::MessagePack"), "{error}");
     let file = File::new();
@@ -50,51 +82,22 @@ where
 
 #[test]
 fn the_error_names_a_cure_that_works() {
-    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-    enum Side {
-        #[serde(skip)]
-        _Unset,
-        Buy,
-        Sell,
-    }
-    /// Like a `Decimal`, it asks the format what comes next.
-    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-    #[serde(untagged)]
-    enum Amount {
-        Whole(u64),
-        Text(String),
-    }
-    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-    struct Peer {
-        address: IpAddr,
-    }
-    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-    struct Line {
-        #[serde(flatten)]
-        peer: Peer,
-    }
-
-    needs_message_pack(serde_json::json!({ "id": 7, "tags": ["a", null, 1.5] }));
-    needs_message_pack(Amount::Text("1.50".into()));
+    let json = serde_json::json!({ "id": 7, "tags": ["a", null, 1.5] });
+    needs_message_pack(Task::Json(json));
+    needs_message_pack(Task::Amount(Amount::Text("1.50".into())));
     // Postcard would read the first as the second, and the second not at all.
-    needs_message_pack(Side::Buy);
-    needs_message_pack(Side::Sell);
+    needs_message_pack(Task::Side(Side::Buy));
+    needs_message_pack(Task::Side(Side::Sell));
     let address = IpAddr::from([192, 0, 2, 1]);
-    needs_message_pack(Line {
+    needs_message_pack(Task::Line(Line {
         peer: Peer { address },
-    });
+    }));
 }
 
 #[test]
 fn no_encoding_is_advised_that_would_fail_too() {
-    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-    struct Secretive {
-        #[serde(skip_serializing)]
-        id: u32,
-    }
-
     for encoding in [Encoding::Postcard, Encoding::MessagePack] {
-        let error = refusal(Secretive { id: 7 }, encoding);
+        let error = refusal(Task::Secretive { id: 7 }, encoding);
         assert!(
             error.contains("its `Deserialize`") && !error.contains("MessagePack"),
             "{error}"

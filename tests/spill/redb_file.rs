@@ -165,7 +165,7 @@ fn confirming_stops_when_the_file_is_taken_away() {
             "overwritten",
         ),
     ];
-    for (damage, words) in cases {
+    let check = |(damage, words): (Damage, &str)| {
         let (file, other) = (File::new(), File::new());
         drop(other.open());
         let rig = Rig::paused(spill(file.open()).mode(Mode::Always));
@@ -184,7 +184,9 @@ fn confirming_stops_when_the_file_is_taken_away() {
         let error = rig.handle.store_error().unwrap();
         assert!(error.to_string().contains(words), "{error}");
         rig.assert_refuses(order(3), Reason::SpillFailed);
-    }
+    };
+    // Together, since each pool gives its store two seconds to recover.
+    std::thread::scope(|scope| _ = cases.map(|case| scope.spawn(move || check(case))));
 }
 
 #[cfg(unix)]

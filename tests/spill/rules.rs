@@ -319,7 +319,8 @@ fn max_wait_counts_from_the_submit_and_again_from_a_requeue() {
 
 #[test]
 fn a_buried_task_never_begins() {
-    for scene in each_place().filter(|scene| scene.place != Place::Staging) {
+    for place in PLACES.into_iter().filter(|&place| place != Place::Staging) {
+        let scene = Scene::holding(place, |builder| builder, Options::new);
         assert!(scene.store.bury("0").unwrap() && scene.store.bury("2").unwrap());
         wait_until("the hook has heard", || scene.dead.len() == 2);
         // The writer passes again before this commit is confirmed.

@@ -14,8 +14,8 @@ use crate::backend::{Backend, File};
 use crate::common::{Latch, Log, PATIENCE, assert_ledger, wait_until};
 use crate::flaky::{Call, Flaky};
 
-fn spill(file: &File) -> Spill<u8> {
-    Spill::new(file.open(), |task: &u8| *task)
+fn spill(file: &File) -> Spill<u32> {
+    Spill::new(file.open(), |task: &u32| *task)
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn each_way_is_durable() {
 
     store.wait_durable(PATIENCE).unwrap();
     let pending = store.list_pending(None, 99).unwrap();
-    let pending = pending.iter().map(|entry| entry.decode::<u8>().unwrap());
+    let pending = pending.iter().map(|entry| entry.decode::<u32>().unwrap());
     assert_eq!(Vec::from_iter(pending), Vec::from_iter(0..9));
     pool.resume();
     assert!(pool.flush(PATIENCE));
@@ -114,7 +114,7 @@ fn a_key_runs_once_and_a_failure_is_retried() {
     let builder = Pool::single("stored", 64).on_loss(move |task, why| on_loss.push((task, why)));
     let pool = builder.policy(spill(&file)).build_with(move |_| {
         let log = log.clone();
-        fallible(move |task: u8| {
+        fallible(move |task: u32| {
             log.push(task);
             if log.len() == 1 { Err("busy") } else { Ok(()) }
         })
@@ -158,7 +158,7 @@ fn a_burst_that_the_queue_would_hold_is_staged() {
         .policy(Spill::keyless(store))
         .build_with(|_| drop)
         .unwrap();
-    let taken = (0..20_000).filter(|_| pool.submit(7_u8).is_ok()).count();
+    let taken = (0..20_000).filter(|_| pool.submit(7_u32).is_ok()).count();
     disk.open();
     assert_eq!(taken, 20_000);
 }

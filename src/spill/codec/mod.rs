@@ -3,6 +3,8 @@
 mod header;
 mod schema;
 mod shape;
+#[cfg(test)]
+mod tests;
 mod traced;
 
 use std::cell::Cell;
