@@ -4,6 +4,9 @@
 //! too. So its time in the window is that of its end, or for a slow task a little after its start.
 
 use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use super::Engine;
@@ -13,7 +16,7 @@ use super::settings::Settings;
 use super::worker::NotStarted;
 use crate::sys::runtime::Runtime;
 use crate::sys::sync::{Mutex, MutexGuard};
-use crate::sys::time::nanos;
+use crate::sys::time::{NEVER, nanos};
 
 /// So many times are kept exactly. Past that, those within this share of the period are merged.
 const EXACT_TIMES: usize = 4096;
@@ -57,14 +60,14 @@ impl Window {
         self.limit.saturating_sub(self.noted + self.leased)
     }
 
+    fn first_expiry(&self) -> Option<u64> {
+        (self.begun.front()).map(|&(time, _)| time.saturating_add(self.per))
+    }
+
     fn reopens_at(&self) -> u64 {
-        let expiry = self
-            .begun
-            .front()
-            .map(|&(time, _)| time.saturating_add(self.per));
         // A worker may give its lease back at any time.
         let look_again = (self.leased > 0).then_some(self.now + 10 * BRIEF);
-        let soonest = expiry.into_iter().chain(look_again).min();
+        let soonest = self.first_expiry().into_iter().chain(look_again).min();
         soonest.filter(|_| self.budget() == 0).unwrap_or(self.now)
     }
 
@@ -146,6 +149,34 @@ impl Window {
 pub(super) struct Throttle {
     clock: Runtime,
     window: Mutex<Window>,
+    /// For submitters, which take no mutex: the budget when the window was last unlocked, and when
+    /// its oldest time leaves it.
+    last_budget: AtomicUsize,
+    grows_at: AtomicU64,
+}
+
+/// The locked window.
+struct Open<'a>(MutexGuard<'a, Window>, &'a Throttle);
+
+impl Deref for Open<'_> {
+    type Target = Window;
+
+    fn deref(&self) -> &Window {
+        &self.0
+    }
+}
+
+impl DerefMut for Open<'_> {
+    fn deref_mut(&mut self) -> &mut Window {
+        &mut self.0
+    }
+}
+
+impl Drop for Open<'_> {
+    fn drop(&mut self) {
+        self.1.last_budget.store(self.budget(), Relaxed);
+        (self.1.grows_at).store(self.first_expiry().unwrap_or(NEVER), Relaxed);
+    }
 }
 
 impl Throttle {
@@ -154,17 +185,16 @@ impl Throttle {
         let throttle = Self {
             clock: settings.runtime.clone(),
             window: Mutex::default(),
+            last_budget: 0.into(),
+            grows_at: NEVER.into(),
         };
         throttle.set_limit(tasks, per);
         Some(throttle)
     }
 
     /// The window, moved on to the present.
-    fn window(&self) -> MutexGuard<'_, Window> {
-        self.move_on(self.window.lock())
-    }
-
-    fn move_on<'a>(&self, mut window: MutexGuard<'a, Window>) -> MutexGuard<'a, Window> {
+    fn window(&self) -> Open<'_> {
+        let mut window = self.window.lock();
         window.now = window.now.max(self.clock.now());
         while let Some(&(time, tasks)) = window.begun.front()
             && window.now - time >= window.per
@@ -172,12 +202,19 @@ impl Throttle {
             window.begun.pop_front();
             window.noted -= tasks;
         }
-        window
+        Open(window, self)
+    }
+
+    /// The budget is at least this, unless a worker has just used some.
+    fn least_budget(&self) -> usize {
+        self.last_budget.load(Relaxed)
+            + usize::from(self.clock.has_come(self.grows_at.load(Relaxed)))
     }
 
     pub(super) fn set_limit(&self, tasks: u32, per: Duration) {
         let mut window = self.window();
-        (window.limit, window.per) = (tasks as usize, nanos(per));
+        window.limit = tasks as usize;
+        window.per = nanos(per);
         // A submit that runs its own task notes it here, and may not allocate.
         let most = window.limit.min(2 * EXACT_TIMES + 2);
         let more = most.saturating_sub(window.begun.len());
@@ -242,7 +279,7 @@ impl Throttle {
 /// How a pool with a rate limit grows. These are hints: a race costs one worker, or one task's room.
 impl<T> Engine<T> {
     /// Whether a task that went straight to a worker might wait there for budget, beyond the queue's
-    /// bounds. Without a queue it has nowhere else to wait. It never waits for the window's lock.
+    /// bounds. Without a queue it has nowhere else to wait.
     #[inline]
     pub(super) fn lacks_budget(&self) -> bool {
         self.throttle
@@ -252,8 +289,7 @@ impl<T> Engine<T> {
 
     #[inline(never)]
     fn covers_waiting(&self, throttle: &Throttle) -> bool {
-        let budget = (throttle.window.try_lock()).map(|window| throttle.move_on(window).budget());
-        budget.is_some_and(|budget| budget > self.ready_tasks())
+        throttle.least_budget() > self.ready_tasks()
     }
 
     fn ready_tasks(&self) -> usize {

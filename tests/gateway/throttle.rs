@@ -341,6 +341,7 @@ fn an_eager_pool_grows_as_its_budget_returns() {
     let builder = builder.rate_limit(1, 100 * MS);
     let pool = Timed::with(builder, Some(&driver), Recorder::on(&driver));
     pool.fill(0..5);
+    driver.advance(SECOND);
     assert_eq!(pool.end(), Vec::from_iter((0..5).zip((0..).step_by(100))));
 }
 
