@@ -2,31 +2,41 @@
 //!
 //! It follows the tasks downstream: out of the policy, the timers, the queues, and the workers.
 
-use std::time::Duration;
-
 use super::Engine;
 use super::ledger::Event;
 use super::queue::Queue;
 
+/// A flush whose tasks have all reached the workers, which have been asked to answer.
+pub(crate) struct Flushing {
+    deadline: u64,
+    request: u64,
+    returns: u64,
+}
+
 impl<T> Engine<T> {
-    pub(crate) fn flush(&self, timeout: Duration) -> bool {
+    /// The first half of a flush, or `None` if that fails.
+    pub(crate) fn begin_flush(&self, deadline: u64) -> Option<Flushing> {
         if self.is_own_worker() || self.lifecycle.ctl().load().is_orphaned() {
-            return false;
+            return None;
         }
-        let deadline = self.settings.runtime.after(timeout);
-        loop {
-            let before = self.workers.returns();
-            if !(self.await_policy(deadline)
-                && self.await_queues(deadline)
-                && self.await_workers(deadline))
-            {
-                return false;
-            }
-            // A task that has gone back upstream needs another round.
-            if self.workers.returns() == before {
+        let returns = self.workers.returns();
+        (self.await_policy(deadline) && self.await_queues(deadline)).then(|| Flushing {
+            deadline,
+            request: self.ask_workers(),
+            returns,
+        })
+    }
+
+    pub(crate) fn end_flush(&self, flushing: Flushing) -> bool {
+        let mut round = Some(flushing);
+        while let Some(flushing) = round.filter(|it| self.await_workers(it.request, it.deadline)) {
+            if self.workers.returns() == flushing.returns {
                 return true;
             }
+            // A task that has gone back upstream needs another round.
+            round = self.begin_flush(flushing.deadline);
         }
+        false
     }
 
     /// Waits until each task that the policy holds now has been replayed, or has ended.
@@ -101,13 +111,17 @@ impl<T> Engine<T> {
             && (feeds.iter()).all(|(mark, ring)| runtime.poll(deadline, || ring.head() >= *mark))
     }
 
-    /// Waits until each worker has been seen with nothing in hand.
-    fn await_workers(&self, deadline: u64) -> bool {
+    fn ask_workers(&self) -> u64 {
         let request = self.workers.request_flush();
         self.feeds.cut_streaks();
         if self.hooks.batch.is_some() {
             self.wake_all_workers();
         }
+        request
+    }
+
+    /// Waits until each worker has been seen with nothing in hand.
+    fn await_workers(&self, request: u64, deadline: u64) -> bool {
         self.workers.slots().all(|slot| {
             // Its worker is woken at each look, since it may have gone to sleep without seeing the
             // request.

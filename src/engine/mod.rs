@@ -6,7 +6,7 @@
 //! protocols. Nothing here imports a layer above it.
 
 pub(crate) mod admit;
-mod flush;
+pub(crate) mod flush;
 pub(crate) mod holder;
 pub(crate) mod hooks;
 pub(crate) mod ledger;

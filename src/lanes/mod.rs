@@ -133,9 +133,7 @@ impl<T, P> Lanes<T, P> {
     /// [`Remote::flush`] for every lane, within one `timeout`. On any lane's worker it returns `false`
     /// at once.
     pub fn flush(&self, timeout: Duration) -> bool {
-        // So that each lane sends its lingering batch now, and not once the earlier lanes have.
-        self.pools().for_each(|lane| _ = lane.flush(Duration::ZERO));
-        self.wait_for_each(timeout, Remote::flush)
+        !self.is_own_worker() && Remote::flush_all(self.pools(), timeout)
     }
 
     /// Refuses new tasks on every lane and lets the queued ones finish, without waiting for them.
@@ -163,7 +161,10 @@ impl<T, P> Lanes<T, P> {
     /// Waits until every lane has terminated, and says whether they have. On any lane's worker it
     /// returns `false` at once.
     pub fn await_termination(&self, timeout: Duration) -> bool {
-        self.wait_for_each(timeout, Remote::await_termination)
+        let now = || self.lanes[0].now();
+        let start = now();
+        let left = || timeout.saturating_sub(now() - start);
+        !self.is_own_worker() && self.pools().all(|pool| pool.await_termination(left()))
     }
 
     /// Completes when every lane has terminated. It does not borrow the lanes.
@@ -229,12 +230,9 @@ impl<T, P> Lanes<T, P> {
         self.submitters().map(Deref::deref)
     }
 
-    fn wait_for_each(&self, timeout: Duration, wait: fn(&Remote, Duration) -> bool) -> bool {
-        // A worker that waited for the other lanes first could be waiting for one that waits for it.
-        let now = || self.lanes[0].now();
-        let start = now();
-        !self.pools().any(Remote::is_own_worker)
-            && (self.pools()).all(|pool| wait(pool, timeout.saturating_sub(now() - start)))
+    /// Such a thread must not wait for the other lanes: one of them could be waiting for it.
+    fn is_own_worker(&self) -> bool {
+        self.pools().any(Remote::is_own_worker)
     }
 }
 

@@ -7,8 +7,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use smallvec::SmallVec;
+
 use super::calls::Calls;
 use crate::engine::Engine;
+use crate::engine::flush::Flushing;
 use crate::engine::holder::Removal;
 use crate::engine::lifecycle::{Lifecycle, WatchKey};
 use crate::engine::settings::Settings;
@@ -57,7 +60,8 @@ untyped! {
     fn drain_as_lost(&self, which: Removal) -> usize;
     fn open_level(&self, level: u8);
     fn set_rate_limit(&self, tasks: u32, per: Duration) -> Result<(), BuildError>;
-    fn flush(&self, timeout: Duration) -> bool;
+    fn begin_flush(&self, deadline: u64) -> Option<Flushing>;
+    fn end_flush(&self, flushing: Flushing) -> bool;
     fn shutdown(&self);
     fn await_state(&self, state: State, deadline: u64) -> bool;
     fn close(&self);
@@ -205,7 +209,19 @@ impl Remote {
     ///
     /// Returns `false` if `timeout` passes first, and at once on one of the pool's own workers.
     pub fn flush(&self, timeout: Duration) -> bool {
-        self.0.flush(timeout)
+        Self::flush_all(std::iter::once(self), timeout)
+    }
+
+    /// Flushes pools that share a clock. Each is asked for its last batch before any is waited for.
+    pub(crate) fn flush_all<'a>(pools: impl Iterator<Item = &'a Self>, timeout: Duration) -> bool {
+        let mut deadline = None;
+        let begun: SmallVec<[_; 1]> = pools
+            .map(|pool| {
+                let deadline = *deadline.get_or_insert_with(|| pool.runtime().after(timeout));
+                (pool, pool.0.begin_flush(deadline))
+            })
+            .collect();
+        (begun.into_iter()).all(|(pool, begun)| begun.is_some_and(|it| pool.0.end_flush(it)))
     }
 
     /// Refuses new tasks and lets the queued ones finish, without waiting for them.

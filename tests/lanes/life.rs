@@ -178,3 +178,26 @@ fn a_flush_ends_the_linger_of_every_lane_though_the_first_is_too_slow_for_it() {
     assert!(!lanes.flush(Duration::from_secs(10)));
     assert_eq!(lanes.stats().completed, 2);
 }
+
+#[test]
+fn a_flush_right_after_a_burst_has_the_lanes_write_at_once() {
+    let lanes = Lanes::builder("test", 2).capacity(4096);
+    let called = Log::new();
+    let log = called.clone();
+    let lanes = lanes.build_batched(Batch::new(8192).linger(Duration::MAX), move |_| {
+        let log = log.clone();
+        move |lanes: &[u32]| {
+            log.push(lanes[0]);
+            wait_until("both sinks have been called", || log.items().len() >= 2);
+            Ok(())
+        }
+    });
+    let lanes = lanes.unwrap();
+    lanes.pause();
+    for lane in [0, 1].repeat(4096) {
+        lanes.lane_at(lane as usize).submit(lane).unwrap();
+    }
+    lanes.resume();
+    assert!(lanes.flush(PATIENCE));
+    assert_eq!((called.items().len(), lanes.stats().completed), (2, 8192));
+}
