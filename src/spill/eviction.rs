@@ -10,6 +10,7 @@ use super::codec::Schema;
 use super::flight::News;
 use super::inbox::Claimed;
 use super::outflow::Outflow;
+use super::store::AHEAD;
 use super::{Error, Handle, Usage, backlog};
 use crate::Loss;
 use crate::policy::Link;
@@ -47,13 +48,13 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Eviction<T> {
         link: &Link<T>,
     ) -> Result<bool, Error> {
         let mut waiting = self.handle.shared.inbox.lock();
-        let queued = || link.lowest_queued().filter(|_| self.owns_queue);
+        let queued = || self.owns_queue.then(|| link.lowest_queued())?;
         let (mut seized, mut found) = (VecDeque::<Claimed>::new(), false);
         let has_lowest = queued() == Some(0) || waiting.lowest_priority() == Some(0);
         if !has_lowest {
             let average = backlog::stored(usage) / (usage.pending + usage.dead).max(1);
             let count = excess.div_ceil(average.max(1)).min(PAGE);
-            seized = outflow.seize(0, count as usize)?.into();
+            seized = self.seize_lowest(count as usize, outflow)?.into();
         }
         // Past this priority, the store may have a lower one than the others do.
         let most = match seized.front() {
@@ -90,6 +91,21 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Eviction<T> {
             outflow.end(&spared, News::Released);
         }
         Ok(found)
+    }
+
+    /// The oldest records of the lowest level. A store takes those that are filed [`AHEAD`] for the
+    /// most important, though they are only the oldest of their level.
+    fn seize_lowest(&self, count: usize, outflow: &mut Outflow) -> Result<Vec<Claimed>, Error> {
+        if self.owns_queue {
+            return outflow.seize(0, count);
+        }
+        let mut pages = [outflow.seize(AHEAD, count)?, outflow.seize(0, count)?];
+        pages.sort_by_key(|page| page.first().map_or(u8::MAX, |first| first.rank.priority.0));
+        let [lowest, spared] = pages;
+        for record in spared {
+            outflow.end(&record, News::Released);
+        }
+        Ok(lowest)
     }
 
     /// The loss is reported before the record is deleted, so that a crash between cannot hide it.

@@ -29,7 +29,7 @@ pub(super) struct Staged<T> {
 
 /// Where a task that a sink failed on goes, if not to the back.
 pub(super) enum Returned {
-    /// Before the backlog of its level, which is younger.
+    /// Before the backlog, which is younger.
     Ahead,
     /// To the dead letters, with this error.
     Dead(String),

@@ -6,7 +6,13 @@ use ringpool::{Admission, Batch, Failure, Options, Pool};
 use crate::backend::{Backend, File};
 use crate::common::{Log, PATIENCE, wait_until};
 
-on_both_stores!(tasks_from_memory_stay_ahead_of_the_backlog);
+on_both_stores!(
+    tasks_from_memory_stay_ahead_of_the_backlog,
+    drop_oldest_takes_them_first
+);
+
+/// What a task under 128 counts towards the quota.
+const COST: u64 = 1 + 64;
 
 fn start(backend: &impl Backend, written: Option<Log<u32>>) -> (Pool<u32, Spill<u32>>, Handle) {
     let spill = Spill::keyless(backend.open()).mode(Mode::Ordered);
@@ -43,6 +49,24 @@ fn tasks_from_memory_stay_ahead_of_the_backlog(backend: &impl Backend) {
     pool.resume();
     assert!(pool.flush(PATIENCE));
     assert_eq!(written.items(), Vec::from_iter(0..20));
+}
+
+fn drop_oldest_takes_them_first(backend: &impl Backend) {
+    shut_down_in_an_outage(backend, |_| 0);
+    let spill = Spill::keyless(backend.open()).mode(Mode::Ordered);
+    let (store, lost) = (spill.handle(), Log::new());
+    let spill = spill.quota(30 * COST).drop_oldest(true).in_flight(1);
+    let log = lost.clone();
+    let builder = Pool::single("ordered", 1).start_paused(true).policy(spill);
+    let builder = builder.on_loss(move |task: u32, _| log.push(task));
+    let pool = builder.build_with(|_| drop).unwrap();
+    wait_until("the first is queued", || pool.stats().queued == 1);
+    for task in 20..60 {
+        pool.submit(task).unwrap();
+        store.wait_durable(PATIENCE).unwrap();
+    }
+    wait_until("the quota is reached", || lost.items().len() >= 10);
+    assert_eq!(lost.items()[..10], Vec::from_iter(1..11));
 }
 
 #[test]
