@@ -31,8 +31,8 @@ use crate::{BuildError, Reason, Remote};
 /// A spill in `Mode::Always` takes the queue's place: the pool is full when the spill is, and an
 /// open breaker keeps tasks out of it.
 ///
-/// Only a submit that asks the policy can open it. The others, such as `try_submit`, count towards
-/// the share.
+/// Only a submit that asks the policy, or finds such a spill full, can open it. The others, such as
+/// `try_submit`, count towards the share.
 ///
 /// While it is closed, an accepted submit pays for one atomic load.
 ///

@@ -48,8 +48,8 @@ pub(super) struct Sender<T> {
     /// Whether a `retry` splits the batch, and how many calls have succeeded.
     is_isolating: bool,
     successes: u64,
-    /// [`SET_ASIDE`], and one more for each `isolate_after` that no call has succeeded. Any fixed
-    /// number could fill with bad tasks, and no later one would be tried.
+    /// [`SET_ASIDE`], and one more for each `isolate_after` that no call has succeeded, up to the
+    /// capacity. A small number could fill with bad tasks, and no later one would be tried.
     set_aside: usize,
 }
 

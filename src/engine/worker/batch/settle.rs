@@ -104,7 +104,8 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         if let Some(span) = rules.isolate_after.filter(|_| may_isolate) {
             let spans = sender.outage.spans(span, clock);
             sender.is_isolating |= spans > 0;
-            sender.set_aside = SET_ASIDE.saturating_add(spans);
+            let most = engine.settings.capacity.unwrap_or(usize::MAX);
+            sender.set_aside = SET_ASIDE.saturating_add(spans.min(most));
         }
         let isolates = may_isolate && sender.is_isolating;
         let may_retry = sender.outage.may_retry(rules, clock) && ctl.state() < State::Stop;
