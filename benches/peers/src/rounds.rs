@@ -7,9 +7,10 @@ use std::{process, thread};
 use anyhow::{Context, Result};
 
 use crate::contenders::Contender;
-use crate::interference;
 use crate::options::Options;
-use crate::report::Report;
+use crate::report::{Report, Unit};
+use crate::stats::Spread;
+use crate::{interference, machine};
 
 /// One contender's result in each round.
 pub struct Series<O> {
@@ -35,12 +36,16 @@ pub fn run<O>(
         repeated: 0,
         spoilt: 0,
     };
+    let mut distances = vec![machine::distance()];
     for round in 0..rounds {
         for turn in 0..count {
             let (contender, results) = &mut all[(round + turn) % count];
             results.push(patience.trial(contender, span)?);
         }
+        distances.push(machine::distance());
     }
+    let distance = Unit::Nanoseconds.spread(Spread::of(distances));
+    report.text(&format!("Between the CPUs and back: {distance}."));
     let Patience {
         repeated, spoilt, ..
     } = patience;

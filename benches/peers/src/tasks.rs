@@ -5,7 +5,7 @@
 //! line, and only the round trip reads one while producers are being timed.
 
 use std::cell::Cell;
-use std::hint::spin_loop;
+use std::hint::{black_box, spin_loop};
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -199,7 +199,10 @@ impl<const N: usize> Task for Stamp<N> {
 
     #[inline]
     fn run(self) {
-        let age = clock::now().saturating_sub(self.0.0[0]);
+        // The words come first. A queue that lends its slot would else stop the clock before any
+        // of the task had arrived.
+        let sent = black_box(self.0.0.into_iter().fold(0, |all, word| all | word));
+        let age = clock::now().saturating_sub(sent);
         SAMPLES[Tally::mine().count.load(Relaxed) as usize].store(age, Relaxed);
         self.0.run();
     }
