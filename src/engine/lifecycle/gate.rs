@@ -56,16 +56,10 @@ impl<C> Gate<C> {
     #[inline]
     fn try_enter(&self, index: usize) -> Option<Permit<'_, C>> {
         let stripe = &*self.0[index];
-        let free = stripe.turn.load(Relaxed) & !1;
         // SeqCst: pairs with the first load in `wait_clear`. It also acquires the counts from the
         // last holder's exit.
-        let entered = stripe
-            .turn
-            .compare_exchange(free, free + 1, SeqCst, Relaxed);
-        entered.is_ok().then(|| Permit {
-            stripe,
-            exit: free + 2,
-        })
+        let was_free = stripe.turn.fetch_or(1, SeqCst) & 1 == 0;
+        was_free.then(|| Permit { stripe })
     }
 
     #[cold]
@@ -85,7 +79,7 @@ impl<C> Gate<C> {
     /// Waits until each thread that was inside at the call has left. Later ones do not delay it.
     pub(crate) fn wait_clear(&self) {
         for stripe in &self.0 {
-            // SeqCst: pairs with the exchange in `try_enter`. Either load may acquire the exit.
+            // SeqCst: pairs with the entry in `try_enter`. Either load may acquire the exit.
             let seen = stripe.turn.load(SeqCst);
             let backoff = Backoff::new();
             while seen % 2 == 1 && stripe.turn.load(Acquire) == seen {
@@ -102,7 +96,6 @@ impl<C> Gate<C> {
 /// Proof of being inside the gate, and with it the sole right to write the stripe's counts.
 pub(crate) struct Permit<'a, C> {
     stripe: &'a Stripe<C>,
-    exit: u64,
 }
 
 impl<C> Deref for Permit<'_, C> {
@@ -117,7 +110,8 @@ impl<C> Deref for Permit<'_, C> {
 impl<C> Drop for Permit<'_, C> {
     #[inline]
     fn drop(&mut self) {
-        // Release: pairs with the loads in `wait_clear` and the next exchange in `try_enter`.
-        self.stripe.turn.store(self.exit, Release);
+        let turn = &self.stripe.turn;
+        // Release: pairs with the loads in `wait_clear` and the next entry in `try_enter`.
+        turn.store(turn.load(Relaxed) + 1, Release);
     }
 }
