@@ -54,6 +54,7 @@ enum Field {
 }
 
 enum Slots<T> {
+    Bare(Fifo<T>),
     Word(Fifo<(T, u64)>, Field),
     Extra(Fifo<(T, Option<Box<Extra>>)>),
     Whole(Fifo<Entry<T>>),
@@ -65,6 +66,18 @@ macro_rules! either {
         match $fifo {
             Fifo::Bounded(ring) => ring.$method(),
             Fifo::Unbounded(list) => list.$method(),
+        }
+    };
+}
+
+/// Evaluates `$body` for the [`Fifo`], whatever its slots hold.
+macro_rules! any_fifo {
+    ($slots:expr, $fifo:ident => $body:expr) => {
+        match $slots {
+            Slots::Bare($fifo) => $body,
+            Slots::Word($fifo, _) => $body,
+            Slots::Extra($fifo) => $body,
+            Slots::Whole($fifo) => $body,
         }
     };
 }
@@ -94,7 +107,8 @@ impl<T> Level<T> {
             settings.max_bytes.is_some(),
             settings.receipts || settings.spans || settings.delays,
         ) {
-            (_, false, false, false) => word(Field::Stamp)?,
+            (false, false, false, false) => Slots::Bare(Fifo::new(settings, priority)?),
+            (true, false, false, false) => word(Field::Stamp)?,
             (false, true, false, false) => word(Field::Deadline)?,
             (false, false, true, false) => word(Field::Bytes)?,
             (false, false, false, true) => Slots::Extra(Fifo::new(settings, priority)?),
@@ -111,6 +125,7 @@ impl<T> Level<T> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn push(&self, task: T, meta: &mut Meta) {
         match &self.slots {
+            Slots::Bare(fifo) => fifo.push(task),
             Slots::Word(fifo, Field::Stamp) => fifo.push((task, meta.stamp())),
             Slots::Word(fifo, Field::Deadline) => fifo.push((task, meta.deadline)),
             Slots::Word(fifo, Field::Bytes) => fifo.push((task, meta.bytes)),
@@ -126,6 +141,7 @@ impl<T> Level<T> {
     fn pop_ring(&self) -> Option<Entry<T>> {
         let mut meta = Meta::NONE;
         let task = match &self.slots {
+            Slots::Bare(fifo) => either!(fifo, pop)?,
             Slots::Word(fifo, field) => {
                 let (task, word) = either!(fifo, pop)?;
                 match field {
@@ -229,20 +245,12 @@ impl<T> Level<T> {
     /// It reads the ring first: a task moves from there to `front`, never back.
     #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
-        let ring_is_empty = match &self.slots {
-            Slots::Word(fifo, _) => either!(fifo, is_empty),
-            Slots::Extra(fifo) => either!(fifo, is_empty),
-            Slots::Whole(fifo) => either!(fifo, is_empty),
-        };
+        let ring_is_empty = any_fifo!(&self.slots, fifo => either!(fifo, is_empty));
         ring_is_empty && self.front.len() == 0
     }
 
     pub(super) fn is_full(&self) -> bool {
-        match &self.slots {
-            Slots::Word(fifo, _) => fifo.is_full(),
-            Slots::Extra(fifo) => fifo.is_full(),
-            Slots::Whole(fifo) => fifo.is_full(),
-        }
+        any_fifo!(&self.slots, fifo => fifo.is_full())
     }
 
     pub(super) fn len(&self) -> usize {
@@ -250,10 +258,6 @@ impl<T> Level<T> {
     }
 
     fn ring_len(&self) -> usize {
-        match &self.slots {
-            Slots::Word(fifo, _) => either!(fifo, len),
-            Slots::Extra(fifo) => either!(fifo, len),
-            Slots::Whole(fifo) => either!(fifo, len),
-        }
+        any_fifo!(&self.slots, fifo => either!(fifo, len))
     }
 }

@@ -322,7 +322,8 @@ impl<T> Queue<T> for Priority<T> {
     #[inline(always)]
     fn pop(&self) -> Option<Entry<T>> {
         let busy = self.busy_level.load(Relaxed);
-        for (index, level) in self.levels.iter().enumerate().rev() {
+        for index in (0..self.levels.len()).rev() {
+            let level = &self.levels[index];
             // A pop from an empty ring costs a fence, and `is_empty` on a busy one costs a cache
             // miss on its tail. So only the busy level is popped without that test.
             if (index == busy || !level.is_empty())
