@@ -282,7 +282,7 @@ impl<T> Engine<T> {
             return Err(Entry { task, meta });
         }
         // It must not replace a newer task of its key.
-        meta.key = Meta::NO_KEY;
+        meta.set_key(Meta::NO_KEY);
         if let Err(task) = self.queue.push(task, &mut meta, Aside::NONE) {
             return Err(Entry { task, meta });
         }

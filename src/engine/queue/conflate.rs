@@ -90,7 +90,7 @@ impl<S> Conflating<S> {
     where
         S: Slot<T>,
     {
-        let key = meta.key;
+        let key = meta.key();
         let Some(cell) = self.cells.get(key as usize) else {
             return self.back.with(
                 #[inline(always)]

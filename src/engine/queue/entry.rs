@@ -5,8 +5,9 @@ use std::sync::Arc;
 use crate::sys::time::NEVER;
 use crate::task::Receipt;
 
-const DELAYED: u32 = 1 << 8;
-const SAMPLED: u32 = 1 << 9;
+const DELAYED: u64 = 1 << 8;
+const SAMPLED: u64 = 1 << 9;
+const KEY_SHIFT: u32 = 32;
 
 /// A task on its way to a worker.
 pub(crate) struct Entry<T> {
@@ -30,10 +31,9 @@ pub(crate) struct Meta {
     pub(crate) ready: u64,
     pub(crate) deadline: u64,
     pub(crate) bytes: u64,
-    pub(crate) key: u32,
-    /// The priority and the two flags. As separate bytes they would be copied with a wider load than
-    /// stored them, which stalls the CPU.
-    bits: u32,
+    /// The priority, the two flags and the key. As separate fields they would be copied with a wider
+    /// load than stored them, which stalls the CPU.
+    bits: u64,
     pub(crate) extra: Option<Box<Extra>>,
 }
 
@@ -56,8 +56,7 @@ impl Meta {
         ready: NEVER,
         deadline: NEVER,
         bytes: 0,
-        key: Self::NO_KEY,
-        bits: 0,
+        bits: (Self::NO_KEY as u64) << KEY_SHIFT,
         extra: None,
     };
 
@@ -89,7 +88,17 @@ impl Meta {
 
     #[inline]
     pub(crate) fn set_priority(&mut self, priority: u8) {
-        self.bits = self.bits & !0xff | u32::from(priority);
+        self.bits = self.bits & !0xff | u64::from(priority);
+    }
+
+    #[inline]
+    pub(crate) fn key(&self) -> u32 {
+        (self.bits >> KEY_SHIFT) as u32
+    }
+
+    #[inline]
+    pub(crate) fn set_key(&mut self, key: u32) {
+        self.bits = u64::from(self.bits as u32) | u64::from(key) << KEY_SHIFT;
     }
 
     /// Whether it belongs with the timers, and not yet in a ring.
@@ -100,7 +109,7 @@ impl Meta {
 
     #[inline]
     pub(crate) fn set_delayed(&mut self, delayed: bool) {
-        self.bits = self.bits & !DELAYED | (u32::from(delayed) * DELAYED);
+        self.bits = self.bits & !DELAYED | (u64::from(delayed) * DELAYED);
     }
 
     /// Whether its latency is recorded.
@@ -111,7 +120,7 @@ impl Meta {
 
     #[inline]
     pub(crate) fn set_sampled(&mut self, sampled: bool) {
-        self.bits = self.bits & !SAMPLED | (u32::from(sampled) * SAMPLED);
+        self.bits = self.bits & !SAMPLED | (u64::from(sampled) * SAMPLED);
     }
 
     /// Whether a worker has more to do than call the handler.
@@ -165,7 +174,7 @@ impl Meta {
     pub(crate) fn from_stamp(stamp: u64) -> Self {
         Self {
             ready: (stamp >> 1).wrapping_sub(1),
-            bits: (stamp & 1) as u32 * SAMPLED,
+            bits: Self::NONE.bits | ((stamp & 1) * SAMPLED),
             ..Self::NONE
         }
     }
