@@ -211,6 +211,14 @@ impl Runtime {
         left > 0
     }
 
+    /// For a thread that expects to be woken soon. If the thread that will do so needs this CPU, it
+    /// then has no system call to make.
+    pub(crate) fn yield_before_parking(&self) {
+        if !self.is_driven() {
+            offer_cpu();
+        }
+    }
+
     /// Waits until `done` holds, and says whether it does. It spins and then naps, so that whoever
     /// makes it true has nobody to wake.
     pub(crate) fn poll(&self, deadline: u64, mut done: impl FnMut() -> bool) -> bool {

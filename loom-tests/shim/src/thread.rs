@@ -80,6 +80,9 @@ pub fn spin_loop() {}
 /// Does nothing: a delay is only one more schedule.
 pub fn spin_for(_: Duration) {}
 
+/// Does nothing, likewise.
+pub fn offer_cpu() {}
+
 #[derive(Debug, Default)]
 pub struct Backoff(());
 

@@ -213,6 +213,7 @@ impl<T> Engine<T> {
                     Offered::Done(outcome) => return outcome,
                     Offered::Waiting(entry) => entry,
                 };
+                runtime.yield_before_parking();
                 if self.would_deadlock() || !runtime.park(&parker, deadline) {
                     return Err(Rejected::new(entry.task, Reason::Saturated));
                 }

@@ -46,9 +46,9 @@ pub(crate) fn spin_for(span: Duration) {
     }
 }
 
-#[inline]
-pub(crate) fn now() -> Instant {
-    Instant::now()
+/// A yield that no progress depends on.
+pub(crate) fn offer_cpu() {
+    thread::yield_now();
 }
 
 /// A mutex without poisoning: no critical section here leaves its data half-changed.
