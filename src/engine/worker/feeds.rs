@@ -8,6 +8,7 @@ use super::{Consumer, Handler, Interrupt, Pending, Worker};
 use crate::engine::admit::feed::stamped_positions;
 use crate::engine::ledger::counters::Work;
 use crate::engine::ledger::{Fate, Sampler};
+use crate::engine::lifecycle::ctl::Snapshot;
 use crate::engine::queue::feed::{FeedRing, Streak};
 use crate::engine::queue::{Entry, Queue};
 use crate::sys::sync::barrier;
@@ -25,9 +26,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         let (queue, top) = (&engine.queue, engine.settings.levels - 1);
         // A busy feed can keep the worker from ever being idle.
         engine.wake_overdue_waiters();
-        if engine.lifecycle.ctl().load().workers() == 1 {
-            self.feeds.unfence();
-        }
+        self.unfence_feeds(engine.lifecycle.ctl().load());
         let (mut ran, mut idle_turns) = (0, 0);
         while ran < planned && idle_turns <= self.feeds.rings().len() {
             let most = TURN.min(planned - ran);
@@ -52,6 +51,14 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         }
         self.feeds.tidy(false);
         Ok(ran)
+    }
+
+    /// Spares the producers their fence while no other worker could be asleep.
+    #[inline(always)]
+    pub(super) fn unfence_feeds(&self, ctl: Snapshot) {
+        if ctl.workers() == 1 {
+            self.feeds.unfence();
+        }
     }
 
     /// The turn of a feed or of the shared queue, for as long as no other has a more important task.

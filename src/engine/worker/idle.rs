@@ -123,6 +123,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         let ctl = engine.lifecycle.ctl().load();
         self.refresh_feeds();
         self.feeds.tidy(false);
+        self.unfence_feeds(ctl);
         let is_kept_awake = !ctl.interrupts() && self.runner.idle();
         if is_kept_awake {
             self.idle_since = None;

@@ -155,6 +155,13 @@ impl<T> FeedRing<T> {
         tail.saturating_sub(self.head()) as usize
     }
 
+    /// For the consumer. Unlike `len`, it seldom takes the tail's cache line from the producer.
+    #[inline]
+    fn has_task(&self) -> bool {
+        let head = self.head();
+        head < self.tail_beyond(head + 1)
+    }
+
     /// A tail that the consumer has read: the last one, if that is at least `wanted`. Reading a
     /// new one costs the producer a cache miss.
     #[inline]
@@ -181,7 +188,7 @@ impl<T> FeedRing<T> {
     /// The caller must be the only consumer.
     pub(crate) unsafe fn pop(&self, is_stamped: impl FnOnce(u64) -> bool) -> Option<Entry<T>> {
         let position = self.head();
-        (position < self.tail()).then(|| {
+        (position < self.tail_beyond(position + 1)).then(|| {
             let mut meta = Meta::NONE;
             meta.set_priority(self.priority);
             if is_stamped(position) {

@@ -89,7 +89,7 @@ impl<T> Turns<T> {
 
     /// The highest priority among the rings that have a task, and the index of one such.
     pub(crate) fn top(&self) -> Option<(usize, usize)> {
-        let ready = self.rings().enumerate().filter(|(_, ring)| ring.len() > 0);
+        let ready = self.rings().enumerate().filter(|(_, ring)| ring.has_task());
         ready
             .map(|(index, ring)| (ring.priority.into(), index))
             .max()
