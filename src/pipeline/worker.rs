@@ -197,7 +197,7 @@ impl Worker<'_> {
     /// would learn to expect no event at each stage's turn, and guess wrong once for each.
     #[inline(never)]
     fn poll(&mut self) -> Round {
-        for _ in 0..=self.idling.polls {
+        for left in (0..self.idling.polls + 1).rev() {
             // The event's lines then travel together with the news of it, and not after it.
             self.runners[0].prefetch();
             self.look();
@@ -206,7 +206,10 @@ impl Worker<'_> {
                 return self.take_turns(0);
             }
             (self.streak.events, self.streak.began) = (0, None);
-            spin_loop();
+            // As a pool's worker does, a thread that has a CPU to itself seldom pauses.
+            if self.idling.may_sleep() || left == 0 {
+                spin_loop();
+            }
         }
         Round::default()
     }

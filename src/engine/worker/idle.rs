@@ -68,7 +68,9 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
     fn look(&mut self, polls: u32) -> Option<Found> {
         let engine = self.engine;
         let is_due = engine.settings.runtime.has_come(engine.queue.next_due());
-        for _ in 0..polls {
+        // A pause takes tens of nanoseconds, and a task that comes meanwhile waits it out.
+        let pauses = !matches!(engine.settings.wait, Wait::Spin);
+        for left in (0..polls).rev() {
             if self.slot.mailbox().is_full() {
                 return Some(Found::Mailbox);
             }
@@ -78,7 +80,9 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
             if (fed.is_some() || is_elsewhere()) && self.mailbox.close() {
                 return Some(fed.map_or(Found::Elsewhere, Found::Feed));
             }
-            spin_loop();
+            if pauses || left == 0 {
+                spin_loop();
+            }
         }
         None
     }
