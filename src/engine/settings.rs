@@ -171,7 +171,7 @@ impl Settings {
             sampler: one_in.map(Sampler),
             stamps_all,
             takes_deadlines: self.deadlines || limits_waiting,
-            inspects_tasks: stamps_all || self.max_bytes.is_some() || self.spans || self.feeds_only,
+            inspects_tasks: self.max_bytes.is_some() || self.spans || self.feeds_only,
             seeks_idle_worker: self.capacity == Some(0) || self.eager_growth,
         };
         self
@@ -207,7 +207,7 @@ impl Settings {
         self.derived.stamps_all
     }
 
-    /// Whether even a task without options must be stamped, weighed or given a span.
+    /// Whether even a task without options must be weighed, given a span or refused.
     #[inline]
     pub(crate) fn inspects_tasks(&self) -> bool {
         self.derived.inspects_tasks

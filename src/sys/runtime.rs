@@ -13,7 +13,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use super::sync::{Backoff, now, thread};
+use super::sync::{Backoff, epoch, now, offer_cpu, rough_nanos, thread};
 use super::thread_name;
 use super::time::{CENTURY, NEVER, nanos};
 use super::wake::{Parker, Wake, WakeCount};
@@ -119,7 +119,7 @@ pub(crate) struct Runtime {
 impl Runtime {
     pub(crate) fn system() -> Self {
         Self {
-            epoch: now(),
+            epoch: epoch(),
             driver: None,
         }
     }
@@ -148,6 +148,21 @@ impl Runtime {
     #[inline]
     pub(crate) fn now(&self) -> u64 {
         self.virtual_now().unwrap_or_else(|| self.time_of(now()))
+    }
+
+    /// A cheaper [`Runtime::now`], for a task's age. It may be a little early or late, so nothing
+    /// that is promised for an `Instant` can rest on it.
+    #[inline(always)]
+    pub(crate) fn rough_now(&self) -> u64 {
+        match self.driver {
+            None => rough_nanos(),
+            Some(_) => self.driver_now(),
+        }
+    }
+
+    #[inline(never)]
+    fn driver_now(&self) -> u64 {
+        self.now()
     }
 
     #[inline(always)]

@@ -5,6 +5,9 @@ use std::time::Duration;
 /// A time that never comes.
 pub(crate) const NEVER: u64 = u64::MAX;
 
+/// The most by which [`Runtime::rough_now`](super::runtime::Runtime::rough_now) can be off.
+pub(crate) const ROUGHNESS: u64 = 200_000;
+
 /// Longer spans are cut to this, so that adding one to an `Instant` cannot overflow.
 pub(crate) const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 

@@ -20,8 +20,8 @@ pub use self::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 pub use self::lock::{Mutex, OnceLock};
 pub use self::queue::{ArrayQueue, SegQueue};
 pub use self::signal::Signal;
-pub use self::thread::{Backoff, spin_for, spin_loop};
-pub use self::time::now;
+pub use self::thread::{Backoff, offer_cpu, spin_for, spin_loop};
+pub use self::time::{epoch, now, rough_nanos};
 
 /// The fewest that let two submitters be inside a gate at once.
 pub const STRIPES: usize = 2;

@@ -50,6 +50,14 @@ pub fn now() -> Instant {
     *ORIGIN + elapsed
 }
 
+pub fn epoch() -> Instant {
+    *ORIGIN
+}
+
+pub fn rough_nanos() -> u64 {
+    (now() - epoch()).as_nanos() as u64
+}
+
 /// What a timeout counts from. Otherwise a jump just before a park would put its end out of reach.
 pub(crate) fn last_reading() -> Duration {
     LAST_READING.with(Cell::get)

@@ -28,7 +28,7 @@ impl<T> Engine<T> {
     #[inline(always)]
     fn push_many<Q: Queue<T>>(&self, queue: &Q, tasks: &mut VecDeque<T>, most: usize) -> usize {
         let stamps = !Q::BARE && self.settings.stamps_all();
-        let now = stamps.then(|| self.settings.runtime.now());
+        let now = stamps.then(|| self.settings.runtime.rough_now());
         let permit = self.lifecycle.gate().enter();
         let ctl = self.lifecycle.ctl().load();
         if !ctl.is_ready() {

@@ -206,7 +206,7 @@ impl<T> FeedSender<T> {
             // If this send fails, the next must stamp these positions again.
             clear_until = clear_until.min(position);
             while position < end {
-                let now = *now.get_or_insert_with(|| self.engine.settings.runtime.now());
+                let now = *now.get_or_insert_with(|| self.engine.settings.runtime.rough_now());
                 self.producer.stamp(position, now);
                 position = stamps.next(position + 1);
             }

@@ -84,10 +84,13 @@ impl<T> Engine<T> {
         }
         let mut meta = blank();
         if Q::KEYED {
-            meta.key = match self.key_of(&task) {
-                Ok(key) => key,
+            match self.key_of(&task) {
+                Ok(key) => meta.set_key(key),
                 Err(reason) => return Err(self.refuse(task, reason)),
-            };
+            }
+        }
+        if !Q::BARE && self.settings.stamps_all() {
+            meta.ready = self.settings.runtime.rough_now();
         }
         self.admit(queue, task, &mut meta, Attempt::First)
     }
@@ -132,10 +135,12 @@ impl<T> Engine<T> {
         let mut meta = Meta::NONE;
         meta.set_priority(options.priority);
         meta.bytes = self.weight_of(task)?;
-        meta.key = self.key_of(task)?;
+        meta.set_key(self.key_of(task)?);
         meta.deadline = self.deadline_of(options);
-        if settings.stamps_all() || options.at.is_some() {
+        if options.at.is_some() || settings.stamps_all() && options.submitted.is_some() {
             self.stamp(&mut meta, options);
+        } else if settings.stamps_all() {
+            meta.ready = settings.runtime.rough_now();
         }
         #[cfg(feature = "tracing")]
         if settings.spans {
@@ -152,7 +157,6 @@ impl<T> Engine<T> {
     }
 
     /// Notes when the task could first begin, and returns the time.
-    #[inline(always)]
     fn stamp(&self, meta: &mut Meta, options: &Options) -> u64 {
         let runtime = &self.settings.runtime;
         let now = runtime.now();
@@ -329,7 +333,7 @@ impl<T> Engine<T> {
         if let Some(sampler) = self.settings.sampler() {
             meta.set_sampled(permit.samples_next(sampler));
             if meta.is_sampled() && meta.ready == NEVER {
-                meta.ready = self.settings.runtime.now();
+                meta.ready = self.settings.runtime.rough_now();
             }
         }
     }

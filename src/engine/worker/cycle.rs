@@ -10,7 +10,7 @@ use crate::engine::lifecycle::ctl::Snapshot;
 use crate::engine::queue::{Entry, Meta, Queue};
 use crate::sys::runtime::Step;
 use crate::sys::sync::spin_for;
-use crate::sys::time::{NEVER, nanos};
+use crate::sys::time::{NEVER, ROUGHNESS, nanos};
 use crate::task::{Ending, Job, Loss};
 
 /// A task that has ended, and is not counted yet.
@@ -70,7 +70,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
             return Ok(Step::Again);
         }
         self.idle_since = None;
-        let began = (planned > 1).then(|| runtime.now());
+        let began = (planned > 1).then(|| runtime.rough_now());
         let ran = match engine.throttle.as_ref().filter(|_| !H::BATCHES) {
             None => self.run_sources(planned),
             Some(throttle) => {
@@ -100,7 +100,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         let settings = &self.engine.settings;
         let smallest = self.feeds.rings().map(|ring| ring.capacity()).min();
         let pacing = settings.pacing(smallest.or(settings.capacity));
-        let (arrived, times) = (self.ready_len(), (began, settings.runtime.now()));
+        let (arrived, times) = (self.ready_len(), (began, settings.runtime.rough_now()));
         spin_for(self.stream.after_run(pacing, ran as u64, times, arrived));
     }
 
@@ -200,10 +200,14 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         } else if meta.ready & meta.deadline == NEVER {
             return Ok(NEVER);
         }
-        let now = match std::mem::replace(&mut self.last_ended, NEVER) {
+        let runtime = &self.engine.settings.runtime;
+        let mut now = match std::mem::replace(&mut self.last_ended, NEVER) {
             last_ended if last_ended != NEVER && last_ended >= meta.ready => last_ended,
-            _ => self.engine.settings.runtime.now(),
+            _ => runtime.rough_now(),
         };
+        if now.abs_diff(meta.deadline) < ROUGHNESS {
+            now = runtime.now();
+        }
         if let Some(loss) = self.engine.staleness.judge(meta, now) {
             return Err(Ending::Lost(loss));
         }
@@ -243,7 +247,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
     /// Returns the time.
     #[inline(never)]
     fn record_run(&self, began: u64) -> u64 {
-        let now = self.engine.settings.runtime.now();
+        let now = self.engine.settings.runtime.rough_now();
         if let Some(latency) = self.slot.latency() {
             latency.record_run(now.saturating_sub(began));
         }

@@ -3,9 +3,11 @@
 #[cfg(not(ringpool_loom))]
 pub(crate) mod barrier;
 #[cfg(not(ringpool_loom))]
+mod clock;
+#[cfg(not(ringpool_loom))]
 mod real;
 #[cfg(not(ringpool_loom))]
-pub(crate) use real::*;
+pub(crate) use {clock::*, real::*};
 
 // `loom-tests/` sets the flag, and has the crate.
 #[cfg(ringpool_loom)]

@@ -39,7 +39,7 @@ pub(crate) fn cancellations() -> &'static AtomicU64 {
 /// Lets `span` pass without touching shared memory or entering the kernel.
 pub(crate) fn spin_for(span: Duration) {
     if !span.is_zero() {
-        let start = now();
+        let start = Instant::now();
         while start.elapsed() < span {
             spin_loop();
         }
