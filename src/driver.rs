@@ -4,8 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::rc::Rc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::{Context, Wake, Waker};
 use std::thread::{self, ThreadId};
@@ -56,6 +56,7 @@ struct Shared {
     epoch: Instant,
     /// `None` on the system's clock.
     now: Option<AtomicU64>,
+    has_spent: AtomicBool,
     schedule: Mutex<Schedule>,
     this: Weak<Shared>,
 }
@@ -100,6 +101,12 @@ thread_local! {
     /// The bodies that this thread steps, by the address of their driver. Each owns its driver.
     static BODIES: RefCell<BTreeMap<(usize, Id), Option<Started>>> = RefCell::default();
     static DRIVERS: RefCell<Drivers> = RefCell::default();
+    /// `thread::current` would cost each step two locked instructions.
+    static THIS_THREAD: ThreadId = thread::current().id();
+}
+
+fn this_thread() -> ThreadId {
+    THIS_THREAD.with(|id| *id)
 }
 
 /// The drivers whose steps this thread takes. It is dropped as the thread exits.
@@ -170,6 +177,7 @@ impl Driver {
                     .map_or_else(fastrand::Rng::new, |_| fastrand::Rng::with_seed(0)),
             }),
             now,
+            has_spent: AtomicBool::new(false),
             this: this.clone(),
         }))
     }
@@ -199,20 +207,19 @@ impl Driver {
     ///
     /// If another thread takes this driver's steps. So do the other methods that run it.
     pub fn step(&self) -> bool {
-        self.0.enter();
-        self.0.step()
+        self.0.step_from(self.0.enter())
     }
 
     /// Takes steps until every worker is asleep or busy. It moves no time.
     pub fn run_until_idle(&self) {
-        self.0.enter();
+        drop(self.0.enter());
         self.0.run_until_idle();
     }
 
     /// Moves the clock on by `span`, and runs all that happens on the way, each thing at its time.
     /// The clock stops at a century. On the system's clock, it takes that long.
     pub fn advance(&self, span: Duration) {
-        self.0.enter();
+        drop(self.0.enter());
         let until = self.0.now().saturating_add(nanos(span)).min(nanos(CENTURY));
         while self.0.run_towards(until) {}
     }
@@ -223,9 +230,12 @@ impl Driver {
     /// Outside a handler, as in a task that its caller runs, it is [`advance`](Self::advance).
     pub fn spend(&self, span: Duration) {
         let mut schedule = self.0.lock();
-        let is_home = schedule.home == Some(thread::current().id());
+        let is_home = schedule.home == Some(this_thread());
         match schedule.spent.as_mut().filter(|_| is_home) {
-            Some(spent) => *spent = spent.saturating_add(nanos(span)),
+            Some(spent) => {
+                *spent = spent.saturating_add(nanos(span));
+                self.0.has_spent.store(true, Relaxed);
+            }
             None => {
                 drop(schedule);
                 self.advance(span);
@@ -269,16 +279,17 @@ impl Schedule {
         }
     }
 
-    /// Schedules an actor that has taken `step` at `now`, and has spent that long in it.
-    fn reschedule(&mut self, id: Id, step: Step, now: u64, spent: u64) {
+    /// Schedules an actor that has just taken `step`, and has spent that long in it.
+    fn reschedule(&mut self, id: Id, step: Step, now: impl Fn() -> u64, spent: u64) {
+        let is_ahead = |time| time == NEVER || time > now();
         match step {
-            _ if spent > 0 => self.set_alarm(id, now.saturating_add(spent)),
+            _ if spent > 0 => self.set_alarm(id, now().saturating_add(spent)),
             Step::Yield(time) => {
                 self.actor(id).is_waiting = true;
                 self.polling.push(id);
-                self.set_alarm(id, if time > now { time } else { NEVER });
+                self.set_alarm(id, if is_ahead(time) { time } else { NEVER });
             }
-            Step::Park(time) if time > now && !self.actor(id).is_notified => {
+            Step::Park(time) if is_ahead(time) && !self.actor(id).is_notified => {
                 self.actor(id).is_waiting = true;
                 self.set_alarm(id, time);
             }
@@ -302,19 +313,19 @@ impl Shared {
         (self.virtual_now()).unwrap_or_else(|| nanos(self.epoch.elapsed()))
     }
 
-    /// Whether the calling thread takes the steps. If nobody does, it `may_begin` to.
-    fn is_home(&self, may_begin: bool) -> bool {
-        let (mut schedule, this) = (self.lock(), thread::current().id());
+    /// The schedule, if the calling thread takes the steps. If nobody does, it `may_begin` to.
+    #[inline]
+    fn lock_at_home(&self, may_begin: bool) -> Option<MutexGuard<'_, Schedule>> {
+        let (mut schedule, this) = (self.lock(), this_thread());
         if may_begin && schedule.home.is_none() {
             schedule.home = Some(this);
             self.leave_at_exit();
         }
-        let is_home = schedule.home == Some(this);
-        if is_home {
+        (schedule.home == Some(this)).then(|| {
             // The caller may have submitted since the last step.
             schedule.wake_pollers();
-        }
-        is_home
+            schedule
+        })
     }
 
     #[cold]
@@ -349,20 +360,24 @@ impl Shared {
         }
     }
 
-    fn enter(&self) {
-        assert!(self.is_home(true), "another thread runs this `Driver`");
+    #[inline]
+    fn enter(&self) -> MutexGuard<'_, Schedule> {
+        (self.lock_at_home(true)).expect("another thread runs this `Driver`")
     }
 
     fn waker(&self, id: Id) -> Waker {
         Arc::new(ActorWaker(self.this.clone(), id)).into()
     }
 
-    /// Takes steps until one does more than poll in vain, and says whether one did.
     fn step(&self) -> bool {
+        self.step_from(self.lock())
+    }
+
+    /// Takes steps until one does more than poll in vain, and says whether one did.
+    fn step_from<'a>(&'a self, mut schedule: MutexGuard<'a, Schedule>) -> bool {
         while !thread_is_exiting() {
-            let (mut schedule, now) = (self.lock(), self.now());
             while let Some(&(time, id)) = schedule.alarms.first()
-                && time <= now
+                && time <= self.now()
             {
                 schedule.make_ready(id);
             }
@@ -375,14 +390,14 @@ impl Shared {
             let is_first = launch.is_some();
             let step = self.poll(id, launch);
 
-            let mut schedule = self.lock();
+            schedule = self.lock();
             let spent = std::mem::replace(&mut schedule.spent, outer).unwrap_or(0);
             let has_worked = is_first || !matches!(step, Some(Step::Yield(_)));
             if has_worked {
                 schedule.wake_pollers();
             }
             match step {
-                Some(step) => schedule.reschedule(id, step, self.now(), spent),
+                Some(step) => schedule.reschedule(id, step, || self.now(), spent),
                 None => _ = schedule.actors.remove(&id),
             }
             if has_worked {
@@ -455,6 +470,10 @@ impl Scheduler for Shared {
         self.now.as_ref().map(|now| now.load(Relaxed))
     }
 
+    fn has_spent(&self) -> bool {
+        self.has_spent.load(Relaxed)
+    }
+
     fn spawn(&self, launch: Launch) -> Waker {
         let mut schedule = self.lock();
         schedule.spawned += 1;
@@ -470,7 +489,7 @@ impl Scheduler for Shared {
 
     fn park(&self, deadline: u64) -> Option<bool> {
         let is_virtual = self.now.is_some();
-        if self.is_home(is_virtual) {
+        if self.lock_at_home(is_virtual).is_some() {
             return Some(self.run_towards(deadline));
         }
         is_virtual.then(|| {
@@ -485,7 +504,7 @@ impl Scheduler for Shared {
     }
 
     fn adopt(&self) {
-        self.is_home(true);
+        drop(self.lock_at_home(true));
     }
 
     fn serve(&self, client: Weak<dyn Client>) {

@@ -73,6 +73,8 @@ pub(crate) trait Scheduler: Send + Sync {
     fn epoch(&self) -> Instant;
     /// Nanoseconds since the epoch, or `None` if the driver goes by the system's clock.
     fn virtual_now(&self) -> Option<u64>;
+    /// Whether a handler has ever said that it took time, which then passes after its step.
+    fn has_spent(&self) -> bool;
     fn spawn(&self, launch: Launch) -> Waker;
     /// [`Runtime::park`], or `None` if the calling thread should park as usual.
     fn park(&self, deadline: u64) -> Option<bool>;
@@ -138,6 +140,12 @@ impl Runtime {
 
     pub(crate) fn is_virtual(&self) -> bool {
         self.virtual_now().is_some()
+    }
+
+    /// Whether a driver takes the steps, and each takes its real time and no more.
+    #[inline]
+    pub(crate) fn is_event_loop(&self) -> bool {
+        (self.driver.as_ref()).is_some_and(|it| it.virtual_now().is_none() && !it.has_spent())
     }
 
     #[inline]

@@ -309,3 +309,24 @@ fn a_deadline_can_have_passed_before_the_clock_has_moved() {
     assert_eq!(rig.finish(), [2]);
     assert_eq!(rig.lost.items(), [(1, Loss::Expired)]);
 }
+
+#[test]
+fn in_real_time_a_task_ends_in_its_own_step_unless_it_spends_time() {
+    let driver = Driver::real_time();
+    let clock = driver.clone();
+    let pool = single(1).driver(&driver).build_with(move |_| {
+        let clock = clock.clone();
+        move |seconds: u32| (0..seconds).for_each(|_| clock.spend(Duration::from_secs(1)))
+    });
+    let pool = pool.unwrap();
+    driver.run_until_idle();
+    pool.submit(0).unwrap();
+    assert!(driver.step());
+    assert_eq!(pool.stats().completed, 1);
+
+    pool.submit(1).unwrap();
+    assert!(driver.step());
+    assert_eq!((pool.stats().completed, pool.stats().running), (1, 1));
+    pool.submit(0).unwrap();
+    assert!(pool.submit(0).is_err());
+}

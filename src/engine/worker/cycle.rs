@@ -266,10 +266,11 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
 
     /// Has `count` count a step's last tasks. Where submits depend on an idle worker and nothing is
     /// queued, it opens the mailbox first, so that whoever sees them counted is not then refused.
+    /// It does so in an event loop too, whose next step may be long in coming.
     pub(super) fn count_late(&mut self, is_done: bool, count: impl FnOnce(&Self)) {
         let engine = self.engine;
         let opens = is_done
-            && engine.settings.seeks_idle_worker()
+            && (engine.settings.seeks_idle_worker() || engine.settings.runtime.is_event_loop())
             && self.ready_len() == 0
             && !engine.lifecycle.ctl().load().interrupts();
         if !opens {

@@ -92,6 +92,8 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
     fn polling(&self, ctl: Snapshot) -> (u32, bool) {
         let settings = &self.engine.settings;
         let (polls, yields) = match settings.wait {
+            // About as long as the driver takes between two steps.
+            _ if settings.runtime.is_event_loop() => (POLLS.div_ceil(32), true),
             _ if settings.runtime.is_driven() => (1, true),
             // A long spin would keep the CPU from the very thread that has the next task.
             Wait::SpinThenPark(_) if settings.is_crowded(ctl.workers()) => {
@@ -146,7 +148,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         }
         let is_tired = match settings.wait {
             _ if is_kept_awake || runtime.has_come(self.next_tick) => false,
-            _ if runtime.is_driven() => true,
+            _ if runtime.is_virtual() => true,
             Wait::Spin | Wait::Yield => false,
             Wait::Park => true,
             Wait::SpinThenPark(spin) => {

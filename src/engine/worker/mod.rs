@@ -210,6 +210,13 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         loop {
             match self.step() {
                 Ok(Step::Again) if !is_driven => {}
+                Ok(Step::Again)
+                    if matches!(self.pending, Pending::Count(_))
+                        && self.engine.settings.runtime.is_event_loop() =>
+                {
+                    self.finish_pending();
+                    return Ok(Step::Again);
+                }
                 Ok(step) => return Ok(step),
                 Err(interrupt) => return self.interrupted(interrupt),
             }
