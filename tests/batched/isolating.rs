@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ringpool::policy::Backoff;
-use ringpool::{Batch, Failure, Loss};
+use ringpool::{Batch, Failure, Loss, Pool};
 
 use crate::rig::{HOUR, Rig, counts, ms};
 
@@ -152,4 +152,16 @@ fn a_long_run_of_bad_tasks_is_passed_at_a_bounded_pace() {
     assert!(pool.flush(ms(120_000)));
     assert_eq!(rig.written.items(), Vec::from_iter(90..100));
     assert_eq!(rig.lost.len(), 90);
+}
+
+#[test]
+fn through_a_long_outage_a_worker_sets_aside_no_more_than_the_capacity() {
+    let rig = Rig::new();
+    let pool = rig.build(Pool::single("test", 8), isolating(4));
+    rig.answer(|_| Err(Failure::retry("down")));
+    for task in 0..200 {
+        _ = pool.submit(task);
+        rig.driver.advance(ms(1000));
+    }
+    assert_eq!((pool.stats().running, pool.stats().queued), (4 + 16 + 8, 8));
 }
