@@ -99,13 +99,18 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Eviction<T> {
         if self.owns_queue {
             return outflow.seize(0, count);
         }
-        let mut pages = [outflow.seize(AHEAD, count)?, outflow.seize(0, count)?];
-        pages.sort_by_key(|page| page.first().map_or(u8::MAX, |first| first.rank.priority.0));
-        let [lowest, spared] = pages;
-        for record in spared {
-            outflow.end(&record, News::Released);
+        let mut lowest = outflow.seize(AHEAD, count)?;
+        let mut other = outflow.seize(0, count);
+        let level = |page: &[Claimed]| page.first().map_or(u8::MAX, |first| first.rank.priority.0);
+        if let Ok(other) = other.as_mut()
+            && level(other) < level(&lowest)
+        {
+            std::mem::swap(&mut lowest, other);
         }
-        Ok(lowest)
+        // Every record that is not returned must be released, even after an error.
+        let spared = other.as_ref().unwrap_or(&lowest);
+        (spared.iter()).for_each(|record| _ = outflow.end(record, News::Released));
+        other.map(|_| lowest)
     }
 
     /// The loss is reported before the record is deleted, so that a crash between cannot hide it.
