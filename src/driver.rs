@@ -210,7 +210,7 @@ impl Driver {
         self.0.step_from(self.0.enter())
     }
 
-    /// Takes steps until every worker is asleep or busy. It moves no time.
+    /// Takes steps until every worker is idle or busy. It moves no time.
     pub fn run_until_idle(&self) {
         drop(self.0.enter());
         self.0.run_until_idle();

@@ -330,3 +330,24 @@ fn in_real_time_a_task_ends_in_its_own_step_unless_it_spends_time() {
     pool.submit(0).unwrap();
     assert!(pool.submit(0).is_err());
 }
+
+#[test]
+fn in_real_time_a_task_before_each_step_does_not_hold_up_the_ticks() {
+    struct Ticking(Log<()>);
+    impl ringpool::Handler<u32> for Ticking {
+        fn handle(&mut self, _: u32) {}
+
+        fn tick(&mut self) {
+            self.0.push(());
+        }
+    }
+    let (driver, ticks) = (Driver::real_time(), Log::new());
+    let builder = single(8).tick_every(20 * MS).driver(&driver);
+    let pool = builder.build_with_handler(Ticking(ticks.clone())).unwrap();
+    driver.run_until_idle();
+    wait_until("it has ticked twice", || {
+        _ = pool.submit(0);
+        driver.step();
+        ticks.items().len() >= 2
+    });
+}

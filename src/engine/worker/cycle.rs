@@ -270,7 +270,8 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
     pub(super) fn count_late(&mut self, is_done: bool, count: impl FnOnce(&Self)) {
         let engine = self.engine;
         let opens = is_done
-            && (engine.settings.seeks_idle_worker() || engine.settings.runtime.is_event_loop())
+            && (engine.settings.seeks_idle_worker()
+                || engine.settings.runtime.is_event_loop() && !self.has_chores())
             && self.ready_len() == 0
             && !engine.lifecycle.ctl().load().interrupts();
         if !opens {
