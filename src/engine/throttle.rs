@@ -60,14 +60,11 @@ impl Window {
         self.limit.saturating_sub(self.noted + self.leased)
     }
 
-    fn first_expiry(&self) -> Option<u64> {
-        (self.begun.front()).map(|&(time, _)| time.saturating_add(self.per))
-    }
-
     fn reopens_at(&self) -> u64 {
+        let expiry = (self.begun.front()).map(|&(time, _)| time.saturating_add(self.per));
         // A worker may give its lease back at any time.
         let look_again = (self.leased > 0).then_some(self.now + 10 * BRIEF);
-        let soonest = self.first_expiry().into_iter().chain(look_again).min();
+        let soonest = expiry.into_iter().chain(look_again).min();
         soonest.filter(|_| self.budget() == 0).unwrap_or(self.now)
     }
 
@@ -149,10 +146,9 @@ impl Window {
 pub(super) struct Throttle {
     clock: Runtime,
     window: Mutex<Window>,
-    /// For submitters, which take no mutex: the budget when the window was last unlocked, and when
-    /// its oldest time leaves it.
-    last_budget: AtomicUsize,
-    grows_at: AtomicU64,
+    /// For submitters, which take no mutex: the budget as the window was last unlocked, and what it
+    /// will be once the oldest of its times has left it, and once the newest has.
+    outlook: [(AtomicU64, AtomicUsize); 3],
 }
 
 /// The locked window.
@@ -174,8 +170,21 @@ impl DerefMut for Open<'_> {
 
 impl Drop for Open<'_> {
     fn drop(&mut self) {
-        self.1.last_budget.store(self.budget(), Relaxed);
-        (self.1.grows_at).store(self.first_expiry().unwrap_or(NEVER), Relaxed);
+        let after =
+            |entry: Option<&(u64, usize)>| entry.map_or(NEVER, |it| it.0.saturating_add(self.per));
+        let oldest = self.begun.front();
+        let outlook = [
+            (0, 0),
+            (after(oldest), oldest.map_or(0, |it| it.1)),
+            (after(self.begun.back()), self.noted),
+        ];
+        for ((from, budget), (time, gone)) in self.1.outlook.iter().zip(outlook) {
+            from.store(time, Relaxed);
+            budget.store(
+                self.limit.saturating_sub(self.noted - gone + self.leased),
+                Relaxed,
+            );
+        }
     }
 }
 
@@ -185,8 +194,7 @@ impl Throttle {
         let throttle = Self {
             clock: settings.runtime.clone(),
             window: Mutex::default(),
-            last_budget: 0.into(),
-            grows_at: NEVER.into(),
+            outlook: Default::default(),
         };
         throttle.set_limit(tasks, per);
         Some(throttle)
@@ -207,8 +215,12 @@ impl Throttle {
 
     /// The budget is at least this, unless a worker has just used some.
     fn least_budget(&self) -> usize {
-        self.last_budget.load(Relaxed)
-            + usize::from(self.clock.has_come(self.grows_at.load(Relaxed)))
+        let now = self.clock.now();
+        let latest = self
+            .outlook
+            .iter()
+            .rfind(|(from, _)| from.load(Relaxed) <= now);
+        latest.map_or(0, |(_, budget)| budget.load(Relaxed))
     }
 
     pub(super) fn set_limit(&self, tasks: u32, per: Duration) {

@@ -358,3 +358,15 @@ fn a_full_pool_grows_when_its_workers_are_slower_than_its_limit() {
     assert_eq!(pool.stats().running, 2);
     pool.end();
 }
+
+#[test]
+fn after_a_quiet_spell_a_full_pool_grows_on_its_whole_budget() {
+    let pool = Timed::driven(single(1).core(1).max(4).rate_limit(10, SECOND));
+    for task in 0..10 {
+        pool.fill([task]);
+        pool.driver.advance(MS);
+    }
+    pool.driver.advance(10 * SECOND);
+    pool.fill(10..14);
+    assert_eq!(pool.end().len(), 14);
+}
