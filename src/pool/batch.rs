@@ -87,7 +87,7 @@ impl<W> Batch<W> {
     /// later ones succeed is bad data. It is off by default, since it gives up order.
     ///
     /// To find a later one that succeeds, a worker holds up to 16 tasks beyond its batch, and one
-    /// more for each `time` that the failures go on, up to the pool's capacity.
+    /// more for each `time` that the failures go on, up to 1,024.
     pub const fn isolate_after(mut self, time: Duration) -> Self {
         self.isolate_after = Some(time);
         self

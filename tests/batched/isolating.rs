@@ -155,13 +155,13 @@ fn a_long_run_of_bad_tasks_is_passed_at_a_bounded_pace() {
 }
 
 #[test]
-fn through_a_long_outage_a_worker_sets_aside_no_more_than_the_capacity() {
+fn through_a_long_outage_a_worker_sets_aside_a_bounded_number() {
     let rig = Rig::new();
     let pool = rig.build(Pool::single("test", 8), isolating(4));
     rig.answer(|_| Err(Failure::retry("down")));
-    for task in 0..200 {
+    for task in 0..1100 {
         _ = pool.submit(task);
         rig.driver.advance(ms(1000));
     }
-    assert_eq!((pool.stats().running, pool.stats().queued), (4 + 16 + 8, 8));
+    assert_eq!((pool.stats().running, pool.stats().queued), (4 + 1024, 8));
 }

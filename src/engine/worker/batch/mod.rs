@@ -28,8 +28,9 @@ use crate::sys::runtime::Step;
 use crate::sys::time::NEVER;
 use crate::task::{Ending, Failure, Job, Loss, Receipt};
 
-/// How many tasks that are set aside leave room for later ones, at first.
+/// How many tasks that are set aside leave room for later ones, at first and at most.
 const SET_ASIDE: usize = 16;
+const MOST_SET_ASIDE: usize = 1024;
 
 /// What only the worker knows of its batches.
 pub(super) struct Sender<T> {
@@ -48,8 +49,8 @@ pub(super) struct Sender<T> {
     /// Whether a `retry` splits the batch, and how many calls have succeeded.
     is_isolating: bool,
     successes: u64,
-    /// [`SET_ASIDE`], and one more for each `isolate_after` that no call has succeeded, up to the
-    /// capacity. A small number could fill with bad tasks, and no later one would be tried.
+    /// [`SET_ASIDE`], and one more for each `isolate_after` that no call has succeeded. A small
+    /// number could fill with bad tasks, and no later one would be tried.
     set_aside: usize,
 }
 

@@ -4,9 +4,9 @@ use std::sync::Weak;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::SET_ASIDE;
 use super::held::{Held, Note};
 use super::outage::Outage;
+use super::{MOST_SET_ASIDE, SET_ASIDE};
 use crate::engine::Engine;
 use crate::engine::ledger::{Event, Fate};
 use crate::engine::lifecycle::ctl::State;
@@ -104,8 +104,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         if let Some(span) = rules.isolate_after.filter(|_| may_isolate) {
             let spans = sender.outage.spans(span, clock);
             sender.is_isolating |= spans > 0;
-            let most = engine.settings.capacity.unwrap_or(usize::MAX);
-            sender.set_aside = SET_ASIDE.saturating_add(spans.min(most));
+            sender.set_aside = SET_ASIDE + spans.min(MOST_SET_ASIDE - SET_ASIDE);
         }
         let isolates = may_isolate && sender.is_isolating;
         let may_retry = sender.outage.may_retry(rules, clock) && ctl.state() < State::Stop;
