@@ -133,7 +133,12 @@ impl<T, P> Lanes<T, P> {
     /// [`Remote::flush`] for every lane, within one `timeout`. On any lane's worker it returns `false`
     /// at once.
     pub fn flush(&self, timeout: Duration) -> bool {
-        !self.is_own_worker() && Remote::flush_all(self.pools(), timeout)
+        if self.is_own_worker() {
+            return false;
+        }
+        // So that no batch lingers while an earlier lane works off its queue.
+        self.pools().for_each(|lane| _ = lane.flush(Duration::ZERO));
+        Remote::flush_all(self.pools(), timeout)
     }
 
     /// Refuses new tasks on every lane and lets the queued ones finish, without waiting for them.

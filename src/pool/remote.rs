@@ -212,7 +212,7 @@ impl Remote {
         Self::flush_all(std::iter::once(self), timeout)
     }
 
-    /// Flushes pools that share a clock. Each is asked for its last batch before any is waited for.
+    /// Flushes pools that share a clock. Each is asked for its last batch before any batch is waited for.
     pub(crate) fn flush_all<'a>(pools: impl Iterator<Item = &'a Self>, timeout: Duration) -> bool {
         let mut deadline = None;
         let begun: SmallVec<[_; 1]> = pools
