@@ -6,6 +6,7 @@ use std::time::Duration;
 pub(crate) const NEVER: u64 = u64::MAX;
 
 /// The most by which [`Runtime::rough_now`](super::runtime::Runtime::rough_now) can be off.
+/// It takes the cycle counters of all CPUs to agree, as they do where the kernel uses them.
 pub(crate) const ROUGHNESS: u64 = 200_000;
 
 /// Longer spans are cut to this, so that adding one to an `Instant` cannot overflow.

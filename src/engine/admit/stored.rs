@@ -17,7 +17,7 @@ impl<T> Engine<T> {
         }
         let (now, age) = (meta.ready, nanos(age));
         meta.ready = now.saturating_sub(age);
-        // The pool's clock starts with the pool, so for an older task the limit is a deadline.
+        // No stamp is earlier than the clock's epoch, so for an older task the limit is a deadline.
         let limit = self.staleness.limit(meta.level());
         if limit != NEVER && age > now {
             meta.deadline = (meta.deadline).min(now.saturating_add(limit).saturating_sub(age));

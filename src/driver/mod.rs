@@ -1,7 +1,9 @@
 //! Running pools without threads of their own.
 
+mod schedule;
+
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,8 +13,9 @@ use std::task::{Context, Wake, Waker};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
+use self::schedule::{Id, Schedule};
 use crate::sys::runtime::{Body, Client, Launch, Runtime, Scheduler, Step, Stepper};
-use crate::sys::time::{CENTURY, NEVER, nanos};
+use crate::sys::time::{CENTURY, nanos};
 
 /// How long a thread that waits in real time naps between two looks.
 const NAP: Duration = Duration::from_micros(200);
@@ -63,34 +66,6 @@ struct Shared {
 
 /// Where a virtual clock begins. Earlier instants are all time 0, which must have passed.
 const START: u64 = 1;
-
-/// A worker or a policy's timer. Its number is never used again.
-type Id = u64;
-
-#[derive(Default)]
-struct Actor {
-    /// `Some` until its first step.
-    launch: Option<Launch>,
-    /// Whether a wake-up can make it ready. If not, it is ready, running or busy.
-    is_waiting: bool,
-    /// Whether a wake-up came while it was not waiting.
-    is_notified: bool,
-    alarm: Option<u64>,
-}
-
-struct Schedule {
-    home: Option<ThreadId>,
-    clients: Vec<Weak<dyn Client>>,
-    actors: BTreeMap<Id, Actor>,
-    spawned: Id,
-    ready: VecDeque<Id>,
-    /// Those that poll: they look again whenever something else has happened.
-    polling: Vec<Id>,
-    alarms: BTreeSet<(u64, Id)>,
-    /// What the step under way has spent; `None` between steps.
-    spent: Option<u64>,
-    random: fastrand::Rng,
-}
 
 struct Started {
     body: Body,
@@ -163,19 +138,10 @@ impl Driver {
     fn with_clock(now: Option<AtomicU64>) -> Self {
         Self(Arc::new_cyclic(|this| Shared {
             epoch: Instant::now(),
-            schedule: Mutex::new(Schedule {
-                home: None,
-                clients: Vec::new(),
-                actors: BTreeMap::new(),
-                spawned: 0,
-                ready: VecDeque::new(),
-                polling: Vec::new(),
-                alarms: BTreeSet::new(),
-                spent: None,
-                random: now
-                    .as_ref()
-                    .map_or_else(fastrand::Rng::new, |_| fastrand::Rng::with_seed(0)),
-            }),
+            schedule: Mutex::new(Schedule::new(match now {
+                Some(_) => fastrand::Rng::with_seed(0),
+                None => fastrand::Rng::new(),
+            })),
             now,
             has_spent: AtomicBool::new(false),
             this: this.clone(),
@@ -240,60 +206,6 @@ impl Driver {
                 drop(schedule);
                 self.advance(span);
             }
-        }
-    }
-}
-
-impl Schedule {
-    fn actor(&mut self, id: Id) -> &mut Actor {
-        self.actors.get_mut(&id).expect("it has not ended")
-    }
-
-    fn make_ready(&mut self, id: Id) {
-        let actor = self.actor(id);
-        (actor.is_waiting, actor.is_notified) = (false, false);
-        if let Some(time) = actor.alarm.take() {
-            self.alarms.remove(&(time, id));
-        }
-        self.ready.push_back(id);
-    }
-
-    fn set_alarm(&mut self, id: Id, time: u64) {
-        if time <= nanos(CENTURY) {
-            self.actor(id).alarm = Some(time);
-            self.alarms.insert((time, id));
-        }
-    }
-
-    fn wake(&mut self, id: Id) {
-        match self.actors.get_mut(&id) {
-            Some(actor) if actor.is_waiting => self.make_ready(id),
-            Some(actor) => actor.is_notified = true,
-            None => {}
-        }
-    }
-
-    fn wake_pollers(&mut self) {
-        while let Some(id) = self.polling.pop() {
-            self.wake(id);
-        }
-    }
-
-    /// Schedules an actor that has just taken `step`, and has spent that long in it.
-    fn reschedule(&mut self, id: Id, step: Step, now: impl Fn() -> u64, spent: u64) {
-        let is_ahead = |time| time == NEVER || time > now();
-        match step {
-            _ if spent > 0 => self.set_alarm(id, now().saturating_add(spent)),
-            Step::Yield(time) => {
-                self.actor(id).is_waiting = true;
-                self.polling.push(id);
-                self.set_alarm(id, if is_ahead(time) { time } else { NEVER });
-            }
-            Step::Park(time) if is_ahead(time) && !self.actor(id).is_notified => {
-                self.actor(id).is_waiting = true;
-                self.set_alarm(id, time);
-            }
-            Step::Again | Step::Park(_) => self.make_ready(id),
         }
     }
 }
@@ -475,15 +387,7 @@ impl Scheduler for Shared {
     }
 
     fn spawn(&self, launch: Launch) -> Waker {
-        let mut schedule = self.lock();
-        schedule.spawned += 1;
-        let (id, launch) = (schedule.spawned, Some(launch));
-        let actor = Actor {
-            launch,
-            ..Actor::default()
-        };
-        schedule.actors.insert(id, actor);
-        schedule.ready.push_back(id);
+        let id = self.lock().add(launch);
         self.waker(id)
     }
 
