@@ -1,4 +1,4 @@
-//! Loom's atomics, with three gaps closed.
+//! Loom's atomics, with four gaps closed.
 //!
 //! Loom lets a `SeqCst` load read a weaker store from before the last `SeqCst` write, which Rust
 //! does not. Such an execution is dropped. No fence is added, so nothing else gets ordered.
@@ -7,9 +7,13 @@
 //!
 //! Loom also tries a write ahead of only the last access to its atomic, so a load by the writer
 //! hides every other thread's. Each reader therefore leaves a mark, which a writer touches.
+//!
+//! Loom does not order a plain store after a racing read-modify-write, so that one's value can
+//! outlive the store. The gate has such a race, with a `fetch_or` that changes nothing. So that is
+//! only a read here, which orders less than Rust's does.
 
 use std::marker::PhantomData;
-use std::sync::atomic::Ordering::{self, SeqCst};
+use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use loom::sync::Condvar;
@@ -253,7 +257,19 @@ impl<T: Bits> Atomic<T> {
     }
 
     pub fn fetch_or(&self, bits: T, order: Ordering) -> T {
-        T::unpack(self.0.modify(order, |value| value | bits.pack()))
+        let reading = match order {
+            Release => Relaxed,
+            AcqRel => Acquire,
+            order => order,
+        };
+        let mut seen = self.0.newest(reading);
+        while seen | bits.pack() != seen {
+            match (self.0).compare_exchange(seen, seen | bits.pack(), order, reading) {
+                Ok(_) => break,
+                Err(newer) => seen = newer,
+            }
+        }
+        T::unpack(seen)
     }
 
     pub fn fetch_and(&self, bits: T, order: Ordering) -> T {
