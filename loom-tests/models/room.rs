@@ -109,7 +109,7 @@ fn blocked_submitter_against_resize() {
 
 #[test]
 fn blocked_submitter_against_a_new_slot() {
-    check(1, || {
+    check(2, || {
         let pool = build(builder(1, 2, 0));
         let release = occupy(&pool);
         let ((ours, own), (theirs, other)) = (task(), task());
