@@ -272,7 +272,7 @@ fn spills(folder: &std::path::Path) -> Vec<Incident> {
         ),
         incident(
             paused(on_file("at-quota", 4096)),
-            &["SpillQuotaNearlyFull", "SpillRefusing"],
+            &["Saturated", "SpillQuotaNearlyFull", "SpillRefusing"],
             |pool, _| (0..20).for_each(|_| drop(pool.submit(0))),
         ),
         incident(
