@@ -9,7 +9,7 @@ mod read;
 pub(crate) mod stats;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
 
@@ -96,6 +96,8 @@ struct Sample {
 /// No protocol reads these counts, so loom need not model them.
 pub(crate) struct Ledger {
     stripes: [CachePadded<Stripe>; STRIPES],
+    /// A bit for each stripe that has been counted on, so that a sum can leave out the others.
+    used: AtomicU32,
     saturation: CachePadded<Sample>,
 }
 
@@ -103,22 +105,34 @@ impl Ledger {
     pub(super) fn new() -> Self {
         Self {
             stripes: std::array::from_fn(|_| CachePadded::default()),
+            used: AtomicU32::new(0),
             saturation: CachePadded::default(),
         }
+    }
+
+    /// The bit is set before the count, so whoever must see the count sees the bit.
+    #[inline]
+    fn own(&self) -> &Stripe {
+        const { assert!(STRIPES <= u32::BITS as usize) };
+        let index = own_stripe();
+        if self.used.load(Relaxed) & 1 << index == 0 {
+            self.used.fetch_or(1 << index, Relaxed);
+        }
+        &self.stripes[index]
     }
 
     /// Returns the count before, on this thread's stripe.
     #[inline]
     pub(crate) fn count(&self, event: Event) -> u64 {
         // Release: pairs with the load in `sum`, so whoever sees a task counted finds it reported.
-        self.stripes[own_stripe()].events[event as usize].fetch_add(1, Release)
+        self.own().events[event as usize].fetch_add(1, Release)
     }
 
     /// A completed task is its worker's to count.
     pub(crate) fn count_fate(&self, fate: Fate) {
         if let Fate::Ended(event, loss) = fate {
             if let Some(loss) = loss {
-                self.stripes[own_stripe()].losses[loss as usize].fetch_add(1, Relaxed);
+                self.own().losses[loss as usize].fetch_add(1, Relaxed);
             }
             self.count(event);
         }
@@ -126,16 +140,21 @@ impl Ledger {
 
     #[inline]
     pub(crate) fn count_discard(&self, loss: Loss) {
-        self.stripes[own_stripe()].discards[loss as usize].fetch_add(1, Relaxed);
+        self.own().discards[loss as usize].fetch_add(1, Relaxed);
     }
 
     #[inline]
     pub(crate) fn count_rejection(&self, reason: Reason) {
-        self.stripes[own_stripe()].rejections[reason as usize].fetch_add(1, Relaxed);
+        self.own().rejections[reason as usize].fetch_add(1, Relaxed);
     }
 
     fn sum(&self, count: impl Fn(&Stripe) -> &AtomicU64) -> u64 {
-        self.stripes.iter().map(|s| count(s).load(Acquire)).sum()
+        let (mut left, mut sum) = (self.used.load(Relaxed), 0);
+        while left != 0 {
+            sum += count(&self.stripes[left.trailing_zeros() as usize]).load(Acquire);
+            left &= left - 1;
+        }
+        sum
     }
 
     pub(super) fn events(&self, event: Event) -> u64 {
