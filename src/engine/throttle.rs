@@ -57,11 +57,21 @@ struct Window {
 
 impl Window {
     fn budget(&self) -> usize {
-        self.limit.saturating_sub(self.noted + self.leased)
+        self.budget_without(0)
+    }
+
+    /// The budget once so many of the noted tasks have left the window.
+    fn budget_without(&self, gone: usize) -> usize {
+        self.limit.saturating_sub(self.noted - gone + self.leased)
+    }
+
+    /// When an entry of `begun` leaves the window.
+    fn expiry(&self, entry: Option<&(u64, usize)>) -> Option<u64> {
+        entry.map(|&(time, _)| time.saturating_add(self.per))
     }
 
     fn reopens_at(&self) -> u64 {
-        let expiry = (self.begun.front()).map(|&(time, _)| time.saturating_add(self.per));
+        let expiry = self.expiry(self.begun.front());
         // A worker may give its lease back at any time.
         let look_again = (self.leased > 0).then_some(self.now + 10 * BRIEF);
         let soonest = expiry.into_iter().chain(look_again).min();
@@ -170,8 +180,7 @@ impl DerefMut for Open<'_> {
 
 impl Drop for Open<'_> {
     fn drop(&mut self) {
-        let after =
-            |entry: Option<&(u64, usize)>| entry.map_or(NEVER, |it| it.0.saturating_add(self.per));
+        let after = |entry| self.expiry(entry).unwrap_or(NEVER);
         let oldest = self.begun.front();
         let outlook = [
             (0, 0),
@@ -180,10 +189,7 @@ impl Drop for Open<'_> {
         ];
         for ((from, budget), (time, gone)) in self.1.outlook.iter().zip(outlook) {
             from.store(time, Relaxed);
-            budget.store(
-                self.limit.saturating_sub(self.noted - gone + self.leased),
-                Relaxed,
-            );
+            budget.store(self.budget_without(gone), Relaxed);
         }
     }
 }

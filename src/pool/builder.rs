@@ -128,9 +128,9 @@ impl<T, P, K> Builder<T, P, K> {
     /// pool has one worker, unless you ask for more: several can run one key's tasks at once.
     ///
     /// `key` runs on the submitter, and again before each call of a sink, whose batch has one task to
-    /// a key. It must not call the pool. A task for which it gives `None` is never replaced, and one whose key is not below
-    /// `keys` comes back as [`KeyOutOfRange`](crate::Reason::KeyOutOfRange). A slot for each key is
-    /// allocated with the pool.
+    /// a key. It must not call the pool. A task for which it gives `None` is never replaced, and one
+    /// whose key is not below `keys` comes back as [`KeyOutOfRange`](crate::Reason::KeyOutOfRange). A
+    /// slot for each key is allocated with the pool.
     pub fn conflate(
         mut self,
         keys: usize,

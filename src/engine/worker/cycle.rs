@@ -270,8 +270,7 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
     pub(super) fn count_late(&mut self, is_done: bool, count: impl FnOnce(&Self)) {
         let engine = self.engine;
         let opens = is_done
-            && (engine.settings.seeks_idle_worker()
-                || engine.settings.runtime.is_event_loop() && !self.has_chores())
+            && (engine.settings.seeks_idle_worker() || self.may_idle_at_once())
             && self.ready_len() == 0
             && !engine.lifecycle.ctl().load().interrupts();
         if !opens {
@@ -283,6 +282,11 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         self.open_mailbox();
         count(self);
         self.acknowledge(request);
+    }
+
+    /// Whether a driver's step can go on to count its task, and leave the worker idle.
+    pub(super) fn may_idle_at_once(&self) -> bool {
+        self.engine.settings.runtime.is_event_loop() && !self.has_chores()
     }
 
     /// Whether the worker must do something else before its next task.

@@ -210,7 +210,9 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
         loop {
             match self.step() {
                 Ok(Step::Again) if !is_driven => {}
-                Ok(Step::Again) if self.may_count_at_once() => {
+                Ok(Step::Again)
+                    if matches!(self.pending, Pending::Count(_)) && self.may_idle_at_once() =>
+                {
                     self.finish_pending();
                     return Ok(Step::Again);
                 }
@@ -218,13 +220,6 @@ impl<T: 'static, H: Consumer<T>> Worker<'_, T, H> {
                 Err(interrupt) => return self.interrupted(interrupt),
             }
         }
-    }
-
-    /// Whether a driver's step can go on to count its task, and leave the worker idle.
-    fn may_count_at_once(&self) -> bool {
-        matches!(self.pending, Pending::Count(_))
-            && self.engine.settings.runtime.is_event_loop()
-            && !self.has_chores()
     }
 
     #[inline(always)]

@@ -187,9 +187,8 @@ impl<T> FeedRing<T> {
     ///
     /// The caller must be the only consumer.
     pub(crate) unsafe fn pop(&self, is_stamped: impl FnOnce(u64) -> bool) -> Option<Entry<T>> {
-        let position = self.head();
-        (position < self.tail_beyond(position + 1)).then(|| {
-            let mut meta = Meta::NONE;
+        self.has_task().then(|| {
+            let (position, mut meta) = (self.head(), Meta::NONE);
             meta.set_priority(self.priority);
             if is_stamped(position) {
                 meta.ready = self.times[self.index(position)].load(Relaxed);
